@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# Faults to inject. Network faults touch RDMA alone: TCP, and so Slurm and ssh, keep working.
+
+# cut_pair A B: RDMA between the two is lost in both directions.
+cut_pair() {
+  local a b
+  node_id "${1:-}" && a=$REPLY && node_id "${2:-}" && b=$REPLY || return
+  switch_request cut "$a" "$b" "$b" "$a"
+}
+
+# cut_one_way FROM TO
+cut_one_way() {
+  local from
+  node_id "${1:-}" && from=$REPLY && node_id "${2:-}" || return
+  switch_request cut "$from" "$REPLY"
+}
+
+# slow_pair FROM TO NETEM...: as in `slow_pair 1 2 rate 4mbit`.
+slow_pair() {
+  needs_healing "${1:-}" && node_id "${2:-}" || return
+  ask "$1" node_slow_path "$REPLY" "${@:3}"
+}
+
+# lossy_class NODE PERCENT: that share of the RDMA packets that reach NODE with DSCP 0 is dropped.
+lossy_class() { needs_healing "${1:-}" && ask "$1" node_lossy_class "${2:?PERCENT is missing}"; }
+
+needs_healing() { node_id "$1" && : >"$MARKS/heal-$REPLY"; }
+
+# Undoes the four faults above. Only nodes with a fault of their own are asked.
+heal() {
+  local id nodes=()
+  switch_request heal || return
+  for id in "${NODE_IDS[@]}"; do [[ ! -e $MARKS/heal-$id ]] || nodes+=("$id"); done
+  ((${#nodes[@]})) || return 0
+  ask_each node_heal "${nodes[@]}" && rm -f "$MARKS"/heal-*
+}
+
+# host_class NODE [TCLASS]: imitates the vendor driver's port-wide class, which Soft-RoCE lacks. The sysfs
+# file appears and packets are marked on their way out. Without TCLASS the file is empty, as after a reimage.
+host_class() { ask "${1:-}" node_host_class "${2:-}"; }
+
+# low_memlock NODE KIB: the node's slurmd starts again under that limit, which jobs inherit.
+low_memlock() { ask "${1:-}" node_low_memlock "${2:?KIB is missing}"; }
+
+# skew_clock NODE SECONDS: the node's clock runs that many whole seconds ahead, or behind if negative.
+skew_clock() { ask "${1:-}" node_skew_clock "${2:?SECONDS is missing}"; }
+
+# power_off NODE: the host kills the guest, which sends nothing more.
+power_off() {
+  node_id "${1:-}" || return
+  if [[ $REPLY == 1 ]]; then
+    echo "lab: n1 runs the script and cannot be powered off" >&2
+    return 2
+  fi
+  : >"$MARKS/off-$REPLY"
+  switch_request power-off "$REPLY"
+}

@@ -1,0 +1,139 @@
+# shellcheck shell=bash disable=SC2034
+# What a node does to itself, at boot or when a helper or the host asks it to.
+
+source /usr/local/lib/lab/network.sh
+
+CGROUPS=/sys/fs/cgroup
+LOGINS=$CGROUPS/logins             # the jobs' ssh server and all that it starts
+SCRIPTS=$CGROUPS/scripts           # a child for each `lab run`, and one for `on`
+SLURM_CGROUP=$CGROUPS/system.slice # systemd would make this one
+MARKS=/run/lab                     # a file for each change that has to be undone
+
+# switch_request WORD...: asks the host, and sets REPLY to the value in its answer.
+# It starts no process, so it is quick on a busy node too.
+switch_request() {
+  local connection answer
+  exec {connection}<>"/dev/tcp/$SWITCH_ADDRESS/$SWITCH_PORT" || return
+  echo "$*" >&"$connection"
+  read -r answer <&"$connection"
+  if [[ $answer != ok* ]]; then
+    { echo "$*: $answer" && cat <&"$connection"; } >&2
+  fi
+  exec {connection}>&-
+  REPLY=${answer#ok }
+  [[ $answer == ok* ]]
+}
+
+join_cgroup() {
+  [[ -d $1 ]] || mkdir -p "$1"
+  echo "$BASHPID" >"$1/cgroup.procs"
+}
+
+# empty_cgroup FOLDER: kills all that runs in it, and removes it.
+empty_cgroup() {
+  echo 1 >"$1/cgroup.kill"
+  while [[ $(<"$1/cgroup.events") == *'populated 1'* ]]; do sleep 0.02; done
+  rmdir "$1"
+}
+
+# Logins need no key: nothing outside the lab can reach a node, and signatures are slow under emulation.
+start_ssh_server() { dropbear -B -m -p "$1" -P "/run/dropbear-$1.pid"; }
+
+start_login_server() (
+  join_cgroup "$LOGINS"
+  start_ssh_server 22
+)
+
+# node_set_clock SECONDS: sets the clock that far ahead of the host's.
+node_set_clock() {
+  switch_request time && date -s "@$((${REPLY%.*} + $1)).${REPLY#*.}" >/dev/null
+}
+
+# The rename spares copies that are running.
+node_install() {
+  cp "/lab/files/usr/local/bin/$1" "/usr/local/bin/.$1" && mv "/usr/local/bin/.$1" "/usr/local/bin/$1"
+}
+
+node_skew_clock() { : >"$MARKS/clock" && node_set_clock "$1"; }
+
+# restart_slurmd KIB: outside the caller's cgroup, so that it outlives the script.
+restart_slurmd() (
+  local pid
+  join_cgroup "$CGROUPS"
+  read -r pid </run/slurmd.pid
+  kill "$pid"
+  while [[ -e /proc/$pid ]]; do sleep 0.05; done
+  ulimit -l "$1" && env -i PATH="$PATH" slurmd || return
+  until (: <>/dev/tcp/127.0.0.1/6818) 2>/dev/null; do sleep 0.05; done
+)
+
+node_low_memlock() { : >"$MARKS/memlock" && restart_slurmd "$1"; }
+
+# add_rule input|output RULE
+add_rule() {
+  nft "add table ip lab; add chain ip lab $1 { type filter hook $1 priority 0; }; add rule ip lab $1 $2"
+}
+
+node_lossy_class() {
+  : >"$MARKS/loss"
+  add_rule input "udp dport $ROCE_PORT ip dscp 0 numgen random mod 100 < $1 drop"
+}
+
+# node_slow_path TO NETEM...: the first three bands are the default ones; band 3 + TO is that peer's.
+node_slow_path() {
+  local band=$((3 + $1))
+  if [[ ! -e $MARKS/netem ]]; then
+    : >"$MARKS/netem"
+    tc qdisc add dev eth0 root handle 1: prio bands $((3 + ${#NODE_IDS[@]})) || return
+  fi
+  tc qdisc replace dev eth0 parent "1:$band" netem "${@:2}" &&
+    tc filter add dev eth0 parent 1: protocol ip u32 \
+      match ip dst "$SUBNET.$1" match ip dport "$ROCE_PORT" 0xffff flowid "1:$band"
+}
+
+# node_host_class [TCLASS]: sysfs takes no new files, so a tmpfs of links to the real ones covers it.
+node_host_class() {
+  local class=/sys/class/infiniband device
+  if [[ ! -e $MARKS/class ]]; then
+    : >"$MARKS/class"
+    device=$(realpath $class/rxe0)
+    mount -t tmpfs class $class && mkdir -p $class/rxe0/tc/1 && ln -s "$device"/* $class/rxe0/ || return
+  fi
+  nft 'add table ip lab; add chain ip lab output { type filter hook output priority 0; }; flush chain ip lab output'
+  if [[ ${1:-} ]]; then
+    echo "Global tclass=$1" >$class/rxe0/tc/1/traffic_class
+    add_rule output "udp dport $ROCE_PORT ip dscp set $(($1 / 4))"
+  else
+    : >$class/rxe0/tc/1/traffic_class
+  fi
+}
+
+# undo MARK COMMAND...: runs the command if that change was made.
+undo() {
+  [[ -e $MARKS/$1 ]] || return 0
+  "${@:2}" && rm "$MARKS/$1"
+}
+
+node_heal() {
+  undo loss nft flush chain ip lab input && undo netem tc qdisc del dev eth0 root
+}
+
+remove_host_class() { umount --lazy /sys/class/infiniband && nft flush chain ip lab output; }
+
+# Ends what came in over ssh or through `on`. The server is the only process that belongs there.
+node_end_logins() {
+  local processes
+  mapfile -t processes <"$LOGINS/cgroup.procs"
+  if ((${#processes[@]} != 1)); then
+    empty_cgroup "$LOGINS" && start_login_server || return
+  fi
+  [[ ! -d $SCRIPTS/on ]] || empty_cgroup "$SCRIPTS/on"
+}
+
+node_reset() {
+  echo 0 >/proc/sys/kernel/yama/ptrace_scope
+  node_end_logins && node_heal &&
+    undo class remove_host_class &&
+    undo clock node_set_clock 0 &&
+    undo memlock restart_slurmd unlimited
+}

@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# The virtual machine of one node. It is emulated, because KVM is missing or hangs on many CI machines.
+
+# Emulating AVX and five-level paging, which `max` has, is slower than doing without them.
+GUEST_CPU=qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand
+
+kernel_arguments() {
+  # A guest's time-stamp counter is the host's. Calibrating it on a busy host makes the guests' clocks
+  # drift apart, so they are told its rate, which is half the BogoMIPS.
+  local tsc_khz
+  tsc_khz=$(awk '$1 == "bogomips" { printf "%d", $3 * 500; exit }' /proc/cpuinfo)
+  echo "console=ttyS0 quiet oops=panic panic=-1 mitigations=off cryptomgr.notests no_timer_check" \
+    "init_on_alloc=0 audit=0 lsm=yama tsc=reliable tsc_early_khz=$tsc_khz NODE_ID=$1"
+}
+
+# run_guest ID: becomes QEMU. In its options a comma of a path is written twice.
+run_guest() {
+  local id=$1 cache=${CACHE//,/,,} share=$CACHE/tools/files/usr/share
+  exec "$TOOLS/qemu-system-x86_64" -name "n$id" -nodefaults -no-user-config -display none -no-reboot \
+    -L "$share/qemu" -L "$share/seabios" \
+    -accel tcg -cpu "$GUEST_CPU" -smp "${FABWRAP_LAB_CPUS:-1}" -m 1536 \
+    -serial "file:n$id.console" \
+    -netdev "tap,id=net,ifname=port$id,script=no,downscript=no" \
+    -device "virtio-net-pci,netdev=net,mac=52:54:00:00:00:0$id,romfile=" \
+    -drive "file=$cache/root/disk,format=raw,if=virtio,readonly=on" \
+    -drive "file=$cache/nccl/disk,format=raw,if=virtio,readonly=on" \
+    -virtfs "local,path=${JOB//,/,,},mount_tag=job,security_model=none" \
+    -virtfs "local,path=${SHARE//,/,,},mount_tag=lab,security_model=none,readonly=on" \
+    -kernel "$CACHE/kernel/vmlinux" -initrd "$CACHE/kernel/initrd" -append "$(kernel_arguments "$id")"
+}

@@ -1,0 +1,101 @@
+/* nccl_ring ROUNDS: under srun, each rank sends 64 KiB a round to the next through NCCL's own
+ * InfiniBand transport. It uses host memory, so it needs no GPU. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <link.h>
+#include <stdint.h>
+
+#include "exchange.h"
+
+enum { ROUND_BYTES = 65536, HANDLE_BYTES = 128, HOST_MEMORY = 1, DEVICE = 0, DEFAULT_CLASS = -1 };
+
+/* The start of NCCL's table of a network transport, version 12. Each function returns 0 on success. */
+struct transport {
+    const char *name;
+    int (*init)(void **context, uint64_t communicator, int *traffic_class, void *logger, void *profiler);
+    void *devices, *get_properties;
+    int (*listen)(void *context, int device, void *handle, void **listener);
+    int (*connect)(void *context, int device, void *handle, void **sender, void **offload);
+    int (*accept)(void *listener, void **receiver, void **offload);
+    int (*register_memory)(void *end, void *data, size_t bytes, int kind, void **key);
+    void *register_dma_buffer, *deregister_memory;
+    int (*send)(void *sender, void *data, size_t bytes, int tag, void *key, void *profile, void **request);
+    int (*receive)(void *receiver, int count, void **data, size_t *bytes, int *tags, void **keys,
+                   void **profiles, void **request);
+    void *flush;
+    int (*test)(void *request, int *done, int *bytes);
+};
+
+static const struct transport *nccl;
+
+#define CALL(function, ...)                                            \
+    do {                                                               \
+        int error = nccl->function(__VA_ARGS__);                       \
+        if (error) fail("NCCL's " #function " failed with %d", error); \
+    } while (0)
+
+/* One direction's connection and buffer. */
+struct end {
+    void *connection, *data, *key;
+};
+
+/* The table is a local symbol, so the lab's set-up looks its offset up. */
+static const struct transport *load_transport(void) {
+    struct link_map *map;
+    void *library = dlopen("/opt/nccl/libnccl.so.2", RTLD_NOW);
+    if (!library || dlinfo(library, RTLD_DI_LINKMAP, &map)) fail("%s", dlerror());
+    return (const struct transport *)(map->l_addr + NCCL_TABLE_OFFSET);
+}
+
+static void connect_ring(int next_rank, struct end *out, struct end *in) {
+    void *context, *listener, *offload = NULL;
+    char own_handle[HANDLE_BYTES] = {0}, next_handle[HANDLE_BYTES];
+    int traffic_class = DEFAULT_CLASS;
+    CALL(init, &context, 1, &traffic_class, NULL, NULL);
+    CALL(listen, context, DEVICE, own_handle, &listener);
+    publish("nccl", own_handle, HANDLE_BYTES);
+    collect("nccl", next_rank, next_handle, HANDLE_BYTES);
+
+    /* Neither call blocks, and each needs the neighbour to be making the other. */
+    while (!out->connection || !in->connection) {
+        if (!out->connection) CALL(connect, context, DEVICE, next_handle, &out->connection, &offload);
+        if (!in->connection) CALL(accept, listener, &in->connection, &offload);
+    }
+}
+
+static void add_buffer(struct end *end) {
+    end->data = allocate(ROUND_BYTES);
+    CALL(register_memory, end->connection, end->data, ROUND_BYTES, HOST_MEMORY, &end->key);
+}
+
+static void run_round(struct end *out, struct end *in) {
+    void *sending = NULL, *receiving = NULL, *profile = NULL;
+    size_t bytes = ROUND_BYTES;
+    int sent = 0, received = 0, tag = 0, length;
+    while (!sent || !received) {
+        if (!receiving) CALL(receive, in->connection, 1, &in->data, &bytes, &tag, &in->key, &profile, &receiving);
+        else if (!received) CALL(test, receiving, &received, &length);
+        if (!sending) CALL(send, out->connection, out->data, bytes, tag, out->key, NULL, &sending);
+        else if (!sent) CALL(test, sending, &sent, &length);
+    }
+}
+
+int main(int argc, char **argv) {
+    if (argc != 2) fail("usage: nccl_ring ROUNDS");
+    long rounds = number(argv[1]);
+    int rank = slurm_number("SLURM_PROCID"), size = slurm_number("SLURM_NTASKS");
+
+    struct end out = {0}, in = {0};
+    nccl = load_transport();
+    connect_ring((rank + 1) % size, &out, &in);
+    add_buffer(&out);
+    add_buffer(&in);
+
+    for (long round = 0; round < rounds; round++) {
+        run_round(&out, &in);
+        if (round == 0) announce_running(rank);
+    }
+    say("rank %d sent %ld bytes", rank, rounds * ROUND_BYTES);
+    sleep(1); /* a neighbour that missed its last acknowledgement needs this end's queue pair */
+    return 0;
+}

@@ -1,0 +1,101 @@
+//! The variables through which the wrapper reaches the shim and the agent.
+
+/// `ID,STACKS,...`: the launch's id, `1` if stacks may be taken, then fields for the agent.
+pub const LAUNCH: &str = "FABWRAP_LAUNCH";
+/// Path of the binary that the shim starts as the agent.
+pub const AGENT: &str = "FABWRAP_AGENT";
+/// A [`Claim`], which the shim rewrites in place.
+pub const CLAIM: &str = "FABWRAP_CLAIM";
+/// Stands in for the node's host name.
+pub const HOST: &str = "FABWRAP_HOST";
+/// Stands in for `/sys`.
+pub const SYSFS: &str = "FABWRAP_SYSFS";
+
+/// The hidden subcommand that runs the agent, with the listening socket as standard input.
+pub const AGENT_COMMAND: &core::ffi::CStr = c"__agent";
+
+/// Whether the value of [`LAUNCH`] lets the agent stop threads for their stacks.
+pub fn allows_stacks(launch: &[u8]) -> bool {
+    launch.split(|&byte| byte == b',').nth(1) == Some(b"1")
+}
+
+/// Which rank variables an ancestor has already registered under.
+///
+/// Children inherit a rank's variables, so this is what tells the outermost process from its
+/// helpers. The wrapper starts the chain with the variables that it inherited itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Claim {
+    /// See [`crate::numbering::Fingerprint`].
+    pub fingerprint: u64,
+    /// The process that registered, or 0 for the wrapper.
+    pub pid: u32,
+    /// Its agent, or 0 if there is none.
+    pub agent: u32,
+}
+
+impl Claim {
+    /// Every claim has this length, so one can replace another without `setenv`.
+    pub const LENGTH: usize = 32;
+
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        if text.len() != Self::LENGTH {
+            return None;
+        }
+        let bits = text.iter().try_fold(0u128, |bits, &digit| {
+            Some(bits << 4 | u128::from(char::from(digit).to_digit(16)?))
+        })?;
+        Some(Self {
+            fingerprint: (bits >> 64) as u64,
+            pid: (bits >> 32) as u32,
+            agent: bits as u32,
+        })
+    }
+
+    pub fn text(self) -> [u8; Self::LENGTH] {
+        let bits = u128::from(self.fingerprint) << 64
+            | u128::from(self.pid) << 32
+            | u128::from(self.agent);
+        hexadecimal(bits)
+    }
+}
+
+/// The lowest `N` hexadecimal digits of `bits`, without the formatting machinery of `core`.
+pub fn hexadecimal<const N: usize>(mut bits: u128) -> [u8; N] {
+    let mut text = [0; N];
+    for place in text.iter_mut().rev() {
+        let digit = (bits & 15) as u8;
+        *place = digit + if digit < 10 { b'0' } else { b'a' - 10 };
+        bits >>= 4;
+    }
+    text
+}
+
+/// FNV-1a, continued from `state`.
+pub fn hash(state: u64, bytes: &[u8]) -> u64 {
+    bytes
+        .iter()
+        .fold(state ^ 0xcbf2_9ce4_8422_2325, |hash, &byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_claim_survives_its_text_form() {
+        let claim = Claim {
+            fingerprint: u64::MAX - 5,
+            pid: 4_000_000,
+            agent: 7,
+        };
+        assert_eq!(Claim::parse(&claim.text()), Some(claim));
+    }
+
+    #[test]
+    fn a_damaged_claim_is_no_claim() {
+        assert_eq!(Claim::parse(b"12"), None);
+        assert_eq!(Claim::parse(&[b'x'; Claim::LENGTH]), None);
+    }
+}

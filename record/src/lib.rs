@@ -1,0 +1,15 @@
+//! The formats that fabwrap's parts speak to each other.
+//!
+//! From shim to agent go [`handshake`] messages and [`shared`] memory. Both ends come from one
+//! build, so these may change freely. The job folder ([`log`]) is kept by users and is versioned.
+#![cfg_attr(not(any(feature = "log", test)), no_std)]
+
+pub mod handshake;
+pub mod launch;
+#[cfg(feature = "log")]
+pub mod log;
+pub mod numbering;
+#[cfg(feature = "log")]
+pub mod secrets;
+pub mod settings;
+pub mod shared;

@@ -1,0 +1,109 @@
+//! What a process is doing while it makes no progress.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ProcessId, Rank, Time};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Quiet {
+    pub process: ProcessId,
+    /// Its last progress: a verbs request or completion, or an MPI or NCCL call that got done.
+    pub since: Time,
+    pub doing: Doing,
+    /// Since when it has been doing that.
+    pub doing_since: Time,
+    /// Where the kernel has its main thread wait.
+    pub kernel_wait: Option<String>,
+    pub calls: Option<Calls>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Doing {
+    /// Stopped by a signal or a debugger.
+    Stopped,
+    /// In an uninterruptible wait, and its I/O does not advance.
+    Blocked,
+    /// Inside an MPI or NCCL call, or polling for completions or requests.
+    Waiting,
+    /// It or its children read or write files.
+    Io,
+    /// It or its children use the CPU.
+    Computing,
+    #[default]
+    #[serde(other)]
+    Sleeping,
+}
+
+/// A process's MPI and NCCL calls at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Calls {
+    /// It has entered `MPI_Init` and not yet left `MPI_Finalize`.
+    pub mpi_running: bool,
+    /// Its rank in `MPI_COMM_WORLD`.
+    pub world_rank: Option<Rank>,
+    /// The calls that its threads are in, or keep repeating without success.
+    pub current: Vec<Call>,
+    /// The call that returned last.
+    pub last: Option<Call>,
+    pub communicators: Vec<Communicator>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    /// The C name, also for a Fortran caller.
+    pub name: String,
+    pub kind: CallKind,
+    pub thread: u32,
+    pub since: Time,
+    /// A [`Communicator`]'s id.
+    pub communicator: Option<String>,
+    /// Whom it waits for, where known. For MPI these are ranks of `MPI_COMM_WORLD`, for NCCL
+    /// ranks of the communicator.
+    pub peers: Vec<Rank>,
+    /// Any one of several ranks could end the wait, as with `MPI_ANY_SOURCE`.
+    pub any_peer: bool,
+    pub tag: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallKind {
+    /// Counted in its communicator's `collectives`.
+    Collective,
+    Send,
+    Receive,
+    /// Starting or ending the library, which needs all ranks.
+    SetUp,
+    /// Any other call that can block, such as a wait for requests.
+    #[default]
+    #[serde(other)]
+    Wait,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Communicator {
+    /// The same on all its members and different for every other communicator of the job step.
+    /// `MPI_COMM_WORLD` has that name; NCCL's start with `nccl-`.
+    pub id: String,
+    pub size: u32,
+    /// This process's rank within it.
+    pub rank: u32,
+    /// Collectives entered, which every member must do in the same order.
+    pub collectives: u64,
+    pub last_collective: Option<String>,
+}
+
+/// Where the agent's regular looks have found a process, as totals.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rounds {
+    pub process: ProcessId,
+    /// Collectives entered, on all communicators.
+    pub collectives: u64,
+    /// Looks since its first collective.
+    pub looks: u64,
+    /// Those that found it in a collective.
+    pub in_collective: u64,
+    /// Those that found it in another MPI or NCCL call.
+    pub in_other_call: u64,
+}

@@ -1,0 +1,102 @@
+//! One node's part of a hang dump.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Calls, ProcessId, QpCounts, QpId, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DumpReason {
+    Stall,
+    Idle,
+    Timeout,
+    TimeLimit,
+    Sigterm,
+    #[serde(other)]
+    Request,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeDump {
+    /// The same on all nodes that answered one request.
+    pub id: String,
+    pub reason: DumpReason,
+    pub began: Time,
+    pub processes: Vec<ProcessDump>,
+    pub ports: Vec<PortDump>,
+    pub stacks: Stacks,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProcessDump {
+    pub process: ProcessId,
+    pub calls: Option<Calls>,
+    pub queue_pairs: Vec<QpDump>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QpDump {
+    pub queue_pair: QpId,
+    pub counts: QpCounts,
+    pub owed_since: Option<Time>,
+    pub last_post: Option<Time>,
+    pub last_completion: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PortDump {
+    pub device: String,
+    pub port: u8,
+    pub state: Option<String>,
+    /// Totals under the driver's own names, not only this job's.
+    pub counters: BTreeMap<String, u64>,
+}
+
+/// Ranks and threads are much alike, so each frame and each stack is stored once.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stacks {
+    pub frames: Vec<Frame>,
+    /// Indexes into `frames`, innermost first.
+    pub stacks: Vec<Vec<u32>>,
+    pub processes: Vec<ProcessStacks>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProcessStacks {
+    pub process: ProcessId,
+    pub threads: Vec<Thread>,
+    /// The longest that it was held for one sample.
+    pub held_microseconds: u64,
+    /// What could not be collected, and why.
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub tid: u32,
+    pub name: String,
+    /// The kernel's letter, as in `ps`.
+    pub state: char,
+    pub kernel_wait: Option<String>,
+    /// CPU time used between the first sample and the last.
+    pub cpu_milliseconds: u64,
+    /// Indexes into [`Stacks::stacks`], one for each sample.
+    pub samples: Vec<u32>,
+    /// The same for its Python frames.
+    pub python: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    pub function: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub module: Option<String>,
+    /// The address within the module.
+    pub offset: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+}

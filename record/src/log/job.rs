@@ -1,0 +1,82 @@
+//! What the wrapper writes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::units::as_milliseconds;
+use super::{DumpReason, ProcessId, QpId, Status};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobEvent {
+    /// The first line.
+    Launch(Launch),
+    /// Milliseconds by which the times in one node log are ahead of the wrapper's.
+    Clock {
+        log: String,
+        ahead: i64,
+    },
+    /// The job was told to end, so ranks that die from now on are not at fault.
+    Ending(Ending),
+    Exit(Status),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub format: u32,
+    pub id: String,
+    pub command: Vec<String>,
+    pub host: String,
+    pub pid: u32,
+    pub thresholds: Thresholds,
+    /// The rank variables that the wrapper itself inherited.
+    pub numbering: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Thresholds {
+    /// How long a peer may owe a completion.
+    #[serde(with = "as_milliseconds")]
+    pub stall: Duration,
+    /// How long the whole job may wait without progress.
+    #[serde(with = "as_milliseconds")]
+    pub idle: Duration,
+}
+
+impl Default for Thresholds {
+    fn default() -> Self {
+        Self {
+            stall: Duration::from_secs(5),
+            idle: Duration::from_secs(120),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// By `--timeout`.
+    Timeout,
+    /// By `--on-hang kill`.
+    Hang,
+    /// By a signal that the wrapper got.
+    Signal(i32),
+}
+
+/// Agents ignore requests that were made before they started. Keys are node logs' file names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Read these queue pairs' packet sequence numbers.
+    Sequences(BTreeMap<String, Vec<QpId>>),
+    Dump {
+        id: String,
+        reason: DumpReason,
+        /// The processes whose stacks are wanted; all if absent.
+        only: Option<BTreeMap<String, Vec<ProcessId>>>,
+    },
+    /// Kill this launch's processes.
+    Kill,
+}

@@ -1,0 +1,32 @@
+//! The job folder: append-only files with one JSON object a line. docs/formats.md describes them.
+//!
+//! Folders written by a released version must open in every later one. So fields and events may
+//! be added, with a default for old logs, but never renamed, removed or given a new meaning.
+
+mod activity;
+mod dump;
+mod job;
+mod lines;
+mod node;
+mod process;
+mod queue_pair;
+mod units;
+
+pub use activity::*;
+pub use dump::*;
+pub use job::*;
+pub use lines::*;
+pub use node::*;
+pub use process::*;
+pub use queue_pair::*;
+pub use units::*;
+
+/// Raised only for a change that an older reader would misread.
+pub const FORMAT: u32 = 1;
+
+/// Written by the wrapper: [`JobEvent`]s.
+pub const JOB_LOG: &str = "job.jsonl";
+/// Written by the wrapper and `fabwrap dump`, read by the agents: [`Request`]s.
+pub const REQUESTS: &str = "requests.jsonl";
+/// Holds one `.jsonl` file of [`NodeEvent`]s for each agent.
+pub const NODES: &str = "nodes";

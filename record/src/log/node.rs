@@ -1,0 +1,67 @@
+//! What an agent writes.
+
+use serde::{Deserialize, Serialize};
+
+use super::*;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeEvent {
+    /// The first line.
+    Agent(Agent),
+    /// Repeated under the same id when the process runs another program or starts to communicate.
+    Process(Box<Process>),
+    /// Repeated when it changes.
+    Verbs(VerbsUse),
+    Port(Port),
+    /// Repeated when it changes.
+    QueuePair(Box<QueuePair>),
+    /// Totals so far, of whatever has changed since the last such line.
+    Counts(Counts),
+    /// A polled queue pair has had no completion for a signalled send for `--stall`.
+    Owed {
+        queue_pair: QpId,
+        since: Time,
+        sends: u64,
+    },
+    /// It has moved again.
+    Repaid(QpId),
+    Sequences(Vec<Sequence>),
+    /// The queue pair was destroyed or reset.
+    Closed(QpId),
+    /// A process makes no progress. Repeated, ever more slowly, while that lasts.
+    Quiet(Box<Quiet>),
+    /// It has made progress again.
+    Moving(ProcessId),
+    Dump(Box<NodeDump>),
+    Exit(Exit),
+    /// The agent runs and has nothing else to say.
+    Alive,
+    /// The agent itself did not run from this time until now, as in a suspended job.
+    Paused(Time),
+    /// This many lines could not be written.
+    Lost(u64),
+    /// No process is left. Often missing, since Slurm kills the agent with the step.
+    End,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Agent {
+    pub format: u32,
+    /// The [`Launch`]'s id.
+    pub launch: String,
+    pub host: String,
+    pub pid: u32,
+    pub thresholds: Thresholds,
+    /// What may set this host apart from others: kernel, CPU model and the like, by name.
+    #[serde(default)]
+    pub traits: std::collections::BTreeMap<String, String>,
+}
+
+/// A port's addresses according to sysfs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Port {
+    pub device: String,
+    pub port: u8,
+    pub gids: Vec<Gid>,
+}

@@ -1,0 +1,98 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::ProcessId;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub id: ProcessId,
+    pub pid: u32,
+    /// The pid of the nearest ancestor that registered with a rank number.
+    pub claimant: Option<u32>,
+    /// It has opened a verbs device, or started MPI or NCCL.
+    pub communicates: bool,
+    /// Its counters are shared with the agent.
+    pub counted: bool,
+    pub command: Vec<String>,
+    /// The launchers' rank variables.
+    pub numbering: BTreeMap<String, String>,
+    /// Tuning variables.
+    pub settings: BTreeMap<String, String>,
+    pub limits: BTreeMap<String, Limit>,
+    /// The CPUs that it may run on, as in `0-3,8`.
+    pub cpus: Option<String>,
+    pub memory: Option<MemoryBinding>,
+    /// The command or the variables were too long to record in full.
+    pub truncated: bool,
+}
+
+/// `None` is unlimited.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limit {
+    pub soft: Option<u64>,
+    pub hard: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemoryBinding {
+    /// As numactl calls it: `default`, `bind`, `interleave` and so on.
+    pub policy: String,
+    /// The NUMA nodes that the policy names, or that the cpuset allows if it names none.
+    pub nodes: String,
+}
+
+/// What a process has done with verbs apart from its queue pairs, and what it has loaded.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VerbsUse {
+    pub process: ProcessId,
+    pub devices_opened: u32,
+    pub failed_calls: Vec<FailedCall>,
+    /// Something went uncounted for lack of room.
+    pub overflowed: bool,
+    /// Paths of the communication libraries that are mapped.
+    pub libraries: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailedCall {
+    pub call: String,
+    /// Of the latest failure.
+    pub errno: u32,
+    pub count: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub process: ProcessId,
+    /// Absent if it ended without calling `exit` and the kernel would not say how.
+    pub status: Option<Status>,
+    /// The kernel killed a process of its cgroup for lack of memory just then.
+    #[serde(default)]
+    pub out_of_memory: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Code(u8),
+    Signal(u8),
+}
+
+impl Status {
+    /// From the word that `waitpid` gives.
+    pub fn from_wait(word: i32) -> Self {
+        match word & 0x7f {
+            0 => Self::Code((word >> 8) as u8),
+            signal => Self::Signal(signal as u8),
+        }
+    }
+
+    /// As a shell shows it.
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => signal.saturating_add(128),
+        }
+    }
+}

@@ -1,0 +1,221 @@
+use serde::{Deserialize, Serialize};
+
+use super::{Dscp, FailedCall, Gid, Lid, ProcessId, Psn, QpId, QpNumber, Time};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct QueuePair {
+    pub id: QpId,
+    pub process: ProcessId,
+    pub kind: QpKind,
+    pub number: QpNumber,
+    pub local: Local,
+    /// Where it is connected to.
+    pub remote: Option<Remote>,
+    /// In bytes.
+    pub mtu: Option<u16>,
+    /// One attempt lasts 4.096 µs × 2^timeout.
+    pub timeout: Option<u8>,
+    pub retry_count: Option<u8>,
+    pub rnr_retry: Option<u8>,
+    /// The states that the program asked for, in order.
+    pub states: Vec<(QpState, Time)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_calls: Vec<FailedCall>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_error: Option<CompletionError>,
+    /// Sends may be posted through functions that are not counted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub posts_unseen: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum QpKind {
+    #[default]
+    Rc,
+    Uc,
+    Ud,
+    Xrc,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum QpState {
+    Reset,
+    Init,
+    Rtr,
+    Rts,
+    Sqd,
+    Sqe,
+    Err,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Local {
+    pub device: String,
+    pub port: Option<u8>,
+    pub link: Option<Link>,
+    pub gid: Option<Gid>,
+    pub gid_index: u8,
+    pub lid: Option<Lid>,
+    /// The port owns 2^lmc LIDs, from `lid` on.
+    pub lmc: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Link {
+    InfiniBand,
+    Ethernet,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Remote {
+    pub number: QpNumber,
+    pub gid: Option<Gid>,
+    /// Only on InfiniBand.
+    pub lid: Option<Lid>,
+    /// As the program asked for it; absent without a global route header.
+    pub traffic_class: Option<u8>,
+    pub service_level: u8,
+}
+
+impl Remote {
+    /// The DSCP asked for, where the link has such a thing.
+    pub fn dscp(&self, link: Option<Link>) -> Option<Dscp> {
+        let over_ip = link.map_or(self.lid.is_none(), |link| link == Link::Ethernet);
+        self.traffic_class.filter(|_| over_ip).map(Dscp::of_class)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CompletionError {
+    /// An `ibv_wc_status`.
+    pub status: u32,
+    pub vendor_code: u32,
+    pub at: Time,
+}
+
+impl CompletionError {
+    /// Requests are flushed after a real error, and in many a healthy teardown.
+    pub fn is_flush(&self) -> bool {
+        self.status == 5
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub queue_pairs: Vec<(QpId, QpCounts)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flows: Vec<Flow>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rounds: Vec<super::Rounds>,
+}
+
+/// Stored as an array in this order, since these make up most of a log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "[u64; 7]", into = "[u64; 7]")]
+pub struct QpCounts {
+    pub bytes: u64,
+    pub requests: u64,
+    pub signalled: u64,
+    pub sends_completed: u64,
+    pub receives_posted: u64,
+    pub receives_completed: u64,
+    pub failed_completions: u64,
+}
+
+impl QpCounts {
+    /// Sends that asked for a completion and have not had it.
+    pub fn owed(&self) -> u64 {
+        self.signalled.saturating_sub(self.sends_completed)
+    }
+}
+
+impl From<[u64; 7]> for QpCounts {
+    fn from(values: [u64; 7]) -> Self {
+        let [
+            bytes,
+            requests,
+            signalled,
+            sends_completed,
+            receives_posted,
+            receives_completed,
+            failed_completions,
+        ] = values;
+        Self {
+            bytes,
+            requests,
+            signalled,
+            sends_completed,
+            receives_posted,
+            receives_completed,
+            failed_completions,
+        }
+    }
+}
+
+impl From<QpCounts> for [u64; 7] {
+    fn from(it: QpCounts) -> Self {
+        [
+            it.bytes,
+            it.requests,
+            it.signalled,
+            it.sends_completed,
+            it.receives_posted,
+            it.receives_completed,
+            it.failed_completions,
+        ]
+    }
+}
+
+/// Datagrams between one queue pair and one peer, in one direction.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Flow {
+    pub queue_pair: QpId,
+    pub peer: FlowPeer,
+    pub datagrams: u64,
+    pub bytes: u64,
+    /// When the count last grew.
+    pub last: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FlowPeer {
+    To(Remote),
+    /// From any queue pair with this number: a completion on RoCE does not give the address.
+    From(QpNumber),
+}
+
+/// A quiet queue pair's packet sequence numbers, according to the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sequence {
+    pub queue_pair: QpId,
+    /// Of the next packet that it will send.
+    pub send: Psn,
+    /// Of the next packet that it expects.
+    pub expect: Psn,
+    /// When it last posted a send, or was made if it never has.
+    pub last_post: Time,
+    /// What its port has had to send again since then.
+    pub resends: Resends,
+}
+
+/// Growth of port counters, which other jobs add to. `None` where the port has no such counter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Resends {
+    /// After no acknowledgement came.
+    pub timeouts: Option<u64>,
+    /// After the receiver answered that it had no buffer.
+    pub not_ready: Option<u64>,
+}
+
+impl Resends {
+    pub fn any(&self) -> bool {
+        self.timeouts > Some(0) || self.not_ready > Some(0)
+    }
+}

@@ -1,0 +1,53 @@
+//! `libfabwrap.so`: registers a rank with its node's agent and counts what the rank does.
+//!
+//! It is loaded into every process of a job. So it starts no thread, handles no signal, keeps no
+//! descriptor and never touches the job folder. On the data path it takes no lock and makes no
+//! system call. On any trouble it records less and lets the call through.
+//!
+//! Hooks own nothing with a destructor, because C++ exceptions and thread cancellation unwind
+//! through them.
+//!
+//! `launcher/build/` builds the real library with `--cfg fabwrap_shim`. Without that this is an
+//! ordinary crate that exports nothing, so that lints and unit tests work as usual.
+#![cfg_attr(fabwrap_shim, no_std)]
+#![cfg_attr(not(fabwrap_shim), allow(dead_code))]
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::indexing_slicing,
+        clippy::unwrap_used,
+        clippy::expect_used,
+        clippy::panic
+    )
+)]
+
+mod agent;
+mod environment;
+mod hello;
+mod index;
+#[macro_use]
+mod loader;
+mod process;
+mod session;
+mod spawn;
+mod sys;
+mod verbs;
+
+#[cfg(fabwrap_shim)]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = process::on_load;
+
+/// No code path panics: a test checks that the built library does not import `abort`.
+#[cfg(fabwrap_shim)]
+#[panic_handler]
+fn on_panic(_: &core::panic::PanicInfo) -> ! {
+    // SAFETY: `abort` has no preconditions.
+    unsafe { libc::abort() }
+}
+
+/// AddressSanitizer's runtime otherwise refuses to start behind a preloaded library.
+#[cfg_attr(fabwrap_shim, unsafe(no_mangle))]
+extern "C" fn __asan_default_options() -> *const core::ffi::c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}

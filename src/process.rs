@@ -1,0 +1,102 @@
+//! Decides whether this process stands for a rank, and tells the agent when it starts and ends.
+
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use fabwrap_record::handshake::{Tag, Writer};
+use fabwrap_record::launch::{self, Claim};
+use fabwrap_record::numbering::{self, Fingerprint};
+
+use crate::agent::{self, IfAbsent};
+use crate::hello::{self, Role};
+use crate::{environment, sys};
+
+/// The pid that registered. A forked child inherits the exit handler but has another pid.
+static REGISTERED: AtomicU32 = AtomicU32::new(0);
+/// The process whose claim this one inherited, or its own pid once it has made a claim.
+static CLAIMANT: AtomicU32 = AtomicU32::new(0);
+/// The agent that this process has allowed to trace it.
+static TRACER: AtomicU32 = AtomicU32::new(0);
+
+unsafe extern "C" {
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+pub extern "C" fn on_load() {
+    sys::keeping_errno(register_if_outermost);
+}
+
+/// Registers the outermost process that has a new rank number, so that a rank is on record even
+/// if it hangs or dies before it communicates.
+fn register_if_outermost() -> Option<()> {
+    let variable = environment::find(launch::CLAIM)?;
+    let inherited = Claim::parse(variable.value)?;
+    CLAIMANT.store(inherited.pid, Relaxed);
+    if !numbering::carries_rank(|name| environment::find(name).is_some()) {
+        return None;
+    }
+    let mut fingerprint = Fingerprint::default();
+    environment::all().for_each(|variable| fingerprint.add(variable.name, variable.value));
+
+    // The same pid means that the claimant has run another program, which is worth recording.
+    let pid = sys::pid();
+    if fingerprint.0 == inherited.fingerprint && pid != inherited.pid {
+        allow_tracer(inherited.agent);
+        return None;
+    }
+    let agent = register(Role::Candidate).unwrap_or(0);
+    allow_tracer(agent);
+    CLAIMANT.store(pid, Relaxed);
+
+    let claim = Claim {
+        fingerprint: fingerprint.0,
+        pid,
+        agent,
+    }
+    .text();
+    // SAFETY: the entry lies on the initial stack, and its value has the length of any claim.
+    unsafe {
+        let value = variable.start.add(launch::CLAIM.len() + 1);
+        value.cast::<[u8; Claim::LENGTH]>().write(claim);
+    }
+    Some(())
+}
+
+/// Describes this process to the node's agent, starting one if need be. Returns the agent's pid.
+pub fn register(role: Role) -> Option<u32> {
+    let memory = match role {
+        Role::Communicates { memory } => memory,
+        Role::Candidate => None,
+    };
+    let agent = hello::with_message(role, CLAIMANT.load(Relaxed), |message| {
+        agent::tell(message, memory, IfAbsent::Start)
+    });
+    if REGISTERED.swap(sys::pid(), Relaxed) == 0 {
+        // SAFETY: the library is never unloaded, so the handler stays valid.
+        unsafe { on_exit(say_goodbye, core::ptr::null_mut()) };
+    }
+    agent
+}
+
+/// Lets the agent take stacks under Yama's `ptrace_scope=1`.
+///
+/// The kernel keeps one such exception per process, and MPI libraries set it to "anyone" for
+/// copies between ranks. So this must only be called before they can have done so.
+pub fn allow_tracer(agent: u32) {
+    let wanted =
+        environment::find(launch::LAUNCH).is_some_and(|it| launch::allows_stacks(it.value));
+    if wanted && agent != 0 && TRACER.swap(agent, Relaxed) != agent {
+        // SAFETY: plain integers. Without Yama the call fails, and none is needed.
+        let _ = unsafe { sys::syscall!(SYS_prctl, libc::PR_SET_PTRACER, agent) };
+    }
+}
+
+/// Waits briefly for the last counts to be logged: Slurm kills the agent soon after the last rank.
+extern "C" fn say_goodbye(status: c_int, _: *mut c_void) {
+    if REGISTERED.load(Relaxed) == sys::pid() {
+        let mut buffer = [0; 32];
+        let mut message = Writer::new(&mut buffer);
+        message.words(Tag::Goodbye, &[u64::from(status as u8)]);
+        sys::keeping_errno(|| agent::tell(message.finish(), None, IfAbsent::GiveUp));
+    }
+}

@@ -1,0 +1,154 @@
+//! System calls, made directly.
+//!
+//! libc's named wrappers are cancellation points, and sanitizers and other preloads replace them
+//! with versions that may not be ready while the shim runs.
+
+use core::ffi::c_int;
+
+pub const MILLISECOND: u64 = 1_000_000;
+/// The smallest page size of the supported architectures.
+const PAGE: usize = 4096;
+
+/// Makes a system call, giving `Err(errno)` on failure. Unused arguments are zero.
+macro_rules! syscall {
+    ($name:ident $(, $argument:expr)* $(,)?) => {
+        $crate::sys::call(libc::$name, &[$($argument as usize),*])
+    };
+}
+pub(crate) use syscall;
+
+/// # Safety
+/// The arguments must be valid for the call.
+#[inline]
+pub unsafe fn call(number: libc::c_long, arguments: &[usize]) -> Result<usize, c_int> {
+    let at = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    // SAFETY: up to the caller.
+    match unsafe { libc::syscall(number, at(0), at(1), at(2), at(3), at(4), at(5)) } {
+        -1 => Err(errno()),
+        result => Ok(result as usize),
+    }
+}
+
+pub fn errno() -> c_int {
+    // SAFETY: libc gives each thread a valid location.
+    unsafe { *libc::__errno_location() }
+}
+
+pub fn set_errno(value: c_int) {
+    // SAFETY: libc gives each thread a valid location.
+    unsafe { *libc::__errno_location() = value }
+}
+
+/// Runs the shim's own work so that the program finds errno as it was.
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    let saved = errno();
+    let result = work();
+    set_errno(saved);
+    result
+}
+
+pub fn pid() -> u32 {
+    // SAFETY: no arguments.
+    unsafe { syscall!(SYS_getpid) }.unwrap_or(0) as u32
+}
+
+/// A non-zero number that no other live thread has.
+#[inline(always)]
+pub fn thread() -> u64 {
+    let pointer: u64;
+    // SAFETY: reads the thread pointer, which the ABI sets up before any code runs.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        core::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, pure, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, pure, nomem, preserves_flags));
+    }
+    pointer
+}
+
+/// Nanoseconds of `CLOCK_MONOTONIC`.
+pub fn now() -> u64 {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` is writable.
+    let _ = unsafe { syscall!(SYS_clock_gettime, libc::CLOCK_MONOTONIC, &raw mut time) };
+    time.tv_sec as u64 * 1000 * MILLISECOND + time.tv_nsec as u64
+}
+
+/// Waits at most `nanoseconds` for input on `fd`; with a negative `fd` it only sleeps.
+pub fn wait_for_input(fd: c_int, nanoseconds: u64) -> bool {
+    let mut watched = libc::pollfd {
+        fd,
+        events: libc::POLLIN,
+        revents: 0,
+    };
+    let mut limit = libc::timespec {
+        tv_sec: (nanoseconds / (1000 * MILLISECOND)) as _,
+        tv_nsec: (nanoseconds % (1000 * MILLISECOND)) as _,
+    };
+    // SAFETY: both structures are writable.
+    unsafe { syscall!(SYS_ppoll, &raw mut watched, 1, &raw mut limit) == Ok(1) }
+}
+
+pub fn close(fd: c_int) {
+    // SAFETY: callers pass only descriptors that the shim opened.
+    let _ = unsafe { syscall!(SYS_close, fd) };
+}
+
+/// The soft and hard limit.
+pub fn limit(resource: usize) -> Option<[u64; 2]> {
+    let mut limits = [0; 2];
+    // SAFETY: `limits` has the layout of `rlimit64`.
+    unsafe { syscall!(SYS_prlimit64, 0, resource, 0, &raw mut limits) }.ok()?;
+    Some(limits)
+}
+
+/// Maps `size` bytes of the file `fd`, or of private zeroes without one.
+pub fn map(size: usize, fd: Option<c_int>) -> Option<*mut u8> {
+    let flags = match fd {
+        Some(_) => libc::MAP_SHARED,
+        None => libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+    };
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: the kernel picks the address, and the advice concerns only the new mapping.
+    unsafe {
+        let start = syscall!(SYS_mmap, 0, size, access, flags, fd.unwrap_or(-1)).ok()?;
+        // The tables are sparse: huge pages would make them resident, and cores large.
+        let _ = syscall!(SYS_madvise, start, size, libc::MADV_NOHUGEPAGE);
+        let _ = syscall!(SYS_madvise, start, size, libc::MADV_DONTDUMP);
+        Some(start as *mut u8)
+    }
+}
+
+/// # Safety
+/// The range must come from [`map`] and be out of use.
+pub unsafe fn unmap(start: *const u8, size: usize) {
+    // SAFETY: up to the caller.
+    let _ = unsafe { syscall!(SYS_munmap, start, size) };
+}
+
+/// Lends `size` zeroed bytes to `work`. Threads of the program may have very small stacks.
+pub fn with_scratch<T>(size: usize, work: impl FnOnce(&mut [u8]) -> Option<T>) -> Option<T> {
+    let start = map(size, None)?;
+    // SAFETY: the mapping is new, and the borrow ends before it is unmapped.
+    unsafe {
+        let result = work(core::slice::from_raw_parts_mut(start, size));
+        unmap(start, size);
+        result
+    }
+}
+
+/// Puts memory behind part of the shared mapping, where a first touch could raise SIGBUS.
+///
+/// The kernel touches each page instead, as the argument of a call that changes nothing, and
+/// answers EFAULT if there is no memory. Reading a page of shared memory allocates it.
+pub fn back<T: ?Sized>(part: &T) -> bool {
+    let start = core::ptr::from_ref(part).cast::<u8>() as usize;
+    let pages = (start & !(PAGE - 1)..start + size_of_val(part)).step_by(PAGE);
+    pages.into_iter().all(|page| {
+        // SAFETY: the mask is only read, and the invalid action is refused after that.
+        unsafe { syscall!(SYS_rt_sigprocmask, -1isize, page, 0, 8) != Err(libc::EFAULT) }
+    })
+}

@@ -1,0 +1,108 @@
+//! Has the C compiler check each offset and constant against `<infiniband/verbs.h>`.
+
+use std::io::Write;
+use std::mem::offset_of;
+use std::process::{Command, Stdio};
+
+use super::*;
+
+macro_rules! offsets {
+    ($($rust:ident = $c:ident { $($field:ident = $c_field:expr),* $(,)? })*) => {
+        [$($((
+            format!("offsetof(struct {}, {})", stringify!($c), stringify!($c_field)),
+            offset_of!($rust, $field),
+        )),*),*]
+    };
+}
+
+macro_rules! constants {
+    ($($name:ident)*) => { [$((stringify!($name).to_string(), $name as usize)),*] };
+}
+
+fn compiles(source: &str) -> Result<(), String> {
+    let mut compiler = Command::new("cc")
+        .args(["-fsyntax-only", "-xc", "-"])
+        .stdin(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    compiler
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(source.as_bytes())
+        .unwrap();
+    let output = compiler.wait_with_output().unwrap();
+    match output.status.success() {
+        true => Ok(()),
+        false => Err(String::from_utf8_lossy(&output.stderr).into()),
+    }
+}
+
+#[test]
+fn layouts_match_the_header() {
+    let mut source = String::from("#include <stddef.h>\n#include <infiniband/verbs.h>\n");
+    if compiles(&source).is_err() && std::env::var_os("FABWRAP_TEST_ALL").is_none() {
+        let _ = writeln!(
+            std::io::stderr(),
+            "left out: the verbs layout check needs libibverbs-dev"
+        );
+        return;
+    }
+
+    let fields = offsets! {
+        Device = ibv_device { name = name }
+        Context = ibv_context {
+            device = device, poll_cq = ops.poll_cq, post_send = ops.post_send,
+            post_recv = ops.post_recv, abi_compat = abi_compat,
+        }
+        Pd = ibv_pd { context = context }
+        Qp = ibv_qp {
+            context = context, send_cq = send_cq, recv_cq = recv_cq, number = qp_num, kind = qp_type,
+        }
+        QpInit = ibv_qp_init_attr { signal_all = sq_sig_all }
+        QpInitEx = ibv_qp_init_attr_ex { signal_all = sq_sig_all, mask = comp_mask }
+        AhAttr = ibv_ah_attr {
+            gid = grh.dgid, gid_index = grh.sgid_index, traffic_class = grh.traffic_class,
+            lid = dlid, service_level = sl, is_global = is_global, port = port_num,
+        }
+        QpAttr = ibv_qp_attr {
+            state = qp_state, mtu = path_mtu, remote_number = dest_qp_num, path = ah_attr,
+            port = port_num, timeout = timeout, retry_count = retry_cnt, rnr_retry = rnr_retry,
+        }
+        PortAttr = ibv_port_attr { lid = lid, lmc = lmc, link_layer = link_layer }
+        Sge = ibv_sge { length = length }
+        SendWr = ibv_send_wr {
+            next = next, sges = sg_list, sge_count = num_sge, opcode = opcode, flags = send_flags,
+            ah = wr.ud.ah, remote_number = wr.ud.remote_qpn,
+        }
+        RecvWr = ibv_recv_wr { next = next }
+        Completion = ibv_wc {
+            status = status, opcode = opcode, vendor_error = vendor_err, length = byte_len,
+            qp_number = qp_num, source_number = src_qp,
+        }
+    };
+    let constants = constants! {
+        IBV_QPT_UD IBV_QPS_RESET IBV_QP_INIT_ATTR_SEND_OPS_FLAGS IBV_QP_STATE IBV_QP_PORT IBV_QP_AV
+        IBV_QP_PATH_MTU IBV_QP_TIMEOUT IBV_QP_RETRY_CNT IBV_QP_RNR_RETRY IBV_QP_DEST_QPN
+        IBV_SEND_SIGNALED IBV_WR_ATOMIC_FETCH_AND_ADD IBV_WR_SEND_WITH_INV IBV_WC_WR_FLUSH_ERR
+        IBV_WC_RECV IBV_WC_RECV_RDMA_WITH_IMM
+    };
+    let before_context = |field: &str| {
+        format!("offsetof(struct verbs_context, context) - offsetof(struct verbs_context, {field})")
+    };
+    let sizes = [
+        ("sizeof(struct ibv_wc)".into(), size_of::<Completion>()),
+        ("sizeof(struct ibv_sge)".into(), size_of::<Sge>()),
+        ("sizeof(struct ibv_context)".into(), size_of::<Context>()),
+        (before_context("create_qp_ex"), size_of::<Extension>()),
+        (
+            before_context("sz"),
+            size_of::<Extension>() - offset_of!(Extension, size),
+        ),
+    ];
+    for (expression, value) in fields.into_iter().chain(constants).chain(sizes) {
+        source += &format!("_Static_assert({expression} == {value}, \"{expression}\");\n");
+    }
+    assert_eq!(compiles(&source), Ok(()));
+}

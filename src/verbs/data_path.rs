@@ -1,0 +1,237 @@
+//! Counts what is posted and what completes. Requests and completions are only read.
+
+use core::ffi::{c_int, c_void};
+use core::ptr::null;
+use core::sync::atomic::Ordering::Relaxed;
+
+use fabwrap_record::shared::{QpSlot, flag};
+
+use super::abi::*;
+use super::context::ContextId;
+use super::datagram;
+use super::slots::{self, Key};
+use crate::session::{self, Session};
+use crate::sys;
+
+/// More than any provider accepts. Such a request is refused without its list being read.
+const MAX_SGES: u32 = 1024;
+
+/// # Safety
+/// The arguments must be valid for `real`.
+#[inline(never)]
+pub unsafe extern "C" fn post_send(
+    qp: *mut Qp,
+    first: *const SendWr,
+    bad: *mut *const SendWr,
+    real: PostSend,
+    context: ContextId,
+) -> c_int {
+    // SAFETY: up to the caller. The chain is read before the call, because once it is posted
+    // another thread may see it complete and reuse it.
+    unsafe {
+        let Some((session, slot)) = slot_of(qp, context) else {
+            return real(qp, first, bad);
+        };
+        let counts = count_sends(session, slot, first, 1);
+        slot.posted.add(sys::thread(), counts);
+        let result = real(qp, first, bad);
+        if result != 0 {
+            take_back_sends(session, slot, first, bad, result);
+        }
+        result
+    }
+}
+
+/// Only the requests before the bad one were posted.
+#[cold]
+unsafe fn take_back_sends(
+    session: &Session,
+    slot: &QpSlot,
+    first: *const SendWr,
+    bad: *mut *const SendWr,
+    errno: c_int,
+) {
+    slot.failed_post.note(errno);
+    // SAFETY: the call has returned the chain to its caller.
+    unsafe {
+        let refused = first_refused(first, bad, |request| request.next);
+        let counts = count_sends(session, slot, refused, -1);
+        slot.posted
+            .add(sys::thread(), counts.map(u64::wrapping_neg));
+    }
+}
+
+/// `*bad` if it is part of the chain. A provider that refuses the whole call may not have set it.
+unsafe fn first_refused<T>(
+    first: *const T,
+    bad: *mut *const T,
+    next: impl Fn(&T) -> *const T,
+) -> *const T {
+    // SAFETY: only members of the chain are followed; `*bad` is merely compared.
+    unsafe {
+        let bad = if bad.is_null() {
+            null()
+        } else {
+            bad.read_volatile()
+        };
+        let mut chain = core::iter::successors(first.as_ref(), |request| next(request).as_ref());
+        if chain.any(|request| core::ptr::eq(request, bad)) {
+            bad
+        } else {
+            first
+        }
+    }
+}
+
+/// The chain's bytes, requests and signalled requests. Datagrams are added to their flows.
+#[inline(always)]
+unsafe fn count_sends(
+    session: &Session,
+    slot: &QpSlot,
+    mut next: *const SendWr,
+    sign: i64,
+) -> [u64; 3] {
+    let flags = slot.flags.load(Relaxed);
+    let [mut bytes, mut requests, mut signalled] = [0; 3];
+    // SAFETY: the chain is valid for the provider, which reads the same fields.
+    while let Some(request) = unsafe { next.as_ref() } {
+        // SAFETY: as above.
+        let length = unsafe { length_of(request) };
+        bytes += length;
+        requests += 1;
+        signalled +=
+            u64::from(request.flags & IBV_SEND_SIGNALED != 0 || flags & flag::SIGNAL_ALL != 0);
+        if flags & flag::DATAGRAM != 0 {
+            count_datagram(session, slot, request, length, sign);
+        }
+        next = request.next;
+    }
+    [bytes, requests, signalled]
+}
+
+#[inline(never)]
+fn count_datagram(session: &Session, slot: &QpSlot, request: &SendWr, length: u64, sign: i64) {
+    if let Some(flow) = datagram::outbound(session, slot, request.ah, request.remote_number) {
+        datagram::count(flow, length, sign);
+    }
+}
+
+#[inline(always)]
+unsafe fn length_of(request: &SendWr) -> u64 {
+    // Other opcodes, such as binding a window, may leave the list unset.
+    let has_data =
+        request.opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD || request.opcode == IBV_WR_SEND_WITH_INV;
+    let count = request.sge_count as u32;
+    if !has_data || count > MAX_SGES || request.sges.is_null() {
+        return 0;
+    }
+    // SAFETY: the list has that many entries.
+    let length = |index| u64::from(unsafe { (*request.sges.add(index)).length });
+    if count == 1 {
+        length(0)
+    } else {
+        (0..count as usize).map(length).sum()
+    }
+}
+
+/// # Safety
+/// The arguments must be valid for `real`.
+#[inline(never)]
+pub unsafe extern "C" fn post_recv(
+    qp: *mut Qp,
+    first: *const RecvWr,
+    bad: *mut *const RecvWr,
+    real: PostRecv,
+    context: ContextId,
+) -> c_int {
+    // SAFETY: as in `post_send`.
+    unsafe {
+        let Some((_, slot)) = slot_of(qp, context) else {
+            return real(qp, first, bad);
+        };
+        let length = |from: *const RecvWr| {
+            core::iter::successors(from.as_ref(), |request| request.next.as_ref()).count() as u64
+        };
+        slot.receives_posted.add(sys::thread(), [length(first)]);
+        let result = real(qp, first, bad);
+        if result != 0 {
+            slot.failed_post.note(result);
+            let refused = length(first_refused(first, bad, |request| request.next));
+            slot.receives_posted
+                .add(sys::thread(), [refused.wrapping_neg()]);
+        }
+        result
+    }
+}
+
+#[inline(always)]
+unsafe fn slot_of(qp: *mut Qp, context: ContextId) -> Option<(&'static Session, &'static QpSlot)> {
+    let session = session::current()?;
+    // SAFETY: the caller of a post function passes a live queue pair.
+    Some((
+        session,
+        slots::find(session, Key::new(context, unsafe { (*qp).number }))?,
+    ))
+}
+
+/// # Safety
+/// The arguments must be valid for `real`.
+#[inline(always)]
+pub unsafe fn poll_cq(
+    cq: *mut c_void,
+    room: c_int,
+    out: *mut Completion,
+    real: PollCq,
+    context: ContextId,
+) -> c_int {
+    // SAFETY: up to the caller.
+    let found = unsafe { real(cq, room, out) };
+    if let Some(session) = session::current() {
+        if found > 0 {
+            // SAFETY: the provider has filled that many entries.
+            count_completions(session, context, unsafe {
+                core::slice::from_raw_parts(out, found as usize)
+            });
+        } else if found == 0 && room > 0 {
+            session.shared.head.polls.polled_in_vain(cq as u64);
+        }
+    }
+    found
+}
+
+#[inline(never)]
+fn count_completions(session: &Session, context: ContextId, completions: &[Completion]) {
+    for completion in completions {
+        let Some(slot) = slots::find(session, Key::new(context, completion.qp_number)) else {
+            continue;
+        };
+        // In a failed completion the opcode is undefined.
+        if completion.status != 0 {
+            note_error(slot, completion);
+            continue;
+        }
+        let received = matches!(completion.opcode, IBV_WC_RECV | IBV_WC_RECV_RDMA_WITH_IMM);
+        slot.completed
+            .add(sys::thread(), [u64::from(!received), u64::from(received)]);
+        if received && slot.flags.load(Relaxed) & flag::DATAGRAM != 0 {
+            count_arrival(session, slot, completion);
+        }
+    }
+}
+
+#[inline(never)]
+fn count_arrival(session: &Session, slot: &QpSlot, completion: &Completion) {
+    if let Some(flow) = datagram::inbound(session, slot, completion.source_number) {
+        datagram::count(flow, completion.length.into(), 1);
+    }
+}
+
+#[cold]
+fn note_error(slot: &QpSlot, completion: &Completion) {
+    slot.failed_completions.fetch_add(1, Relaxed);
+    // Flushes follow from an error, but the receive queue's may be polled before it.
+    let error = u64::from(completion.status) << 32 | u64::from(completion.vendor_error);
+    let replaces =
+        |known: u64| matches!((known >> 32) as u32, 0 | IBV_WC_WR_FLUSH_ERR).then_some(error);
+    let _ = slot.first_error.fetch_update(Relaxed, Relaxed, replaces);
+}

@@ -63,7 +63,7 @@ restart_slurmd() (
   read -r pid </run/slurmd.pid
   kill "$pid"
   while [[ -e /proc/$pid ]]; do sleep 0.05; done
-  ulimit -l "$1" && env -i PATH="$PATH" slurmd || return
+  ulimit -l "$1" && env -i bash -c 'source /etc/bash.bashrc && cd / && slurmd' || return
   until (: <>/dev/tcp/127.0.0.1/6818) 2>/dev/null; do sleep 0.05; done
 )
 

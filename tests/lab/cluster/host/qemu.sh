@@ -9,8 +9,9 @@ kernel_arguments() {
   # drift apart, so they are told its rate, which is half the BogoMIPS.
   local tsc_khz
   tsc_khz=$(awk '$1 == "bogomips" { printf "%d", $3 * 500; exit }' /proc/cpuinfo)
+  # QEMU caches translated code by address, so with random addresses each process would be translated anew.
   echo "console=ttyS0 quiet oops=panic panic=-1 mitigations=off cryptomgr.notests no_timer_check" \
-    "init_on_alloc=0 audit=0 lsm=yama tsc=reliable tsc_early_khz=$tsc_khz NODE_ID=$1"
+    "norandmaps init_on_alloc=0 audit=0 lsm=yama tsc=reliable tsc_early_khz=$tsc_khz NODE_ID=$1"
 }
 
 # run_guest ID: becomes QEMU. In its options a comma of a path is written twice.

@@ -24,6 +24,9 @@ pub use units::*;
 /// Raised only for a change that an older reader would misread.
 pub const FORMAT: u32 = 1;
 
+/// An agent writes at least one line in this time.
+pub const HEARTBEAT: std::time::Duration = std::time::Duration::from_secs(2);
+
 /// Written by the wrapper: [`JobEvent`]s.
 pub const JOB_LOG: &str = "job.jsonl";
 /// Written by the wrapper and `fabwrap dump`, read by the agents: [`Request`]s.

@@ -16,7 +16,7 @@ pub enum NodeEvent {
     Port(Port),
     /// Repeated when it changes.
     QueuePair(Box<QueuePair>),
-    /// Totals so far, of whatever has changed since the last such line.
+    /// Totals so far, of all that has changed since the last such line.
     Counts(Counts),
     /// A polled queue pair has had no completion for a signalled send for `--stall`.
     Owed {
@@ -27,15 +27,15 @@ pub enum NodeEvent {
     /// It has moved again.
     Repaid(QpId),
     Sequences(Vec<Sequence>),
-    /// The queue pair was destroyed or reset.
-    Closed(QpId),
-    /// A process makes no progress. Repeated, ever more slowly, while that lasts.
+    /// The queue pair was destroyed or reset, with these last counts.
+    Closed(QpId, QpCounts),
+    /// A process makes no progress. Repeated when what it does instead changes.
     Quiet(Box<Quiet>),
     /// It has made progress again.
     Moving(ProcessId),
     Dump(Box<NodeDump>),
     Exit(Exit),
-    /// The agent runs and has nothing else to say.
+    /// The agent runs, and holds counts back to keep the log small.
     Alive,
     /// The agent itself did not run from this time until now, as in a suspended job.
     Paused(Time),
@@ -54,7 +54,6 @@ pub struct Agent {
     pub pid: u32,
     pub thresholds: Thresholds,
     /// What may set this host apart from others: kernel, CPU model and the like, by name.
-    #[serde(default)]
     pub traits: std::collections::BTreeMap<String, String>,
 }
 

@@ -67,9 +67,10 @@ pub struct Exit {
     pub process: ProcessId,
     /// Absent if it ended without calling `exit` and the kernel would not say how.
     pub status: Option<Status>,
-    /// The kernel killed a process of its cgroup for lack of memory just then.
-    #[serde(default)]
+    /// While it ran, the kernel killed a process of its cgroup for lack of memory.
     pub out_of_memory: bool,
+    /// It had started MPI and not finalised it.
+    pub mpi_running: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,6 +4,8 @@
 //! build, so these may change freely. The job folder ([`log`]) is kept by users and is versioned.
 #![cfg_attr(not(any(feature = "log", test)), no_std)]
 
+#[cfg(feature = "log")]
+pub mod call_watch;
 pub mod handshake;
 pub mod launch;
 #[cfg(feature = "log")]

@@ -3,6 +3,7 @@
 //! Every field is an atomic integer and all zeroes is the empty state. Any bit pattern is
 //! therefore safe to read, and the agent need not trust the rank.
 
+pub mod calls;
 mod datagram;
 mod queue_pair;
 mod tally;
@@ -26,6 +27,7 @@ pub struct Head {
     /// Where datagrams are sent.
     pub destinations: Table<PathCell, 32_768>,
     pub flows: Table<Flow, 65_536>,
+    pub calls: calls::CallBoard,
 }
 
 /// The part of [`Head`] that has memory behind it from the start, together with `polls`.

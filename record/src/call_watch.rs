@@ -1,0 +1,252 @@
+//! Follows a process's MPI and NCCL calls from outside.
+//!
+//! The shim reads no clock, so every time here is that of the look that first saw something.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::Duration;
+
+use crate::log::{Call, CallKind, Calls, Communicator, ProcessId, Rank, Rounds, Time};
+use crate::shared::Segment;
+use crate::shared::calls::{CallBoard, CommunicatorCell, Kind, NCCL, Summary, ThreadCalls, WORLD};
+
+/// A thread that has not polled again for this long has turned to something else.
+const POLL_PAUSE: Duration = Duration::from_secs(2);
+/// Bounds the peers that are gathered from one polling loop.
+const MAX_POLLED_PEERS: usize = 64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Look {
+    /// A call has got done since the previous look.
+    pub progressed: bool,
+    /// A thread is in a call, or has polled in vain since the previous look.
+    pub waiting: bool,
+}
+
+#[derive(Default)]
+pub struct CallWatch {
+    names: Vec<String>,
+    threads: Vec<Thread>,
+    /// By position on the board.
+    communicators: Vec<Option<Membership>>,
+    last: Option<Call>,
+    mpi_running: bool,
+    overflowed: bool,
+    rounds: Rounds,
+}
+
+#[derive(Default)]
+struct Thread {
+    done: u64,
+    done_within: u64,
+    polls_in_vain: u64,
+    polled_at: Time,
+    current: Option<Call>,
+    /// `current` was read while the thread made no progress, so it holds nothing of older calls.
+    settled: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Membership {
+    id: u64,
+    size: u32,
+    rank: u32,
+    collectives: u64,
+    last_collective: u8,
+}
+
+impl CallWatch {
+    pub fn look(&mut self, segment: Segment, now: Time) -> Look {
+        let board = &segment.head.calls;
+        let mut look = Look::default();
+        if board.open.load(Acquire) == 0 {
+            return look;
+        }
+        self.read_board(board);
+
+        let used = board.threads_used.load(Acquire) as usize;
+        let cells = board.threads.get(..used).unwrap_or(&board.threads);
+        let mut threads = std::mem::take(&mut self.threads);
+        threads.resize_with(cells.len(), Thread::default);
+        for (thread, cell) in threads.iter_mut().zip(cells) {
+            let seen = self.follow(thread, cell, now);
+            look.progressed |= seen.progressed;
+            look.waiting |= seen.waiting;
+        }
+        self.threads = threads;
+        self.count_round(cells, look);
+        look
+    }
+
+    /// As of the latest look. `None` for a process that has made no MPI or NCCL call.
+    pub fn calls(&self) -> Option<Calls> {
+        let memberships = || self.communicators.iter().flatten();
+        let world = memberships().find(|it| it.id == WORLD);
+        let communicators = memberships().map(|it| Communicator {
+            id: communicator_id(it.id),
+            size: it.size,
+            rank: it.rank,
+            collectives: it.collectives,
+            last_collective: (it.collectives > 0).then(|| self.name(it.last_collective)),
+        });
+        (!self.names.is_empty()).then(|| Calls {
+            mpi_running: self.mpi_running,
+            world_rank: world.map(|it| Rank(it.rank)),
+            current: self.current().cloned().collect(),
+            last: self.last.clone(),
+            communicators: communicators.collect(),
+        })
+    }
+
+    /// `None` until the process has entered a collective.
+    pub fn rounds(&self, process: ProcessId) -> Option<Rounds> {
+        (self.rounds.collectives > 0).then_some(Rounds {
+            process,
+            ..self.rounds
+        })
+    }
+
+    /// Whether some threads or communicators went unrecorded for lack of room.
+    pub fn overflowed(&self) -> bool {
+        self.overflowed
+    }
+
+    fn current(&self) -> impl Iterator<Item = &Call> {
+        self.threads.iter().filter_map(|it| it.current.as_ref())
+    }
+
+    fn read_board(&mut self, board: &CallBoard) {
+        if self.names.is_empty() {
+            let names = board.names.iter().map(|name| {
+                let letters = name.iter().map(|byte| char::from(byte.load(Relaxed)));
+                letters
+                    .take_while(|&letter| letter.is_ascii_alphanumeric() || letter == '_')
+                    .collect()
+            });
+            self.names = names.collect();
+        }
+        self.mpi_running = board.mpi_running.load(Relaxed) != 0;
+        self.overflowed = board.overflow.load(Relaxed) != 0;
+        let used = board.communicators_used.load(Acquire) as usize;
+        let cells = board.communicators.iter().take(used);
+        self.communicators.clear();
+        self.communicators.extend(cells.map(membership));
+    }
+
+    fn follow(&mut self, thread: &mut Thread, cell: &ThreadCalls, now: Time) -> Look {
+        let done = cell.done.load(Acquire);
+        let state = cell.state.load(Acquire);
+        let done_within = cell.done_within.load(Relaxed);
+        let polls_in_vain = cell.polls_in_vain.load(Relaxed);
+        let moved_on = done != thread.done;
+        let progressed = moved_on || done_within != thread.done_within;
+        let polled = polls_in_vain != thread.polls_in_vain;
+        if polled {
+            thread.polled_at = now;
+        }
+
+        let mut before = thread.current.take();
+        if moved_on {
+            let previous = done.wrapping_sub(1);
+            let same = before.take().filter(|_| previous == thread.done);
+            self.last = Some(self.read_call(cell, previous, same.map_or(now, |it| it.since)));
+        }
+        let inside = state > ThreadCalls::POLLED_IN_VAIN;
+        let polling =
+            state == ThreadCalls::POLLED_IN_VAIN && now.since(thread.polled_at) <= POLL_PAUSE;
+        if inside || polling {
+            let mut call = self.read_call(cell, done, now);
+            if let Some(before) = before.filter(|before| before.name == call.name || polled) {
+                call.since = before.since;
+                if polled && thread.settled && call.name == before.name {
+                    merge_polls(&mut call, before);
+                }
+            }
+            thread.current = Some(call);
+        }
+        thread.settled = !moved_on;
+        (thread.done, thread.done_within) = (done, done_within);
+        thread.polls_in_vain = polls_in_vain;
+        Look {
+            progressed,
+            waiting: inside || (polling && polled),
+        }
+    }
+
+    fn read_call(&self, thread: &ThreadCalls, done: u64, since: Time) -> Call {
+        let cell = thread.call(done);
+        let summary = Summary::unpack(cell.summary.load(Acquire));
+        let peers = cell.peers.iter().take(summary.peer_count.into());
+        let mut peers: Vec<_> = peers.map(|peer| Rank(peer.load(Relaxed))).collect();
+        peers.sort();
+        peers.dedup();
+        let membership = summary
+            .communicator
+            .and_then(|index| *self.communicators.get(usize::from(index))?);
+        Call {
+            name: self.name(summary.function),
+            kind: match summary.kind {
+                Kind::Collective => CallKind::Collective,
+                Kind::Send => CallKind::Send,
+                Kind::Receive => CallKind::Receive,
+                Kind::SetUp => CallKind::SetUp,
+                Kind::Wait => CallKind::Wait,
+            },
+            thread: thread.tid.load(Relaxed),
+            since,
+            communicator: membership.map(|it| communicator_id(it.id)),
+            peers,
+            any_peer: summary.any_peer,
+            tag: Some(cell.tag.load(Relaxed)).filter(|&tag| tag >= 0),
+        }
+    }
+
+    fn name(&self, function: u8) -> String {
+        let name = self.names.get(usize::from(function));
+        name.cloned().unwrap_or_default()
+    }
+
+    fn count_round(&mut self, threads: &[ThreadCalls], look: Look) {
+        let counts = threads.iter().map(|it| it.collectives.load(Relaxed));
+        self.rounds.collectives = counts.fold(0, u64::wrapping_add);
+        if self.rounds.collectives == 0 {
+            return;
+        }
+        self.rounds.looks += 1;
+        if self.current().any(|it| it.kind == CallKind::Collective) {
+            self.rounds.in_collective += 1;
+        } else if look.waiting {
+            self.rounds.in_other_call += 1;
+        }
+    }
+}
+
+/// A loop may poll for several things in turn, of which each look sees one.
+fn merge_polls(call: &mut Call, before: Call) {
+    call.peers.extend(before.peers);
+    call.peers.sort();
+    call.peers.dedup();
+    call.peers.truncate(MAX_POLLED_PEERS);
+    call.any_peer |= before.any_peer;
+    call.tag.take_if(|tag| Some(*tag) != before.tag);
+    call.communicator
+        .take_if(|id| Some(&*id) != before.communicator.as_ref());
+}
+
+fn membership(cell: &CommunicatorCell) -> Option<Membership> {
+    let id = cell.id.load(Acquire);
+    (id != 0).then(|| Membership {
+        id,
+        size: cell.size.load(Relaxed),
+        rank: cell.rank.load(Relaxed),
+        collectives: cell.collectives.load(Acquire),
+        last_collective: cell.last_collective.load(Relaxed),
+    })
+}
+
+fn communicator_id(id: u64) -> String {
+    match id {
+        WORLD => "MPI_COMM_WORLD".to_owned(),
+        _ if id & NCCL != 0 => format!("nccl-{:016x}", id & !NCCL),
+        _ => format!("mpi-{id:016x}"),
+    }
+}

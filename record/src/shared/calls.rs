@@ -1,0 +1,128 @@
+//! The MPI and NCCL calls of a process.
+
+use core::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64};
+
+pub const MAX_THREADS: usize = 128;
+pub const MAX_COMMUNICATORS: usize = 1024;
+pub const MAX_PEERS: usize = 12;
+pub const MAX_FUNCTIONS: usize = 160;
+pub const NAME_BYTES: usize = 32;
+
+/// The id of `MPI_COMM_WORLD`. Others are hashes.
+pub const WORLD: u64 = 1;
+/// Set in the ids of NCCL's communicators, and in no others.
+pub const NCCL: u64 = 1 << 63;
+
+#[repr(C)]
+pub struct CallBoard {
+    /// Set once all of the board has memory behind it and `names` is filled.
+    pub open: AtomicU32,
+    /// Set when a thread or a communicator found no room.
+    pub overflow: AtomicU32,
+    pub mpi_running: AtomicU32,
+    /// Entries below these indexes have been handed out at some time.
+    pub threads_used: AtomicU32,
+    pub communicators_used: AtomicU32,
+    /// By function number, padded with zeroes. So only the shim needs a list of functions.
+    pub names: [[AtomicU8; NAME_BYTES]; MAX_FUNCTIONS],
+    pub threads: [ThreadCalls; MAX_THREADS],
+    pub communicators: [CommunicatorCell; MAX_COMMUNICATORS],
+}
+
+/// Written by one thread alone, with plain stores.
+///
+/// A reader may get parts of two calls. That takes a thread that moves on, whose calls are of no
+/// interest, or one that polls in turns for several things, all of which it does wait for.
+#[repr(C, align(64))]
+pub struct ThreadCalls {
+    /// [`Self::OUTSIDE`], [`Self::POLLED_IN_VAIN`], or the stack address of the call it is in.
+    pub state: AtomicU64,
+    /// Calls that have returned, other than polls that found nothing.
+    pub done: AtomicU64,
+    pub polls_in_vain: AtomicU64,
+    /// Calls that got done within another, made by a profiling tool, a callback or the library.
+    pub done_within: AtomicU64,
+    pub collectives: AtomicU64,
+    /// The thread pointer.
+    pub owner: AtomicU64,
+    pub tid: AtomicU32,
+    /// How many NCCL groups the thread has open.
+    pub groups: AtomicU32,
+    calls: [CallCell; 2],
+}
+
+impl ThreadCalls {
+    pub const OUTSIDE: u64 = 0;
+    pub const POLLED_IN_VAIN: u64 = 1;
+
+    /// The call that follows `done` others. The cells take turns, which keeps the one before it.
+    #[inline(always)]
+    pub fn call(&self, done: u64) -> &CallCell {
+        &self.calls[done as usize & 1]
+    }
+}
+
+#[repr(C)]
+pub struct CallCell {
+    /// A packed [`Summary`].
+    pub summary: AtomicU64,
+    /// Negative if there is none.
+    pub tag: AtomicI32,
+    pub peers: [AtomicU32; MAX_PEERS],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Collective,
+    Send,
+    Receive,
+    SetUp,
+    Wait,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Summary {
+    pub function: u8,
+    pub kind: Kind,
+    /// Index into the board's communicators.
+    pub communicator: Option<u16>,
+    pub peer_count: u8,
+    pub any_peer: bool,
+}
+
+impl Summary {
+    #[inline(always)]
+    pub fn pack(self) -> u64 {
+        let communicator = self.communicator.map_or(0, |index| index.wrapping_add(1));
+        u64::from(self.function)
+            | (self.kind as u64) << 8
+            | u64::from(communicator) << 16
+            | u64::from(self.peer_count) << 32
+            | u64::from(self.any_peer) << 40
+    }
+
+    pub fn unpack(bits: u64) -> Self {
+        let kinds = [Kind::Collective, Kind::Send, Kind::Receive, Kind::SetUp];
+        let kind = kinds
+            .into_iter()
+            .find(|&kind| kind as u8 == (bits >> 8) as u8);
+        Self {
+            function: bits as u8,
+            kind: kind.unwrap_or(Kind::Wait),
+            communicator: ((bits >> 16) as u16).checked_sub(1),
+            peer_count: (bits >> 32) as u8,
+            any_peer: bits >> 40 & 1 != 0,
+        }
+    }
+}
+
+#[repr(C)]
+pub struct CommunicatorCell {
+    /// Written last; zero while the cell is free.
+    pub id: AtomicU64,
+    pub collectives: AtomicU64,
+    pub size: AtomicU32,
+    pub rank: AtomicU32,
+    /// A function number, once `collectives` is above zero.
+    pub last_collective: AtomicU8,
+}

@@ -21,12 +21,14 @@
     )
 )]
 
+#[macro_use]
+mod loader;
+
 mod agent;
+mod calls;
 mod environment;
 mod hello;
 mod index;
-#[macro_use]
-mod loader;
 mod process;
 mod session;
 mod spawn;
@@ -36,7 +38,12 @@ mod verbs;
 #[cfg(fabwrap_shim)]
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = process::on_load;
+static CONSTRUCTOR: extern "C" fn() = on_load;
+
+extern "C" fn on_load() {
+    sys::keeping_errno(loader::on_load);
+    process::on_load();
+}
 
 /// No code path panics: a test checks that the built library does not import `abort`.
 #[cfg(fabwrap_shim)]

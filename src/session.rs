@@ -9,7 +9,7 @@ use fabwrap_record::shared::{MAX_QUEUE_PAIRS, Segment};
 use crate::hello::Role;
 use crate::sys::{self, syscall};
 use crate::verbs::Lookups;
-use crate::{environment, loader, process};
+use crate::{calls, environment, loader, process};
 
 /// With less room than this the program may need all of it, and nothing is counted.
 const SMALLEST_ADDRESS_SPACE: u64 = 1 << 30;
@@ -23,6 +23,7 @@ pub struct Session {
     pid: u32,
     /// Private to the process; starts as zeroes.
     pub lookups: Lookups,
+    pub calls: calls::Lookups,
 }
 
 /// Whether an MPI library can already have chosen who may trace this process.
@@ -138,6 +139,7 @@ fn back_fixed_parts(Segment { head, .. }: Segment) -> bool {
         head.sources.header(),
         head.destinations.header(),
         head.flows.header(),
+        core::array::from_ref(&head.calls.open),
     ];
     sys::back(&head.status) && sys::back(&head.polls) && headers.into_iter().all(sys::back)
 }

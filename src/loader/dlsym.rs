@@ -11,8 +11,8 @@ use core::ffi::{CStr, c_char, c_void};
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::Hook;
 use super::symbols::{self, same_name};
+use super::{Hook, Route};
 
 /// `dlvsym`, or `dlsym` with an argument that it ignores.
 type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> *mut c_void;
@@ -68,20 +68,53 @@ unsafe extern "C" fn choose<const VERSIONED: bool>(
         return look_up_in_library::<VERSIONED>;
     }
     // The global search finds the export, which is right only if something stands behind it.
-    match symbols::next_definition(hook.name) {
+    match symbols::next_definition(hook.name()) {
         Some(_) => real::<VERSIONED>(),
         None => look_up_behind_shim::<VERSIONED>,
     }
 }
 
-unsafe fn hook_for(name: *const c_char, version: *const c_char) -> Option<&'static Hook> {
-    let mut hooks = crate::verbs::HOOKS.iter();
-    // SAFETY: both are C strings where they are not null.
-    hooks.find(|hook| unsafe {
-        !name.is_null()
-            && same_name(name, hook.name)
-            && (version.is_null() || same_name(version, hook.version))
-    })
+#[derive(Clone, Copy)]
+pub(super) enum Hooked {
+    Verb(&'static Hook),
+    /// With the entry point that leads to the bound function.
+    Call(&'static Route, usize),
+}
+
+impl Hooked {
+    pub fn name(self) -> &'static CStr {
+        match self {
+            Self::Verb(hook) => hook.name,
+            Self::Call(route, _) => route.name(),
+        }
+    }
+
+    /// What to give a caller in place of `real`.
+    fn bind(self, real: usize) -> usize {
+        match self {
+            Self::Verb(hook) => hook.bind(real),
+            Self::Call(route, entry) if route.bind(real) => entry,
+            Self::Call(..) => real,
+        }
+    }
+}
+
+/// # Safety
+/// Both must be C strings where they are not null.
+pub(super) unsafe fn hook_for(name: *const c_char, version: *const c_char) -> Option<Hooked> {
+    if name.is_null() {
+        return None;
+    }
+    // SAFETY: up to the caller.
+    unsafe {
+        let verb = crate::verbs::HOOKS.iter().find(|hook| {
+            same_name(name, hook.name) && (version.is_null() || same_name(version, hook.version))
+        });
+        verb.map(Hooked::Verb).or_else(|| {
+            let (route, entry) = crate::calls::route_named(name)?;
+            Some(Hooked::Call(route, entry))
+        })
+    }
 }
 
 unsafe extern "C" fn look_up_in_library<const VERSIONED: bool>(
@@ -95,8 +128,8 @@ unsafe extern "C" fn look_up_in_library<const VERSIONED: bool>(
         match hook_for(name, null()) {
             _ if found.is_null() => found,
             // The main program's handle searches globally.
-            Some(hook) if symbols::is_export(hook.name, found as usize) => {
-                match symbols::next_definition(hook.name) {
+            Some(hook) if symbols::is_export(hook.name(), found as usize) => {
+                match symbols::next_definition(hook.name()) {
                     Some(_) => found,
                     None => look_up_behind_shim::<VERSIONED>(handle, name, version),
                 }
@@ -119,7 +152,7 @@ unsafe extern "C" fn look_up_behind_shim<const VERSIONED: bool>(
     core::hint::black_box(found)
 }
 
-fn real<const VERSIONED: bool>() -> Lookup {
+pub(super) fn real<const VERSIONED: bool>() -> Lookup {
     static DLSYM: AtomicUsize = AtomicUsize::new(0);
     static DLVSYM: AtomicUsize = AtomicUsize::new(0);
     let (cell, name): (_, &CStr) = if VERSIONED {

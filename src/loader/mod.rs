@@ -5,8 +5,19 @@
 
 #[macro_use]
 mod hook;
+#[macro_use]
+mod trampoline;
 mod dlsym;
+mod route;
+mod scope;
 mod symbols;
 
 pub use hook::Hook;
-pub use symbols::{next_definition, sibling_definition};
+pub use route::{Route, padded};
+pub use scope::Library;
+pub use symbols::{next_definition, same_name, sibling_definition};
+pub use trampoline::{Frame, REGISTERS};
+
+pub fn on_load() {
+    scope::note_start();
+}

@@ -12,6 +12,7 @@ const DT_STRTAB: i64 = 5;
 const DT_SYMTAB: i64 = 6;
 const DT_GNU_HASH: i64 = 0x6fff_fef5;
 const DT_VERSYM: i64 = 0x6fff_fff0;
+const STT_OBJECT: u8 = 1;
 const STT_FUNC: u8 = 2;
 /// Marks a symbol version that is not the default.
 const VERSION_HIDDEN: u16 = 0x8000;
@@ -24,9 +25,9 @@ struct Dynamic {
 
 /// The public start of glibc's `link_map`.
 #[repr(C)]
-struct Object {
+pub(super) struct Object {
     base: usize,
-    name: *const c_char,
+    pub name: *const c_char,
     dynamic: *const Dynamic,
     next: *const Object,
 }
@@ -83,7 +84,7 @@ pub unsafe fn same_name(text: *const c_char, name: &CStr) -> bool {
 }
 
 /// `dl_iterate_phdr` is the only public way to hold the loader's lock on its list.
-fn with_list_locked(search: &dyn Fn() -> Option<usize>) -> Option<usize> {
+pub(super) fn with_list_locked(search: &dyn Fn() -> Option<usize>) -> Option<usize> {
     struct Search<'a>(&'a dyn Fn() -> Option<usize>, Option<usize>);
 
     unsafe extern "C" fn run(_: *mut libc::dl_phdr_info, _: usize, data: *mut c_void) -> c_int {
@@ -110,7 +111,7 @@ unsafe fn from_shim<'a>() -> impl Iterator<Item = &'a Object> {
 
 /// # Safety
 /// As for [`from_shim`].
-unsafe fn behind_shim<'a>() -> impl Iterator<Item = &'a Object> {
+pub(super) unsafe fn behind_shim<'a>() -> impl Iterator<Item = &'a Object> {
     // SAFETY: up to the caller.
     unsafe { from_shim() }.skip(1)
 }
@@ -135,8 +136,8 @@ impl Object {
         }
     }
 
-    /// The default version of the function `name`, if this object defines it.
-    unsafe fn find(&self, name: &CStr) -> Option<usize> {
+    /// The default version of the function or variable `name`, if this object defines it.
+    pub unsafe fn find(&self, name: &CStr) -> Option<usize> {
         // SAFETY: the tables are those that the loader itself searches, used as the ELF
         // specification describes.
         unsafe {
@@ -146,7 +147,7 @@ impl Object {
             let check = |index: usize| {
                 let symbol = &*symbols.add(index);
                 let matches = symbol.st_shndx != 0
-                    && symbol.st_info & 0xf == STT_FUNC
+                    && matches!(symbol.st_info & 0xf, STT_FUNC | STT_OBJECT)
                     && versions.is_none_or(|versions| *versions.add(index) & VERSION_HIDDEN == 0)
                     && same_name(strings.add(symbol.st_name as usize), name);
                 matches.then(|| self.base.wrapping_add(symbol.st_value as usize))

@@ -2,10 +2,10 @@
 
 use core::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64};
 
-pub const MAX_THREADS: usize = 128;
+pub const MAX_THREADS: usize = 512;
 pub const MAX_COMMUNICATORS: usize = 1024;
 pub const MAX_PEERS: usize = 12;
-pub const MAX_FUNCTIONS: usize = 160;
+pub const MAX_FUNCTIONS: usize = 192;
 pub const NAME_BYTES: usize = 32;
 
 /// The id of `MPI_COMM_WORLD`. Others are hashes.
@@ -15,12 +15,12 @@ pub const NCCL: u64 = 1 << 63;
 
 #[repr(C)]
 pub struct CallBoard {
-    /// Set once all of the board has memory behind it and `names` is filled.
+    /// Set once `names` is filled.
     pub open: AtomicU32,
     /// Set when a thread or a communicator found no room.
     pub overflow: AtomicU32,
     pub mpi_running: AtomicU32,
-    /// Entries below these indexes have been handed out at some time.
+    /// Entries below these indexes have memory behind them, and have been handed out.
     pub threads_used: AtomicU32,
     pub communicators_used: AtomicU32,
     /// By function number, padded with zeroes. So only the shim needs a list of functions.
@@ -43,8 +43,6 @@ pub struct ThreadCalls {
     /// Calls that got done within another, made by a profiling tool, a callback or the library.
     pub done_within: AtomicU64,
     pub collectives: AtomicU64,
-    /// The thread pointer.
-    pub owner: AtomicU64,
     pub tid: AtomicU32,
     /// How many NCCL groups the thread has open.
     pub groups: AtomicU32,

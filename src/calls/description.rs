@@ -1,0 +1,78 @@
+//! Writes down whom a call waits for.
+
+use core::sync::atomic::Ordering::*;
+
+use fabwrap_record::shared::calls::{CallCell, Summary};
+
+use super::function::Function;
+
+/// The other end of one operation.
+#[derive(Clone, Copy)]
+pub struct Counterpart {
+    pub communicator: Option<u16>,
+    pub peer: Peer,
+    /// Negative if there is none.
+    pub tag: i32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Peer {
+    Rank(u32),
+    Any,
+    Unknown,
+}
+
+pub struct Description {
+    cell: &'static CallCell,
+    pub summary: Summary,
+    pub tag: i32,
+}
+
+impl Description {
+    #[inline(always)]
+    pub fn new(function: &Function, cell: &'static CallCell) -> Self {
+        let summary = Summary {
+            function: function.number,
+            kind: function.kind(),
+            communicator: None,
+            peer_count: 0,
+            any_peer: false,
+        };
+        Self {
+            cell,
+            summary,
+            tag: -1,
+        }
+    }
+
+    /// Peers beyond the cell's room are left out.
+    #[inline(always)]
+    pub fn add(&mut self, peer: Peer) {
+        let (count, peers) = (usize::from(self.summary.peer_count), &self.cell.peers);
+        self.summary.any_peer |= peer == Peer::Any;
+        if let Peer::Rank(rank) = peer
+            && let Some(free) = peers.get(count)
+            && !peers.iter().take(count).any(|it| it.load(Relaxed) == rank)
+        {
+            free.store(rank, Relaxed);
+            self.summary.peer_count += 1;
+        }
+    }
+
+    /// NCCL does a group's work at its end, which so waits for the peers of the calls before it.
+    pub fn continue_group(&mut self, previous: &CallCell) {
+        let before = Summary::unpack(previous.summary.load(Relaxed));
+        self.summary.communicator = self.summary.communicator.or(before.communicator);
+        if self.summary.communicator == before.communicator {
+            for peer in previous.peers.iter().take(before.peer_count.into()) {
+                self.add(Peer::Rank(peer.load(Relaxed)));
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn publish(&self) {
+        self.cell.tag.store(self.tag, Relaxed);
+        self.cell.summary.store(self.summary.pack(), Release);
+    }
+}

@@ -1,0 +1,217 @@
+//! How a watched function is declared.
+
+use fabwrap_record::shared::calls::Kind;
+
+use crate::loader::{Frame, REGISTERS};
+
+/// What a parameter means. Those that are not looked at are `_` in the list.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Other,
+    Comm,
+    /// Where a communicator is that the call frees.
+    OldComm,
+    /// Where the call leaves a communicator, or with `Count` several.
+    NewComm,
+    To,
+    From,
+    Tag,
+    /// Where the call leaves a request.
+    NewRequest,
+    /// Where the requests are that the call may complete: `Count` of them, or else one.
+    Requests,
+    Count,
+    /// Where a poll leaves a number above zero if it has found something.
+    Found,
+    Size,
+    Rank,
+    Color,
+    /// NCCL's 128-byte id, by value.
+    UniqueId,
+    /// Where the first of several such ids is.
+    UniqueIds,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action {
+    Send,
+    Receive,
+    /// May block, for all of its requests if it has any.
+    Wait,
+    WaitForAny,
+    Collective,
+    /// A collective that makes a communicator with the same members in the same order.
+    Duplicate,
+    /// A collective that gives each member at most one communicator, of some of the members.
+    Divide,
+    /// Makes a communicator, and only its members call it.
+    Gather,
+    /// Makes a communicator that cannot be identified.
+    Connect,
+    Free,
+    Start,
+    Finish,
+    OpenGroup,
+    CloseGroup,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Family {
+    Mpi,
+    Nccl,
+}
+
+/// Known at compile time, so each hook keeps only the code for its own roles.
+#[derive(Clone, Copy)]
+pub struct Function {
+    pub number: u8,
+    pub family: Family,
+    pub action: Action,
+    /// By role, one more than its position among the argument words; zero if no parameter has it.
+    positions: [u8; Role::UniqueIds as usize + 1],
+    pub words: usize,
+}
+
+impl Function {
+    /// x86-64 copies a large structure to the stack, past the registers. AArch64 passes a pointer.
+    pub const ID_ON_STACK: bool = cfg!(target_arch = "x86_64");
+
+    #[allow(clippy::indexing_slicing, reason = "runs at compile time")]
+    pub const fn new(number: u8, family: Family, action: Action, roles: &[Role]) -> Self {
+        let mut positions = [0; Role::UniqueIds as usize + 1];
+        let (mut at, mut next, mut words) = (0, 0, roles.len());
+        while at < roles.len() {
+            if matches!(roles[at], Role::UniqueId) && Self::ID_ON_STACK {
+                positions[Role::UniqueId as usize] = REGISTERS as u8 + 1;
+                words = REGISTERS + 16;
+            } else {
+                next += 1;
+                positions[roles[at] as usize] = next;
+            }
+            at += 1;
+        }
+        Self {
+            number,
+            family,
+            action,
+            positions,
+            words,
+        }
+    }
+
+    #[inline(always)]
+    pub fn kind(&self) -> Kind {
+        match self.action {
+            Action::Send => Kind::Send,
+            Action::Receive => Kind::Receive,
+            Action::Collective | Action::Duplicate | Action::Divide | Action::Connect => {
+                Kind::Collective
+            }
+            Action::Start | Action::Finish => Kind::SetUp,
+            _ => Kind::Wait,
+        }
+    }
+}
+
+/// One call's arguments, by role.
+#[derive(Clone, Copy)]
+pub struct Arguments {
+    pub function: &'static Function,
+    pub frame: Frame,
+}
+
+impl Arguments {
+    #[inline(always)]
+    pub fn position(self, role: Role) -> Option<usize> {
+        usize::from(*self.function.positions.get(role as usize)?).checked_sub(1)
+    }
+
+    #[inline(always)]
+    pub fn word(self, role: Role) -> Option<usize> {
+        // SAFETY: the function has a parameter at that position.
+        Some(unsafe { self.frame.word(self.position(role)?) })
+    }
+
+    #[inline(always)]
+    pub fn int(self, role: Role) -> Option<i32> {
+        Some(self.word(role)? as i32)
+    }
+
+    /// `None` also for a null pointer, which the library is left to complain about.
+    #[inline(always)]
+    pub fn address(self, role: Role) -> Option<usize> {
+        self.word(role).filter(|&address| address != 0)
+    }
+}
+
+macro_rules! role {
+    (_) => {
+        Role::Other
+    };
+    ($name:ident) => {
+        Role::$name
+    };
+}
+
+/// One exported name. The second entry point is for those who ask `dlsym` about a library.
+macro_rules! export {
+    ($wanted:ident, $($part:expr),+) => {{
+        static ROUTE: Route = Route::new(concat!($($part),+));
+        trampoline!(
+            #[cfg_attr(fabwrap_shim, unsafe(export_name = concat!($($part),+)))]
+            export => handler(ROUTE, false)
+        );
+        trampoline!(bound => handler(ROUTE, true));
+        if $wanted(&ROUTE) {
+            return Some((&ROUTE, bound as *const () as usize));
+        }
+    }};
+}
+
+/// Open MPI's Fortran bindings and some of MPICH's call the `PMPI_` names, as do profiling tools.
+macro_rules! exports {
+    ($wanted:ident, Mpi, $name:ident $($suffix:ident)?) => {
+        export!($wanted, stringify!($name));
+        export!($wanted, "P", stringify!($name));
+        $(
+            export!($wanted, stringify!($name), stringify!($suffix));
+            export!($wanted, "P", stringify!($name), stringify!($suffix));
+        )?
+    };
+    ($wanted:ident, Nccl, $name:ident) => {
+        export!($wanted, stringify!($name));
+    };
+}
+
+/// Exports the functions, and defines their `NAMES` by number and `route` to find one.
+macro_rules! functions {
+    ($($family:ident {
+        $($action:ident $name:ident $([$suffix:ident])? ($($role:tt),*);)*
+    })*) => {
+        #[allow(non_camel_case_types)]
+        enum Number { $($($name,)*)* }
+
+        pub static NAMES: [[u8; NAME_BYTES]; [$($(Number::$name,)*)*].len()] =
+            [$($(padded(stringify!($name)),)*)*];
+
+        /// The first route that is `wanted`, with its second entry point.
+        pub fn route(wanted: &dyn Fn(&Route) -> bool) -> Option<(&'static Route, usize)> {
+            $($({
+                const FUNCTION: Function = Function::new(
+                    Number::$name as u8,
+                    Family::$family,
+                    Action::$action,
+                    &[$(role!($role)),*],
+                );
+
+                unsafe extern "C" fn handler(frame: Frame, route: &Route, bound: bool) -> usize {
+                    // SAFETY: only this function's trampolines come here.
+                    unsafe { observe(Arguments { function: &FUNCTION, frame }, route, bound) }
+                }
+
+                exports!(wanted, $family, $name $($suffix)?);
+            })*)*
+            None
+        }
+    };
+}

@@ -1,0 +1,166 @@
+//! The watched functions.
+//!
+//! To add one, add a line: its [`Action`], its name, `[_c]` if MPI 4 has a large-count twin, and
+//! a [`Role`] or `_` for every parameter. None may be a float.
+
+use fabwrap_record::shared::calls::{MAX_FUNCTIONS, NAME_BYTES};
+
+use super::function::{Action, Arguments, Family, Function, Role};
+use super::observe::observe;
+use crate::loader::{Frame, Route, padded};
+
+const _: () = assert!(NAMES.len() <= MAX_FUNCTIONS);
+
+functions! {
+    Mpi {
+        Start MPI_Init(_, _);
+        Start MPI_Init_thread(_, _, _, _);
+        Finish MPI_Finalize();
+
+        Send MPI_Send [_c] (_, _, _, To, Tag, Comm);
+        Send MPI_Bsend [_c] (_, _, _, To, Tag, Comm);
+        Send MPI_Rsend [_c] (_, _, _, To, Tag, Comm);
+        Send MPI_Ssend [_c] (_, _, _, To, Tag, Comm);
+        Send MPI_Isend [_c] (_, _, _, To, Tag, Comm, NewRequest);
+        Send MPI_Ibsend [_c] (_, _, _, To, Tag, Comm, NewRequest);
+        Send MPI_Irsend [_c] (_, _, _, To, Tag, Comm, NewRequest);
+        Send MPI_Issend [_c] (_, _, _, To, Tag, Comm, NewRequest);
+        Send MPI_Send_init [_c] (_, _, _, To, Tag, Comm, NewRequest);
+        Send MPI_Bsend_init [_c] (_, _, _, To, Tag, Comm, NewRequest);
+        Send MPI_Rsend_init [_c] (_, _, _, To, Tag, Comm, NewRequest);
+        Send MPI_Ssend_init [_c] (_, _, _, To, Tag, Comm, NewRequest);
+        Receive MPI_Recv [_c] (_, _, _, From, Tag, Comm, _);
+        Receive MPI_Irecv [_c] (_, _, _, From, Tag, Comm, NewRequest);
+        Receive MPI_Recv_init [_c] (_, _, _, From, Tag, Comm, NewRequest);
+        Receive MPI_Mrecv [_c] (_, _, _, _, _);
+        Receive MPI_Probe(From, Tag, Comm, _);
+        Receive MPI_Mprobe(From, Tag, Comm, _, _);
+        Receive MPI_Iprobe(From, Tag, Comm, Found, _);
+        Receive MPI_Improbe(From, Tag, Comm, Found, _, _);
+        Wait MPI_Sendrecv [_c] (_, _, _, To, _, _, _, _, From, Tag, Comm, _);
+        Wait MPI_Sendrecv_replace [_c] (_, _, _, To, _, From, Tag, Comm, _);
+
+        Wait MPI_Wait(Requests, _);
+        Wait MPI_Waitall(Count, Requests, _);
+        WaitForAny MPI_Waitany(Count, Requests, _, _);
+        WaitForAny MPI_Waitsome(Count, Requests, _, _, _);
+        Wait MPI_Test(Requests, Found, _);
+        Wait MPI_Testall(Count, Requests, Found, _);
+        WaitForAny MPI_Testany(Count, Requests, _, Found, _);
+        WaitForAny MPI_Testsome(Count, Requests, Found, _, _);
+        Wait MPI_Request_get_status(_, Found, _);
+        Wait MPI_Request_free(Requests);
+
+        Collective MPI_Barrier(Comm);
+        Collective MPI_Bcast [_c] (_, _, _, _, Comm);
+        Collective MPI_Gather [_c] (_, _, _, _, _, _, _, Comm);
+        Collective MPI_Gatherv [_c] (_, _, _, _, _, _, _, _, Comm);
+        Collective MPI_Scatter [_c] (_, _, _, _, _, _, _, Comm);
+        Collective MPI_Scatterv [_c] (_, _, _, _, _, _, _, _, Comm);
+        Collective MPI_Allgather [_c] (_, _, _, _, _, _, Comm);
+        Collective MPI_Allgatherv [_c] (_, _, _, _, _, _, _, Comm);
+        Collective MPI_Alltoall [_c] (_, _, _, _, _, _, Comm);
+        Collective MPI_Alltoallv [_c] (_, _, _, _, _, _, _, _, Comm);
+        Collective MPI_Alltoallw [_c] (_, _, _, _, _, _, _, _, Comm);
+        Collective MPI_Reduce [_c] (_, _, _, _, _, _, Comm);
+        Collective MPI_Allreduce [_c] (_, _, _, _, _, Comm);
+        Collective MPI_Reduce_scatter [_c] (_, _, _, _, _, Comm);
+        Collective MPI_Reduce_scatter_block [_c] (_, _, _, _, _, Comm);
+        Collective MPI_Scan [_c] (_, _, _, _, _, Comm);
+        Collective MPI_Exscan [_c] (_, _, _, _, _, Comm);
+        Collective MPI_Neighbor_allgather [_c] (_, _, _, _, _, _, Comm);
+        Collective MPI_Neighbor_allgatherv [_c] (_, _, _, _, _, _, _, Comm);
+        Collective MPI_Neighbor_alltoall [_c] (_, _, _, _, _, _, Comm);
+        Collective MPI_Neighbor_alltoallv [_c] (_, _, _, _, _, _, _, _, Comm);
+        Collective MPI_Neighbor_alltoallw [_c] (_, _, _, _, _, _, _, _, Comm);
+
+        Collective MPI_Ibarrier(Comm, NewRequest);
+        Collective MPI_Ibcast [_c] (_, _, _, _, Comm, NewRequest);
+        Collective MPI_Igather [_c] (_, _, _, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Igatherv [_c] (_, _, _, _, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Iscatter [_c] (_, _, _, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Iscatterv [_c] (_, _, _, _, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Iallgather [_c] (_, _, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Iallgatherv [_c] (_, _, _, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Ialltoall [_c] (_, _, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Ialltoallv [_c] (_, _, _, _, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Ialltoallw [_c] (_, _, _, _, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Ireduce [_c] (_, _, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Iallreduce [_c] (_, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Ireduce_scatter [_c] (_, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Ireduce_scatter_block [_c] (_, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Iscan [_c] (_, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Iexscan [_c] (_, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Ineighbor_allgather [_c] (_, _, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Ineighbor_allgatherv [_c] (_, _, _, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Ineighbor_alltoall [_c] (_, _, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Ineighbor_alltoallv [_c] (_, _, _, _, _, _, _, _, Comm, NewRequest);
+        Collective MPI_Ineighbor_alltoallw [_c] (_, _, _, _, _, _, _, _, Comm, NewRequest);
+
+        Duplicate MPI_Comm_dup(Comm, NewComm);
+        Duplicate MPI_Comm_dup_with_info(Comm, _, NewComm);
+        Duplicate MPI_Comm_idup(Comm, NewComm, NewRequest);
+        Divide MPI_Comm_split(Comm, _, _, NewComm);
+        Divide MPI_Comm_split_type(Comm, _, _, _, NewComm);
+        Divide MPI_Comm_create(Comm, _, NewComm);
+        Divide MPI_Cart_create(Comm, _, _, _, _, NewComm);
+        Divide MPI_Cart_sub(Comm, _, NewComm);
+        Divide MPI_Graph_create(Comm, _, _, _, _, NewComm);
+        Divide MPI_Dist_graph_create(Comm, _, _, _, _, _, _, _, NewComm);
+        Divide MPI_Dist_graph_create_adjacent(Comm, _, _, _, _, _, _, _, _, NewComm);
+        Gather MPI_Comm_create_group(Comm, _, Tag, NewComm);
+        Connect MPI_Intercomm_create(Comm, _, _, _, _, NewComm);
+        Connect MPI_Intercomm_merge(Comm, _, NewComm);
+        Free MPI_Comm_free(OldComm);
+        Free MPI_Comm_disconnect(OldComm);
+
+        Collective MPI_Win_create [_c] (_, _, _, _, Comm, _);
+        Collective MPI_Win_allocate [_c] (_, _, _, Comm, _, _);
+        Collective MPI_Win_allocate_shared [_c] (_, _, _, Comm, _, _);
+        Collective MPI_Win_create_dynamic(_, Comm, _);
+        Wait MPI_Win_fence(_, _);
+        Wait MPI_Win_start(_, _, _);
+        Wait MPI_Win_complete(_);
+        Wait MPI_Win_wait(_);
+        Wait MPI_Win_lock(_, _, _, _);
+        Wait MPI_Win_lock_all(_, _);
+        Wait MPI_Win_unlock(_, _);
+        Wait MPI_Win_unlock_all(_);
+        Wait MPI_Win_flush(_, _);
+        Wait MPI_Win_flush_all(_);
+        Wait MPI_Win_free(_);
+        Wait MPI_Win_test(_, Found);
+    }
+    Nccl {
+        Start ncclCommInitRank(NewComm, Size, UniqueId, Rank);
+        Start ncclCommInitRankConfig(NewComm, Size, UniqueId, Rank, _);
+        Start ncclCommInitRankScalable(NewComm, Size, Rank, _, UniqueIds, _);
+        Start ncclCommInitAll(NewComm, Count, _);
+        Divide ncclCommSplit(Comm, Color, _, NewComm, _);
+        Wait ncclCommFinalize(Comm);
+        Free ncclCommDestroy(Comm);
+        Free ncclCommAbort(Comm);
+        OpenGroup ncclGroupStart();
+        CloseGroup ncclGroupEnd();
+        Send ncclSend(_, _, _, To, Comm, _);
+        Receive ncclRecv(_, _, _, From, Comm, _);
+
+        Collective ncclBcast(_, _, _, _, Comm, _);
+        Collective ncclBroadcast(_, _, _, _, _, Comm, _);
+        Collective ncclReduce(_, _, _, _, _, _, Comm, _);
+        Collective ncclAllReduce(_, _, _, _, _, Comm, _);
+        Collective ncclReduceScatter(_, _, _, _, _, Comm, _);
+        Collective ncclAllGather(_, _, _, _, Comm, _);
+        Collective ncclAlltoAll(_, _, _, _, Comm, _);
+        Collective ncclGather(_, _, _, _, _, Comm, _);
+        Collective ncclScatter(_, _, _, _, _, Comm, _);
+        Collective ncclBroadcastConfig(_, _, _, _, _, Comm, _, _);
+        Collective ncclReduceConfig(_, _, _, _, _, _, Comm, _, _);
+        Collective ncclAllReduceConfig(_, _, _, _, _, Comm, _, _);
+        Collective ncclReduceScatterConfig(_, _, _, _, _, Comm, _, _);
+        Collective ncclAllGatherConfig(_, _, _, _, Comm, _, _);
+        Collective ncclAlltoAllConfig(_, _, _, _, Comm, _, _);
+        Collective ncclGatherConfig(_, _, _, _, _, Comm, _, _);
+        Collective ncclScatterConfig(_, _, _, _, _, Comm, _, _);
+    }
+}

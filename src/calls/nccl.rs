@@ -1,0 +1,81 @@
+//! Gives NCCL's communicators ids on which their members agree.
+
+use core::ffi::{CStr, c_int};
+use core::sync::atomic::Ordering::Relaxed;
+
+use fabwrap_record::shared::calls::NCCL;
+
+use super::communicators::{Communicator, Members};
+use super::function::{Arguments, Function, Role};
+use super::identity::mix;
+use super::mpi::Handle;
+use crate::session::Session;
+use crate::{loader, sys};
+
+/// `ncclInProgress`: a non-blocking communicator has accepted the call.
+pub const IN_PROGRESS: c_int = 7;
+
+/// # Safety
+/// The call must just have been accepted, and `handles` be its [`Role::NewComm`].
+pub unsafe fn note_start(session: &'static Session, arguments: Arguments, handles: usize) {
+    // SAFETY: the call has filled in that many.
+    let handle = |position| unsafe { (handles as *const Handle).add(position).read() };
+    if let Some(count) = arguments.int(Role::Count) {
+        // All members are in this process.
+        let id = mix(sys::now(), sys::pid().into());
+        for rank in 0..count.max(0) as u32 {
+            add(session, handle(rank as usize), id, (count as u32, rank));
+        }
+    } else if let Some((size, rank)) = arguments.int(Role::Size).zip(arguments.int(Role::Rank))
+        && let Some(unique) = unique_id(arguments)
+    {
+        // SAFETY: the library has accepted this as an id, and left the shim's copy alone.
+        let id = unsafe { unique.read_unaligned() }.into_iter().fold(0, mix);
+        add(session, handle(0), id, (size as u32, rank as u32));
+    }
+}
+
+fn unique_id(arguments: Arguments) -> Option<*const [u64; 16]> {
+    match arguments.position(Role::UniqueId) {
+        Some(position) if Function::ID_ON_STACK => Some(arguments.frame.place(position).cast()),
+        Some(_) => Some(arguments.address(Role::UniqueId)? as _),
+        None => Some(arguments.address(Role::UniqueIds)? as _),
+    }
+}
+
+/// `ready` says that the split is over. Asking about a communicator earlier would break it.
+///
+/// # Safety
+/// The `ncclCommSplit` at `real` must just have been accepted, and left `handle`.
+pub unsafe fn note_split(
+    session: &'static Session,
+    arguments: Arguments,
+    (real, ready): (usize, bool),
+    parent: Communicator,
+    handle: Handle,
+) -> Option<()> {
+    let id = mix(parent.cell.id.load(Relaxed), parent.count_offspring());
+    // Within a group the handle stays null until the group ends.
+    if handle == 0 || !ready {
+        return None;
+    }
+    let ask = |name: &CStr| {
+        type Query = unsafe extern "C" fn(Handle, *mut c_int) -> c_int;
+        let query = loader::sibling_definition(c"ncclCommSplit", real, name)?;
+        let mut answer = 0;
+        // SAFETY: both queries have that type, and the communicator is ready.
+        let result = unsafe { core::mem::transmute::<usize, Query>(query)(handle, &mut answer) };
+        (result == 0).then_some(answer as u32)
+    };
+    let shape = (ask(c"ncclCommCount")?, ask(c"ncclCommUserRank")?);
+    let color = arguments.int(Role::Color)?;
+    add(session, handle, mix(id, color as u64), shape)
+}
+
+fn add(session: &'static Session, handle: Handle, id: u64, shape: (u32, u32)) -> Option<()> {
+    Communicator::forget(session, Some(handle).filter(|&it| it != 0)?);
+    let new = Communicator::reserve(session)?;
+    new.set_members(Members::SAME);
+    new.publish(session, handle, id | NCCL, shape);
+    Some(())
+}

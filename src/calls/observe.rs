@@ -1,0 +1,261 @@
+//! The body of every hook: describe the call, make it, and note how it went.
+//!
+//! The real function is called exactly once, with the program's arguments. Each unsafe function
+//! here requires that `arguments` are those of a call that is under way.
+
+use core::ffi::c_int;
+use core::sync::atomic::{AtomicU64, Ordering::*};
+
+use fabwrap_record::shared::calls::{Kind, ThreadCalls};
+
+use super::communicators::Communicator;
+use super::description::{Counterpart, Description, Peer};
+use super::function::{Action, Arguments, Family, Role};
+use super::mpi::{Abi, Handle};
+use super::requests::Awaited;
+use super::{identity, nccl, threads};
+use crate::loader::Route;
+use crate::session::{self, Moment, Session};
+use crate::sys;
+
+/// The result when no library has the function: an error in both MPIs, and NCCL's system error.
+const NO_LIBRARY: usize = 2;
+
+#[inline(always)]
+pub unsafe fn observe(arguments: Arguments, route: &Route, bound: bool) -> usize {
+    let Arguments { function, frame } = arguments;
+    let Some(target) = route.target(bound, frame.caller()) else {
+        return NO_LIBRARY;
+    };
+    let real = target.address();
+    if target.is_watched() {
+        let thread = match (function.action, function.family) {
+            (Action::Start, Family::Mpi) => threads::join(Moment::BeforeMpiInit),
+            (Action::Start, Family::Nccl) => threads::join(Moment::Unknown),
+            _ => threads::current(),
+        };
+        if let Some(session) = session::current() {
+            // An exception can leave a call without our knowing. The next one from as high up in
+            // the stack shows that it is over.
+            let within_another = thread.state.load(Relaxed) > frame.depth();
+            // SAFETY: see the top of the file.
+            return unsafe {
+                match within_another {
+                    false => record(session, thread, arguments, real),
+                    true => pass_inner(session, thread, arguments, real),
+                }
+            };
+        }
+    }
+    // SAFETY: see the top of the file.
+    unsafe { frame.forward(real, function.words) }
+}
+
+#[inline(always)]
+unsafe fn record(
+    session: &'static Session,
+    thread: &'static ThreadCalls,
+    arguments: Arguments,
+    real: usize,
+) -> usize {
+    let Arguments { function, frame } = arguments;
+    let (requests, done) = (&session.calls.requests, thread.done.load(Relaxed));
+    // SAFETY: see the top of the file.
+    let communicator = unsafe { communicator(session, arguments) };
+    let other = counterpart(arguments, communicator);
+    let mut description = Description::new(function, thread.call(done));
+    (description.summary.communicator, description.tag) = (other.communicator, other.tag);
+    description.add(other.peer);
+    if arguments.position(Role::From).is_some() {
+        description.add(peer(arguments, Role::To, communicator));
+    }
+    let mut awaited = Awaited::none();
+    if let Some(array) = arguments.address(Role::Requests) {
+        // SAFETY: see the top of the file.
+        unsafe {
+            // A polling loop also tests the requests that it has finished, which is no progress.
+            if !awaited.describe(requests, arguments, array, &mut description) {
+                return frame.forward(real, function.words);
+            }
+        }
+    }
+    if function.family == Family::Nccl {
+        follow_groups(thread, function.action, &mut description);
+    }
+    description.publish();
+    note_entry(session, thread, arguments, communicator);
+
+    thread.state.store(frame.depth(), Release);
+    // SAFETY: see the top of the file.
+    let result = unsafe { frame.forward(real, function.words) };
+
+    // SAFETY: see the top of the file.
+    if unsafe { found_nothing(arguments, result) } {
+        count(&thread.polls_in_vain);
+        thread.state.store(ThreadCalls::POLLED_IN_VAIN, Release);
+        return result;
+    }
+    // SAFETY: see the top of the file.
+    unsafe {
+        awaited.forget_completed(requests);
+        if let Some(place) = arguments.address(Role::NewRequest)
+            && accepted(arguments, result)
+        {
+            requests.remember(Abi::current().handle_in(place, 0), other);
+        }
+        if function.action == Action::Start || arguments.position(Role::NewComm).is_some() {
+            sys::keeping_errno(|| note_creation(session, arguments, communicator, real, result));
+        }
+    }
+    match (function.action, communicator) {
+        (Action::Free, Some(freed)) => freed.release(),
+        (Action::Finish, _) => session.shared.head.calls.mpi_running.store(0, Relaxed),
+        _ => {}
+    }
+    thread.state.store(ThreadCalls::OUTSIDE, Release);
+    thread.done.store(done.wrapping_add(1), Release);
+    result
+}
+
+/// A call from a profiling tool, a callback or the library is part of the one that it is in.
+#[inline(always)]
+unsafe fn pass_inner(
+    session: &'static Session,
+    thread: &ThreadCalls,
+    arguments: Arguments,
+    real: usize,
+) -> usize {
+    let Arguments { function, frame } = arguments;
+    // SAFETY: see the top of the file.
+    unsafe {
+        if function.action == Action::Free
+            && let Some(handle) = handle(arguments)
+        {
+            Communicator::forget(session, handle);
+        }
+        let result = frame.forward(real, function.words);
+        // A poll that succeeds may only have been given null requests.
+        if arguments.position(Role::Found).is_none() {
+            count(&thread.done_within);
+        }
+        result
+    }
+}
+
+#[inline(always)]
+fn count(counter: &AtomicU64) {
+    counter.store(counter.load(Relaxed).wrapping_add(1), Relaxed);
+}
+
+#[inline(always)]
+unsafe fn handle(arguments: Arguments) -> Option<Handle> {
+    match (arguments.function.family, arguments.address(Role::OldComm)) {
+        (Family::Nccl, _) => arguments.word(Role::Comm),
+        // SAFETY: see the top of the file.
+        (Family::Mpi, Some(place)) => Some(unsafe { Abi::current().handle_in(place, 0) }),
+        (Family::Mpi, None) => Some(Abi::current().handle(arguments.word(Role::Comm)?)),
+    }
+}
+
+#[inline(always)]
+unsafe fn communicator(session: &'static Session, arguments: Arguments) -> Option<Communicator> {
+    // SAFETY: see the top of the file.
+    Communicator::find(session, unsafe { handle(arguments) }?)
+}
+
+#[inline(always)]
+fn counterpart(arguments: Arguments, communicator: Option<Communicator>) -> Counterpart {
+    let role = arguments.position(Role::From).map(|_| Role::From);
+    Counterpart {
+        communicator: communicator.map(|it| it.position),
+        peer: peer(arguments, role.unwrap_or(Role::To), communicator),
+        tag: arguments.int(Role::Tag).unwrap_or(-1),
+    }
+}
+
+#[inline(always)]
+fn peer(arguments: Arguments, role: Role, communicator: Option<Communicator>) -> Peer {
+    let receives_in_mpi = role == Role::From && arguments.function.family == Family::Mpi;
+    match (arguments.int(role), communicator) {
+        (Some(rank), _) if receives_in_mpi && rank == Abi::current().any_source() => Peer::Any,
+        (Some(rank), Some(known)) => known.peer(rank).map_or(Peer::Unknown, Peer::Rank),
+        _ => Peer::Unknown,
+    }
+}
+
+fn follow_groups(thread: &ThreadCalls, action: Action, description: &mut Description) {
+    let open = thread.groups.load(Relaxed);
+    if open > 0 {
+        description.continue_group(thread.call(thread.done.load(Relaxed).wrapping_sub(1)));
+    }
+    match action {
+        Action::OpenGroup => thread.groups.store(open.saturating_add(1), Relaxed),
+        Action::CloseGroup => thread.groups.store(open.saturating_sub(1), Relaxed),
+        _ => {}
+    }
+}
+
+#[inline(always)]
+fn note_entry(
+    session: &Session,
+    thread: &ThreadCalls,
+    Arguments { function, .. }: Arguments,
+    communicator: Option<Communicator>,
+) {
+    if function.kind() == Kind::Collective {
+        count(&thread.collectives);
+        if let Some(communicator) = communicator {
+            communicator.count_collective(function.number);
+        }
+    }
+    match (function.action, function.family, communicator) {
+        (Action::Start, Family::Mpi, _) => session.shared.head.calls.mpi_running.store(1, Relaxed),
+        (Action::Free, _, Some(freed)) => freed.unlist(session),
+        _ => {}
+    }
+}
+
+#[inline(always)]
+fn accepted(arguments: Arguments, result: usize) -> bool {
+    let result = result as c_int;
+    result == 0 || (arguments.function.family == Family::Nccl && result == nccl::IN_PROGRESS)
+}
+
+#[inline(always)]
+unsafe fn found_nothing(arguments: Arguments, result: usize) -> bool {
+    arguments.address(Role::Found).is_some_and(|place| {
+        // SAFETY: a call that succeeds has written there.
+        !accepted(arguments, result) || unsafe { (place as *const c_int).read_unaligned() } <= 0
+    })
+}
+
+#[inline(never)]
+unsafe fn note_creation(
+    session: &'static Session,
+    arguments: Arguments,
+    parent: Option<Communicator>,
+    real: usize,
+    result: usize,
+) -> Option<()> {
+    accepted(arguments, result).then_some(())?;
+    let place = arguments.address(Role::NewComm);
+    // SAFETY: the call has been accepted, and so has left its handles at `place`.
+    unsafe {
+        match (arguments.function.family, arguments.function.action) {
+            (Family::Mpi, Action::Start) => identity::note_start(session),
+            (Family::Mpi, _) => {
+                let handle = Abi::current().handle_in(place?, 0);
+                Communicator::forget(session, handle);
+                identity::note_offspring(session, arguments, parent?, handle)
+            }
+            (Family::Nccl, Action::Start) => {
+                nccl::note_start(session, arguments, place?);
+                Some(())
+            }
+            (Family::Nccl, _) => {
+                let (handle, ready) = ((place? as *const Handle).read(), result as c_int == 0);
+                nccl::note_split(session, arguments, (real, ready), parent?, handle)
+            }
+        }
+    }
+}

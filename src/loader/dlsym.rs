@@ -4,15 +4,16 @@
 //! wrapper would make the shim the caller, and send other preloads into endless recursion. So the
 //! exports only choose a function and jump to it.
 //!
-//! Sanitizers call `dlsym` before their replacements of libc's functions work. For names that are
-//! not hooked, nothing here may call libc, not even `strlen` or `memcmp`.
+//! Sanitizers call `dlsym` before their replacements of libc's functions work. Until the
+//! shim's constructor has run, nothing here may call libc for a name that is not hooked, not even
+//! `strlen` or `memcmp`.
 
 use core::ffi::{CStr, c_char, c_void};
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::symbols::{self, same_name};
-use super::{Hook, Route};
+use super::{Hook, Route, weak};
 
 /// `dlvsym`, or `dlsym` with an argument that it ignores.
 type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> *mut c_void;
@@ -60,11 +61,15 @@ unsafe extern "C" fn choose<const VERSIONED: bool>(
     name: *const c_char,
     version: *const c_char,
 ) -> Lookup {
+    let in_library = handle != libc::RTLD_DEFAULT && handle != libc::RTLD_NEXT;
+    if in_library {
+        weak::sweep_again();
+    }
     // SAFETY: the caller of `dlsym` passes C strings.
     let Some(hook) = (unsafe { hook_for(name, if VERSIONED { version } else { null() }) }) else {
         return real::<VERSIONED>();
     };
-    if handle != libc::RTLD_DEFAULT && handle != libc::RTLD_NEXT {
+    if in_library {
         return look_up_in_library::<VERSIONED>;
     }
     // The global search finds the export, which is right only if something stands behind it.

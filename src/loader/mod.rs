@@ -11,6 +11,7 @@ mod dlsym;
 mod route;
 mod scope;
 mod symbols;
+mod weak;
 
 pub use hook::Hook;
 pub use route::{Route, padded};
@@ -20,4 +21,5 @@ pub use trampoline::{Frame, REGISTERS};
 
 pub fn on_load() {
     scope::note_start();
+    weak::sweep();
 }

@@ -8,8 +8,8 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use libc::Elf64_Sym;
 
 const DT_HASH: i64 = 4;
-const DT_STRTAB: i64 = 5;
-const DT_SYMTAB: i64 = 6;
+pub(super) const DT_STRTAB: i64 = 5;
+pub(super) const DT_SYMTAB: i64 = 6;
 const DT_GNU_HASH: i64 = 0x6fff_fef5;
 const DT_VERSYM: i64 = 0x6fff_fff0;
 const STT_OBJECT: u8 = 1;
@@ -117,23 +117,36 @@ pub(super) unsafe fn behind_shim<'a>() -> impl Iterator<Item = &'a Object> {
 }
 
 impl Object {
-    /// The address of the table that the dynamic section names with `tag`.
-    unsafe fn table<T>(&self, tag: i64) -> Option<*const T> {
+    /// For an object that is known only by its addresses.
+    pub fn unlisted(base: usize, dynamic: usize) -> Self {
+        Self {
+            base,
+            name: c"".as_ptr(),
+            dynamic: dynamic as *const Dynamic,
+            next: core::ptr::null(),
+        }
+    }
+
+    /// What the dynamic section has under `tag`.
+    pub unsafe fn value(&self, tag: i64) -> Option<usize> {
         let mut entry = self.dynamic;
         loop {
             // SAFETY: the section is an array that ends with tag 0.
             let found = unsafe { entry.as_ref() }.filter(|entry| entry.tag != 0)?;
             if found.tag == tag {
-                // glibc relocates these addresses unless the section is read-only.
-                let base = if found.value < self.base {
-                    self.base
-                } else {
-                    0
-                };
-                return Some(base.wrapping_add(found.value) as *const T);
+                return Some(found.value);
             }
             entry = entry.wrapping_add(1);
         }
+    }
+
+    /// The address of the table that the dynamic section names with `tag`.
+    pub unsafe fn table<T>(&self, tag: i64) -> Option<*const T> {
+        // SAFETY: up to the caller.
+        let address = unsafe { self.value(tag) }?;
+        // glibc relocates these addresses unless the section is read-only.
+        let base = if address < self.base { self.base } else { 0 };
+        Some(base.wrapping_add(address) as *const T)
     }
 
     /// The default version of the function or variable `name`, if this object defines it.

@@ -250,3 +250,98 @@ fn communicator_id(id: u64) -> String {
         _ => format!("mpi-{id:016x}"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shared::Head;
+
+    fn filled_with(byte: u8) -> Box<Head> {
+        let layout = std::alloc::Layout::new::<Head>();
+        // SAFETY: any bit pattern is a valid `Head`.
+        unsafe {
+            let start = std::alloc::alloc(layout);
+            start.write_bytes(byte, layout.size());
+            Box::from_raw(start.cast())
+        }
+    }
+
+    fn with_one_thread() -> Box<Head> {
+        let head = filled_with(0);
+        head.calls.open.store(1, Relaxed);
+        head.calls.threads_used.store(1, Relaxed);
+        head
+    }
+
+    fn look(watch: &mut CallWatch, head: &Head, now: u64) -> (bool, bool) {
+        let look = watch.look(Segment { head, slots: &[] }, Time(now));
+        (look.progressed, look.waiting)
+    }
+
+    fn enter(thread: &ThreadCalls, kind: Kind, peer: u32) {
+        let summary = Summary {
+            function: 0,
+            kind,
+            communicator: None,
+            peer_count: 1,
+            any_peer: false,
+        };
+        let cell = thread.call(thread.done.load(Relaxed));
+        cell.peers[0].store(peer, Relaxed);
+        cell.summary.store(summary.pack(), Relaxed);
+        thread.state.store(0x7000, Relaxed);
+    }
+
+    #[test]
+    fn a_call_dates_from_the_look_that_first_found_it() {
+        let (head, mut watch) = (with_one_thread(), CallWatch::default());
+        let thread = &head.calls.threads[0];
+        enter(thread, Kind::Collective, 0);
+        thread.collectives.store(1, Relaxed);
+        assert_eq!(look(&mut watch, &head, 10), (false, true));
+        assert_eq!(look(&mut watch, &head, 20), (false, true));
+        assert_eq!(watch.calls().unwrap().current[0].since, Time(10));
+
+        thread.done.store(1, Relaxed);
+        enter(thread, Kind::Receive, 0);
+        assert_eq!(look(&mut watch, &head, 30), (true, true));
+        let calls = watch.calls().unwrap();
+        assert_eq!(calls.current[0].since, Time(30));
+        assert_eq!(calls.last.unwrap().since, Time(10));
+        let rounds = watch.rounds(ProcessId(1)).unwrap();
+        let looks = (rounds.looks, rounds.in_collective, rounds.in_other_call);
+        assert_eq!(looks, (3, 2, 1));
+    }
+
+    #[test]
+    fn polling_is_waiting_for_as_long_as_it_goes_on() {
+        let (head, mut watch) = (with_one_thread(), CallWatch::default());
+        let thread = &head.calls.threads[0];
+        for (now, peer) in [(10, 5), (20, 3)] {
+            enter(thread, Kind::Wait, peer);
+            thread.polls_in_vain.fetch_add(1, Relaxed);
+            thread.state.store(ThreadCalls::POLLED_IN_VAIN, Relaxed);
+            assert_eq!(look(&mut watch, &head, now), (false, true));
+        }
+        let call = &watch.calls().unwrap().current[0];
+        assert_eq!(call.peers, [Rank(3), Rank(5)]);
+        assert_eq!(call.since, Time(10));
+        assert_eq!(look(&mut watch, &head, 60_000), (false, false));
+        assert_eq!(watch.calls().unwrap().current, []);
+    }
+
+    #[test]
+    fn overwritten_memory_gives_a_bounded_answer() {
+        let mut watch = CallWatch::default();
+        look(&mut watch, &filled_with(0), 0);
+        assert_eq!(watch.calls(), None);
+        for byte in [0xff, 0x41, 0x01] {
+            let head = filled_with(byte);
+            look(&mut watch, &head, 0);
+            assert_eq!(
+                watch.calls().unwrap().current.len(),
+                head.calls.threads.len()
+            );
+        }
+    }
+}

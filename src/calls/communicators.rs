@@ -68,10 +68,13 @@ impl Communicator {
 
     #[inline(always)]
     pub fn find(session: &'static Session, handle: Handle) -> Option<Self> {
-        let index = &session.calls.communicators.index;
-        index.find(scatter(handle as u64), |position| {
+        let check = |position| {
             Self::at(session, position).filter(|it| it.entry.handle.load(Relaxed) == handle)
-        })
+        };
+        // The first is nearly always the world. Zero would match a free entry.
+        let first = check(0).filter(|_| handle != 0);
+        let index = &session.calls.communicators.index;
+        first.or_else(|| index.find(scatter(handle as u64), check))
     }
 
     /// A blank communicator, to be either published or released.

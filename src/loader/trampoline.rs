@@ -40,8 +40,8 @@ impl Frame {
     /// The stack must have that many words. A few past the last argument are always there.
     #[inline(always)]
     pub unsafe fn word(self, position: usize) -> usize {
-        // SAFETY: up to the caller.
-        unsafe { *self.place(position) }
+        // SAFETY: up to the caller. Volatile, since one wide load of two fresh words would stall.
+        unsafe { self.place(position).read_volatile() }
     }
 
     /// Calls `real` with the first `count` words, or a few more.

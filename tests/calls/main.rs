@@ -1,0 +1,25 @@
+//! Black-box tests of what the agent logs about MPI and NCCL calls.
+
+mod job;
+mod mpi;
+mod signatures;
+mod stand_ins;
+
+use fabwrap_record::log::Call;
+
+fn peers(call: &Call) -> Vec<u32> {
+    call.peers.iter().map(|rank| rank.0).collect()
+}
+
+/// The MPIs that are installed, by the suffix that Debian gives their commands.
+fn each_mpi(compiler: &str) -> impl Iterator<Item = &'static str> {
+    ["mpich", "openmpi"].into_iter().filter(move |mpi| {
+        let (compile, launch) = (format!("{compiler}.{mpi}"), format!("mpiexec.{mpi}"));
+        let behind_it = if compiler == "mpif90" {
+            "gfortran"
+        } else {
+            "cc"
+        };
+        job::installed(&[&compile, &launch, behind_it])
+    })
+}

@@ -159,9 +159,9 @@ macro_rules! export {
         static ROUTE: Route = Route::new(concat!($($part),+));
         trampoline!(
             #[cfg_attr(fabwrap_shim, unsafe(export_name = concat!($($part),+)))]
-            export => handler(ROUTE, false)
+            export => handler(ROUTE, Route::FOR_EVERYONE)
         );
-        trampoline!(bound => handler(ROUTE, true));
+        trampoline!(bound => handler(ROUTE, Route::BOUND));
         if $wanted(&ROUTE) {
             return Some((&ROUTE, bound as *const () as usize));
         }
@@ -204,10 +204,10 @@ macro_rules! functions {
                     &[$(role!($role)),*],
                 );
 
-                unsafe extern "C" fn handler(frame: Frame, route: &Route, bound: bool) -> usize {
+                handler!(handler(frame) {
                     // SAFETY: only this function's trampolines come here.
-                    unsafe { observe(Arguments { function: &FUNCTION, frame }, route, bound) }
-                }
+                    unsafe { observe(Arguments { function: &FUNCTION, frame }) }
+                });
 
                 exports!(wanted, $family, $name $($suffix)?);
             })*)*

@@ -7,7 +7,7 @@ use fabwrap_record::shared::calls::{MAX_FUNCTIONS, NAME_BYTES};
 
 use super::function::{Action, Arguments, Family, Function, Role};
 use super::observe::observe;
-use crate::loader::{Frame, Route, padded};
+use crate::loader::{Route, padded};
 
 const _: () = assert!(NAMES.len() <= MAX_FUNCTIONS);
 

@@ -37,7 +37,7 @@ pub unsafe fn note_start(session: &'static Session, arguments: Arguments, handle
 
 fn unique_id(arguments: Arguments) -> Option<*const [u64; 16]> {
     match arguments.position(Role::UniqueId) {
-        Some(position) if Function::ID_ON_STACK => Some(arguments.frame.place(position).cast()),
+        Some(_) if Function::ID_ON_STACK => Some(arguments.frame.stack.cast()),
         Some(_) => Some(arguments.address(Role::UniqueId)? as _),
         None => Some(arguments.address(Role::UniqueIds)? as _),
     }
@@ -46,11 +46,11 @@ fn unique_id(arguments: Arguments) -> Option<*const [u64; 16]> {
 /// `ready` says that the split is over. Asking about a communicator earlier would break it.
 ///
 /// # Safety
-/// The `ncclCommSplit` at `real` must just have been accepted, and left `handle`.
+/// The `ncclCommSplit` must just have been accepted, and left `handle`.
 pub unsafe fn note_split(
     session: &'static Session,
     arguments: Arguments,
-    (real, ready): (usize, bool),
+    ready: bool,
     parent: Communicator,
     handle: Handle,
 ) -> Option<()> {
@@ -61,7 +61,7 @@ pub unsafe fn note_split(
     }
     let ask = |name: &CStr| {
         type Query = unsafe extern "C" fn(Handle, *mut c_int) -> c_int;
-        let query = loader::sibling_definition(c"ncclCommSplit", real, name)?;
+        let query = loader::sibling_definition(c"ncclCommSplit", arguments.frame.real, name)?;
         let mut answer = 0;
         // SAFETY: both queries have that type, and the communicator is ready.
         let result = unsafe { core::mem::transmute::<usize, Query>(query)(handle, &mut answer) };

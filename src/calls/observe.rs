@@ -14,41 +14,28 @@ use super::function::{Action, Arguments, Family, Role};
 use super::mpi::{Abi, Handle};
 use super::requests::Awaited;
 use super::{identity, nccl, threads};
-use crate::loader::Route;
 use crate::session::{self, Moment, Session};
 use crate::sys;
 
-/// The result when no library has the function: an error in both MPIs, and NCCL's system error.
-const NO_LIBRARY: usize = 2;
-
 #[inline(always)]
-pub unsafe fn observe(arguments: Arguments, route: &Route, bound: bool) -> usize {
+pub unsafe fn observe(arguments: Arguments) -> usize {
     let Arguments { function, frame } = arguments;
-    let Some(target) = route.target(bound, frame.caller()) else {
-        return NO_LIBRARY;
+    let thread = match (function.action, function.family) {
+        (Action::Start, Family::Mpi) => threads::join(Moment::BeforeMpiInit),
+        (Action::Start, Family::Nccl) => threads::join(Moment::Unknown),
+        _ => threads::current(),
     };
-    let real = target.address();
-    if target.is_watched() {
-        let thread = match (function.action, function.family) {
-            (Action::Start, Family::Mpi) => threads::join(Moment::BeforeMpiInit),
-            (Action::Start, Family::Nccl) => threads::join(Moment::Unknown),
-            _ => threads::current(),
-        };
-        if let Some(session) = session::current() {
-            // An exception can leave a call without our knowing. The next one from as high up in
-            // the stack shows that it is over.
-            let within_another = thread.state.load(Relaxed) > frame.depth();
-            // SAFETY: see the top of the file.
-            return unsafe {
-                match within_another {
-                    false => record(session, thread, arguments, real),
-                    true => pass_inner(session, thread, arguments, real),
-                }
-            };
+    // An exception can leave a call without our knowing. The next one from as high up in the
+    // stack shows that it is over.
+    let within_another = thread.state.load(Relaxed) > frame.depth();
+    // SAFETY: see the top of the file.
+    unsafe {
+        match session::current() {
+            Some(session) if within_another => pass_inner(session, thread, arguments),
+            Some(session) => record(session, thread, arguments),
+            None => frame.forward(function.words),
         }
     }
-    // SAFETY: see the top of the file.
-    unsafe { frame.forward(real, function.words) }
 }
 
 #[inline(always)]
@@ -56,7 +43,6 @@ unsafe fn record(
     session: &'static Session,
     thread: &'static ThreadCalls,
     arguments: Arguments,
-    real: usize,
 ) -> usize {
     let Arguments { function, frame } = arguments;
     let (requests, done) = (&session.calls.requests, thread.done.load(Relaxed));
@@ -75,7 +61,7 @@ unsafe fn record(
         unsafe {
             // A polling loop also tests the requests that it has finished, which is no progress.
             if !awaited.describe(requests, arguments, array, &mut description) {
-                return frame.forward(real, function.words);
+                return frame.forward(function.words);
             }
         }
     }
@@ -87,7 +73,7 @@ unsafe fn record(
 
     thread.state.store(frame.depth(), Release);
     // SAFETY: see the top of the file.
-    let result = unsafe { frame.forward(real, function.words) };
+    let result = unsafe { frame.forward(function.words) };
 
     // SAFETY: see the top of the file.
     if unsafe { found_nothing(arguments, result) } {
@@ -104,7 +90,7 @@ unsafe fn record(
             requests.remember(Abi::current().handle_in(place, 0), other);
         }
         if function.action == Action::Start || arguments.position(Role::NewComm).is_some() {
-            sys::keeping_errno(|| note_creation(session, arguments, communicator, real, result));
+            sys::keeping_errno(|| note_creation(session, arguments, communicator, result));
         }
     }
     match (function.action, communicator) {
@@ -123,7 +109,6 @@ unsafe fn pass_inner(
     session: &'static Session,
     thread: &ThreadCalls,
     arguments: Arguments,
-    real: usize,
 ) -> usize {
     let Arguments { function, frame } = arguments;
     // SAFETY: see the top of the file.
@@ -133,7 +118,7 @@ unsafe fn pass_inner(
         {
             Communicator::forget(session, handle);
         }
-        let result = frame.forward(real, function.words);
+        let result = frame.forward(function.words);
         // A poll that succeeds may only have been given null requests.
         if arguments.position(Role::Found).is_none() {
             count(&thread.done_within);
@@ -234,7 +219,6 @@ unsafe fn note_creation(
     session: &'static Session,
     arguments: Arguments,
     parent: Option<Communicator>,
-    real: usize,
     result: usize,
 ) -> Option<()> {
     accepted(arguments, result).then_some(())?;
@@ -254,7 +238,7 @@ unsafe fn note_creation(
             }
             (Family::Nccl, _) => {
                 let (handle, ready) = ((place? as *const Handle).read(), result as c_int == 0);
-                nccl::note_split(session, arguments, (real, ready), parent?, handle)
+                nccl::note_split(session, arguments, ready, parent?, handle)
             }
         }
     }

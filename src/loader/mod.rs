@@ -17,7 +17,7 @@ pub use hook::Hook;
 pub use route::{Route, padded};
 pub use scope::Library;
 pub use symbols::{next_definition, same_name, sibling_definition};
-pub use trampoline::{Frame, REGISTERS};
+pub use trampoline::{Frame, REGISTERS, resolve_keeping_arguments};
 
 pub fn on_load() {
     scope::note_start();

@@ -4,6 +4,7 @@
 //! Python process can hold both a real MPI and a serial stub. So those are looked up by caller.
 
 use core::ffi::CStr;
+use core::mem::offset_of;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::*};
 
 use super::scope;
@@ -15,8 +16,9 @@ const NAME_BYTES: usize = 40;
 static BY_CALLER: [(AtomicU64, AtomicUsize); 2048] =
     [const { (AtomicU64::new(0), AtomicUsize::new(0)) }; 2048];
 
-/// The address of a real function, and whether its arguments are understood.
+/// The address of a real function, with the sign bit set unless its arguments are understood.
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub struct Target(usize);
 
 impl Target {
@@ -29,20 +31,23 @@ impl Target {
         }
     }
 
-    #[inline(always)]
     fn stored_in(cell: &AtomicUsize) -> Option<Self> {
         Some(Self(cell.load(Acquire))).filter(|target| target.0 != 0)
     }
 
-    #[inline(always)]
-    pub fn address(self) -> usize {
-        self.0 & !Self::UNWATCHED
-    }
-
-    #[inline(always)]
-    pub fn is_watched(self) -> bool {
+    fn is_watched(self) -> bool {
         self.0 & Self::UNWATCHED == 0
     }
+}
+
+/// Where a call from the code at `caller` goes, if the route has no target for everyone.
+pub extern "C" fn resolve(route: &Route, caller: usize) -> Target {
+    /// An error in both MPIs, and NCCL's system error.
+    extern "C" fn no_library() -> usize {
+        2
+    }
+    let missing = Target(no_library as *const () as usize | Target::UNWATCHED);
+    route.target_for(caller).unwrap_or(missing)
 }
 
 /// One export. It holds no pointer, since relocating hundreds would slow each process's start.
@@ -54,6 +59,9 @@ pub struct Route {
 }
 
 impl Route {
+    pub const FOR_EVERYONE: usize = offset_of!(Self, for_everyone);
+    pub const BOUND: usize = offset_of!(Self, bound);
+
     pub const fn new(name: &str) -> Self {
         Self {
             for_everyone: AtomicUsize::new(0),
@@ -66,15 +74,6 @@ impl Route {
         CStr::from_bytes_until_nul(&self.name).unwrap_or_default()
     }
 
-    #[inline(always)]
-    pub fn target(&self, bound: bool, caller: usize) -> Option<Target> {
-        let cell = match bound {
-            true => &self.bound,
-            false => &self.for_everyone,
-        };
-        Target::stored_in(cell).or_else(|| self.target_for(caller))
-    }
-
     /// Whether the second entry point now leads to `real`. It serves one library only.
     pub fn bind(&self, real: usize) -> bool {
         let target = sys::keeping_errno(|| Target::new(self.name(), real));
@@ -84,7 +83,6 @@ impl Route {
         }
     }
 
-    #[inline(never)]
     fn target_for(&self, caller: usize) -> Option<Target> {
         // All routes lie within a megabyte.
         let key = (caller as u64 >> 12) << 20 | core::ptr::from_ref(self) as u64 & 0xf_ffff;

@@ -38,7 +38,7 @@ pub fn installed(programs: &[&str]) -> bool {
     let test = thread::current().name().unwrap_or("a test").to_owned();
     let why = format!("{test}, since {missing} is not installed");
     assert!(env::var("FABWRAP_TEST_ALL").as_deref() != Ok("1"), "{why}");
-    writeln!(io::stderr(), "left out: {why}").unwrap();
+    let _ = writeln!(io::stderr(), "left out: {why}");
     false
 }
 

@@ -1,0 +1,3 @@
+mod results;
+pub use fabwrap_record::log::Frame;
+pub use results::{Options, ProcessStacks, Thread};

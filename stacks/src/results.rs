@@ -1,0 +1,55 @@
+//! What is asked for, and what comes back.
+
+use std::time::Duration;
+
+use fabwrap_record::log::Frame;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Options {
+    /// From 1 to 100.
+    pub samples: u32,
+    pub interval: Duration,
+    /// Without it there are no frames at all: only state, kernel wait and CPU time.
+    pub stop_threads: bool,
+    pub python: bool,
+    /// For the whole call. A process that is not done by then is reported as far as it got.
+    pub deadline: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            samples: 3,
+            interval: Duration::from_millis(100),
+            stop_threads: true,
+            python: true,
+            deadline: Duration::from_secs(20),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProcessStacks {
+    pub pid: u32,
+    /// The main thread first.
+    pub threads: Vec<Thread>,
+    /// An upper bound on the longest that any thread was stopped for one sample.
+    pub held: Duration,
+    /// What could not be collected, and why.
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub tid: u32,
+    pub name: String,
+    /// The kernel's letter, as in `ps`, at the last sample.
+    pub state: char,
+    pub kernel_wait: Option<String>,
+    /// Used between the first sample and the last, in steps of 10 ms.
+    pub cpu_time: Duration,
+    /// Innermost frame first. A sample that gave no stack is left out.
+    pub samples: Vec<Vec<Frame>>,
+    pub python: Option<Vec<Frame>>,
+}

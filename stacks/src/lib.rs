@@ -1,3 +1,26 @@
+//! Takes the stacks of running processes without a debugger. See docs/stacks.md.
+//!
+//! `capture` copies registers and stack memory, `unwind` turns a copy into addresses, and `module`
+//! knows the mapped files. `process` runs these steps for one process, and `schedule` for many.
+
+#![deny(unsafe_code)]
+
+mod arch;
+mod capture;
+mod maps;
+mod module;
+mod pace;
+mod problems;
+mod process;
+mod python;
 mod results;
+mod sample;
+mod schedule;
+#[allow(unsafe_code)]
+mod sys;
+mod task;
+mod unwind;
+
 pub use fabwrap_record::log::Frame;
 pub use results::{Options, ProcessStacks, Thread};
+pub use schedule::take;

@@ -1,0 +1,65 @@
+//! What could not be seen in one process, said once however many threads it concerns.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::{fs, io};
+
+use crate::task::{self, Task};
+
+const MAX_LISTED_THREADS: usize = 8;
+
+#[derive(Clone, Default)]
+pub struct Problems(BTreeMap<String, BTreeSet<u32>>);
+
+impl Problems {
+    pub fn add(&mut self, text: impl Into<String>) {
+        self.0.entry(text.into()).or_default();
+    }
+
+    pub fn add_for(&mut self, task: Task, text: impl Into<String>) {
+        self.0.entry(text.into()).or_default().insert(task.tid);
+    }
+
+    /// A thread that merely ended is no problem.
+    pub fn add_refusal(&mut self, task: Task, error: &io::Error) {
+        if task::is_gone(error) || task.status().is_none_or(|status| status.has_ended()) {
+            return;
+        }
+        let text = match task.tracer() {
+            Some(tracer) => format!("cannot be stopped: already traced by process {tracer}"),
+            None if error.kind() == io::ErrorKind::PermissionDenied => forbidden(),
+            None => format!("no stack: {error}"),
+        };
+        self.add_for(task, text);
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        self.0.iter().map(|(text, tids)| line(text, tids)).collect()
+    }
+}
+
+fn line(text: &str, tids: &BTreeSet<u32>) -> String {
+    let listed = tids.iter().take(MAX_LISTED_THREADS).map(u32::to_string);
+    let listed = listed.collect::<Vec<_>>().join(", ");
+    match tids.len() {
+        0 => text.to_owned(),
+        1 => format!("thread {listed}: {text}"),
+        2..=MAX_LISTED_THREADS => format!("threads {listed}: {text}"),
+        all => format!(
+            "threads {listed} and {} more: {text}",
+            all - MAX_LISTED_THREADS
+        ),
+    }
+}
+
+fn forbidden() -> String {
+    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let yama = match scope.trim() {
+        "1" => "has not named us with PR_SET_PTRACER (kernel.yama.ptrace_scope is 1), or ",
+        "2" | "3" => "is guarded by kernel.yama.ptrace_scope, which must be 1 or 0, or ",
+        _ => "",
+    };
+    format!(
+        "not permitted to take stacks: the process {yama}is another user's, is not dumpable, or a \
+         security policy forbids ptrace"
+    )
+}

@@ -1,0 +1,228 @@
+//! All the steps for one process.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::maps::Maps;
+use crate::module::Detail;
+use crate::pace::Sampling;
+use crate::problems::Problems;
+use crate::sample::Sampler;
+use crate::schedule::Call;
+use crate::task::{self, Task};
+use crate::unwind::{End, MAX_DEPTH, Place, Places, Trace};
+use crate::{Frame, ProcessStacks, Thread, python};
+
+const MAX_SAMPLES: u32 = 100;
+const MAX_THREADS: usize = 1024;
+const MAX_FRAMES: usize = 100_000;
+
+struct Watched {
+    thread: Thread,
+    first_cpu_time: Duration,
+    always_uninterruptible: bool,
+    stacks: Vec<Vec<Place>>,
+}
+
+struct Process<'a> {
+    pid: u32,
+    threads: BTreeMap<Task, Watched>,
+    sampler: Sampler<'a>,
+    problems: Problems,
+    maps: Option<Maps>,
+}
+
+/// Any step may block for good on a dead file server or a wedged process. So `publish` gets a
+/// better result after each, with the name of the step that comes next.
+pub fn examine(
+    pid: u32,
+    call: &Call,
+    sampling: Sampling,
+    publish: impl Fn(ProcessStacks, &'static str),
+) -> ProcessStacks {
+    let options = &call.options;
+    let mut process = Process {
+        pid,
+        threads: BTreeMap::new(),
+        sampler: Sampler::new(Places::new(&call.modules), call.deadline),
+        problems: Problems::default(),
+        maps: None,
+    };
+    let samples = options.samples.clamp(1, MAX_SAMPLES);
+    for taken in 1..=samples {
+        let turn = call.sample_turn.take();
+        let began = Instant::now();
+        let tasks = process.observe();
+        if tasks.is_empty() {
+            break;
+        }
+        if options.stop_threads {
+            publish(process.result(Detail::Addresses), "taking stacks");
+            process.sample(tasks);
+        }
+        drop(turn);
+        if taken == samples {
+            break;
+        }
+        let next = began.checked_add(options.interval);
+        let Some(next) = next.filter(|&next| next.max(Instant::now()) < call.last_sample) else {
+            let text = format!("there was time for only {taken} of {samples} samples");
+            process.problems.add(text);
+            break;
+        };
+        thread::sleep(next.saturating_duration_since(Instant::now()));
+    }
+    if !options.stop_threads {
+        return process.result(Detail::Addresses);
+    }
+
+    publish(process.result(Detail::Addresses), "reading function names");
+    sampling.finish();
+    let mut result = process.result(Detail::Names);
+    if options.python && process.maps.as_ref().is_some_and(python::is_loaded) {
+        publish(result, "waiting for py-spy");
+        process.add_python(call);
+        result = process.result(Detail::Names);
+    }
+    publish(result, "reading source lines");
+    process.result(Detail::Lines)
+}
+
+impl Process<'_> {
+    /// Notes each thread's state, before we disturb it. Returns those that live.
+    fn observe(&mut self) -> Vec<Task> {
+        let mut tasks = match task::list(self.pid) {
+            Ok(tasks) => tasks,
+            Err(error) if task::is_gone(&error) => Vec::new(),
+            Err(error) => {
+                self.problems.add(format!("cannot list threads: {error}"));
+                return Vec::new();
+            }
+        };
+        tasks.retain(|&task| self.observe_thread(task));
+        if tasks.is_empty() {
+            self.problems.add("the process has exited");
+        }
+        tasks
+    }
+
+    fn observe_thread(&mut self, task: Task) -> bool {
+        if self.threads.len() >= MAX_THREADS && !self.threads.contains_key(&task) {
+            let text = format!("only the first {MAX_THREADS} threads are shown");
+            self.problems.add(text);
+            return false;
+        }
+        let Some(status) = task.status() else {
+            return false;
+        };
+        let lives = !status.has_ended();
+        let watched = self.threads.entry(task).or_insert_with(|| Watched {
+            thread: Thread::default(),
+            first_cpu_time: status.cpu_time,
+            always_uninterruptible: true,
+            stacks: Vec::new(),
+        });
+        watched.always_uninterruptible &= status.state == 'D';
+        watched.thread = Thread {
+            tid: task.tid,
+            name: status.name,
+            state: status.state,
+            kernel_wait: (status.state != 'R').then(|| task.kernel_wait()).flatten(),
+            cpu_time: status.cpu_time.saturating_sub(watched.first_cpu_time),
+            ..Thread::default()
+        };
+        lives
+    }
+
+    fn sample(&mut self, tasks: Vec<Task>) {
+        let first = tasks[0];
+        let maps = match Maps::read(first) {
+            Ok(maps) => maps,
+            Err(error) => return self.problems.add_refusal(first, &error),
+        };
+        if self.maps.is_none()
+            && let Some(tracer) = first.tracer()
+        {
+            let text = format!("already traced by process {tracer}, which may have stopped it");
+            self.problems.add(text);
+        }
+        for (task, trace) in self.sampler.sample(tasks, &maps, &mut self.problems) {
+            self.note_doubts(task, &trace);
+            if let Some(watched) = self.threads.get_mut(&task) {
+                watched.stacks.push(trace.places);
+            }
+        }
+        self.maps = Some(maps);
+    }
+
+    fn note_doubts(&mut self, task: Task, trace: &Trace) {
+        let mut note = |text: &str| self.problems.add_for(task, text);
+        match trace.end {
+            End::Outermost => {}
+            End::TooDeep => note(&format!("only the innermost {MAX_DEPTH} frames are shown")),
+            End::Lost => note("the stack ends early: the last frame's caller cannot be found"),
+        }
+        if trace.inferred {
+            note("a caller was inferred from the stack's contents, and may be wrong");
+        }
+    }
+
+    fn add_python(&mut self, call: &Call) {
+        let Some(maps) = &self.maps else { return };
+        let _turn = call.python_turn.take();
+        let stacks = match python::stacks(maps.task, call.deadline) {
+            Ok(stacks) => stacks,
+            Err(why) => return self.problems.add(format!("no Python frames: {why}")),
+        };
+        for (tid, frames) in stacks {
+            let task = tid.map(|tid| Task { pid: self.pid, tid });
+            match task.and_then(|task| self.threads.get_mut(&task)) {
+                Some(watched) => watched.thread.python = Some(frames),
+                None => self.problems.add("some Python frames match no thread"),
+            }
+        }
+    }
+
+    fn result(&self, detail: Detail) -> ProcessStacks {
+        let mut problems = self.problems.clone();
+        let places = &self.sampler.places;
+        let root = self.maps.as_ref().map(|maps| maps.task.path("root"));
+        let root = root.unwrap_or_else(|| PathBuf::from("/"));
+        let mut described: HashMap<Place, Vec<Frame>> = HashMap::new();
+        let mut total = 0;
+        let mut threads = Vec::new();
+        for (&task, watched) in &self.threads {
+            let mut thread = watched.thread.clone();
+            if watched.always_uninterruptible {
+                problems.add_for(task, "cannot be stopped: in an uninterruptible wait");
+            }
+            for stack in &watched.stacks {
+                if total >= MAX_FRAMES {
+                    problems.add_for(task, format!("samples dropped after {MAX_FRAMES} frames"));
+                    break;
+                }
+                let mut frames = Vec::new();
+                for &place in stack {
+                    let describe = || places.describe(place, detail, &root);
+                    frames.extend_from_slice(described.entry(place).or_insert_with(describe));
+                }
+                total += frames.len();
+                thread.samples.push(frames);
+            }
+            threads.push(thread);
+        }
+        threads.sort_by_key(|thread| thread.tid != self.pid);
+        let mut problems = problems.lines();
+        if detail == Detail::Lines {
+            problems.extend(places.problems());
+        }
+        ProcessStacks {
+            pid: self.pid,
+            threads,
+            held: self.sampler.held,
+            problems,
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Walks a copied stack.
+
+mod frame_base;
+mod places;
+mod rules;
+
+use gimli::UnwindContext;
+pub use places::{Place, Places};
+
+use self::rules::Rules;
+use crate::arch::{self, Registers};
+use crate::capture::{Memory, Snapshot};
+use crate::maps::Maps;
+
+pub const MAX_DEPTH: usize = 256;
+/// Frame pointers tried for one stack.
+const MAX_GUESSES: u32 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Outermost,
+    TooDeep,
+    Lost,
+}
+
+#[derive(Clone, Debug)]
+pub struct Trace {
+    /// Innermost first.
+    pub places: Vec<Place>,
+    pub end: End,
+    /// Some step was a guess, so a frame may be missing or stale.
+    pub inferred: bool,
+}
+
+pub fn unwind(snapshot: &Snapshot, maps: &Maps, places: &mut Places) -> Trace {
+    let mut walk = Walk {
+        memory: &snapshot.memory,
+        maps,
+        places,
+        context: UnwindContext::new(),
+        found: Vec::new(),
+        inferred: false,
+        guesses: 0,
+    };
+    let end = walk.from(snapshot.registers.clone());
+    Trace {
+        places: walk.found,
+        end,
+        inferred: walk.inferred,
+    }
+}
+
+struct Walk<'a, 'm> {
+    memory: &'a Memory,
+    maps: &'a Maps,
+    places: &'a mut Places<'m>,
+    context: UnwindContext<usize>,
+    found: Vec<Place>,
+    inferred: bool,
+    guesses: u32,
+}
+
+impl Walk<'_, '_> {
+    fn from(&mut self, mut registers: Registers) -> End {
+        loop {
+            // A return address belongs to the next line, or even to the next function.
+            let is_return = self.found.last().is_some_and(|callee| !callee.signal_frame);
+            if is_return && registers.pc == 0 {
+                return End::Lost;
+            }
+            let address = registers.pc - u64::from(is_return);
+            if is_return && !self.maps.is_code(address) {
+                return End::Lost;
+            }
+            if self.found.len() == MAX_DEPTH {
+                return End::TooDeep;
+            }
+            let mut place = self.places.locate(address, self.maps);
+            let cfi = self.places.module(place).and_then(|m| m.cfi.as_ref().ok());
+            let rules = cfi.and_then(|cfi| Rules::find(cfi, place.address, &mut self.context));
+            place.signal_frame = rules.as_ref().is_some_and(Rules::is_signal_frame);
+            self.found.push(place);
+
+            let caller = match rules {
+                Some(rules) if rules.is_outermost() => return End::Outermost,
+                Some(rules) if lacks_base(&rules, &registers) => {
+                    let into_function = place.address.wrapping_sub(rules.function_start());
+                    return self.guess(&rules, address.wrapping_sub(into_function), &registers);
+                }
+                Some(rules) => rules.caller(&registers, self.memory),
+                None => self.follow_frame_pointer(&registers),
+            };
+            // A signal handler may run on a stack of its own.
+            let advances = |caller: &Registers| {
+                place.signal_frame || (caller.sp() >= registers.sp() && *caller != registers)
+            };
+            match caller.filter(advances) {
+                Some(caller) => registers = caller,
+                None => return End::Lost,
+            }
+        }
+    }
+
+    /// Takes the first frame pointer from which the rest of the stack makes sense.
+    fn guess(&mut self, rules: &Rules, function: u64, registers: &Registers) -> End {
+        let (depth, inferred) = (self.found.len(), self.inferred);
+        let candidates = frame_base::candidates(rules, function, registers, self.memory, self.maps);
+        for candidate in candidates.into_iter().flatten() {
+            if self.guesses == MAX_GUESSES {
+                break;
+            }
+            self.guesses += 1;
+            self.inferred |= !candidate.certain;
+            let caller = rules.caller(&candidate.registers, self.memory);
+            let end = caller.map_or(End::Lost, |caller| self.from(caller));
+            if end != End::Lost || candidate.certain {
+                return end;
+            }
+            self.found.truncate(depth);
+            self.inferred = inferred;
+        }
+        End::Lost
+    }
+
+    /// For code without unwind tables, such as a JIT compiler's.
+    fn follow_frame_pointer(&mut self, registers: &Registers) -> Option<Registers> {
+        let record = registers.get(arch::FP).filter(|&fp| fp >= registers.sp())?;
+        let top = record.checked_add(16)?;
+        let pc = self.memory.word(record + 8)? & arch::CODE_ADDRESS_MASK;
+        let mut caller = Registers::at(pc, top);
+        caller.set(arch::FP, self.memory.word(record));
+        self.inferred |= self.maps.is_code(pc);
+        Some(caller)
+    }
+}
+
+fn lacks_base(rules: &Rules, registers: &Registers) -> bool {
+    let base = rules.base();
+    base.is_some_and(|(register, _)| registers.get(register).is_none())
+}

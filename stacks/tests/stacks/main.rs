@@ -1,0 +1,8 @@
+//! Takes the stacks of real processes, built from ../programs.
+
+mod files;
+mod frames;
+mod harm;
+mod python;
+mod refusals;
+mod target;

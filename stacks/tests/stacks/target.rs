@@ -1,0 +1,194 @@
+//! Builds and runs the processes whose stacks are taken.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use fabwrap_stacks::{Frame, Options, ProcessStacks, take};
+use tempfile::TempDir;
+
+const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
+
+pub fn left_out(what_and_why: &str) {
+    let all = env::var("FABWRAP_TEST_ALL").is_ok_and(|value| value == "1");
+    assert!(!all, "left out: {what_and_why}");
+    // Unlike eprintln!, this is not captured.
+    writeln!(io::stderr(), "left out: {what_and_why}").unwrap();
+}
+
+pub fn succeeds(command: &mut Command) -> bool {
+    command.output().is_ok_and(|output| output.status.success())
+}
+
+pub fn is_root() -> bool {
+    use std::os::unix::fs::MetadataExt;
+    fs::metadata("/proc/self").unwrap().uid() == 0
+}
+
+pub struct Built {
+    pub path: PathBuf,
+    pub directory: TempDir,
+}
+
+/// Rust needs `cc` to link, so it is there. `None` if the flags need something more.
+pub fn try_build(source: &str, flags: &str) -> Option<Built> {
+    let directory = TempDir::new().unwrap();
+    let path = directory.path().join("program");
+    let mut cc = Command::new("cc");
+    cc.arg(Path::new(PROGRAMS).join(source))
+        .arg("-o")
+        .arg(&path);
+    cc.args(["-w", "-pthread"])
+        .args(flags.split(' '))
+        .arg("-ldl");
+    succeeds(&mut cc).then_some(Built { path, directory })
+}
+
+pub fn build(source: &str, flags: &str) -> Built {
+    try_build(source, flags).unwrap_or_else(|| panic!("cannot build {source} with {flags}"))
+}
+
+/// The line of shapes.c that carries this mark.
+pub fn line(mark: &str) -> Option<u32> {
+    let source = include_str!("../programs/shapes.c").lines();
+    let mut lines = (1..).zip(source);
+    let found = lines.find(|(_, text)| text.ends_with(&format!("// line:{mark}")));
+    Some(found.unwrap().0)
+}
+
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed().as_secs() < 60, "never happened: {what}");
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
+pub fn options(samples: u32) -> Options {
+    Options {
+        samples,
+        interval: Duration::from_millis(1),
+        deadline: Duration::from_secs(300),
+        ..Options::default()
+    }
+}
+
+pub fn take_all(pids: &[u32], options: &Options) -> Vec<ProcessStacks> {
+    let mut all = Vec::new();
+    take(pids, options, |stacks| all.push(stacks));
+    assert_eq!(all.len(), pids.len());
+    all.sort_by_key(|stacks| pids.iter().position(|&pid| pid == stacks.pid));
+    all
+}
+
+/// The functions that are not libc's, whose names vary.
+pub fn own_names(frames: &[Frame]) -> Vec<&str> {
+    let in_directory = |module: &str| module.ends_with("/program");
+    let own = frames
+        .iter()
+        .filter(|frame| frame.module.as_deref().is_some_and(in_directory));
+    let names = own.map(|frame| frame.function.as_deref().unwrap_or("?"));
+    names.filter(|&name| name != "_start").collect()
+}
+
+#[track_caller]
+pub fn assert_problem(stacks: &ProcessStacks, text: &str) {
+    let problems = &stacks.problems;
+    assert!(problems.iter().any(|p| p.contains(text)), "{problems:?}");
+}
+
+pub struct Target {
+    pub child: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Target {
+    pub fn spawn(command: &mut Command) -> Self {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let output = BufReader::new(child.stdout.take().unwrap());
+        let mut target = Self { child, output };
+        assert_eq!(target.read_line(), "ready");
+        target
+    }
+
+    pub fn start(program: &Built, mode: &str) -> Self {
+        Self::spawn(Command::new(&program.path).arg(mode))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    fn read_line(&mut self) -> String {
+        let mut line = String::new();
+        self.output.read_line(&mut line).unwrap();
+        line.trim().to_owned()
+    }
+
+    /// One field of each thread's status.
+    pub fn statuses(&self, field: &str) -> Vec<String> {
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
+        let value = |task: io::Result<fs::DirEntry>| {
+            let status = fs::read_to_string(task.ok()?.path().join("status")).ok()?;
+            let value = status.lines().find_map(|line| line.strip_prefix(field))?;
+            Some(value.split_whitespace().nth(1)?.to_owned())
+        };
+        tasks.filter_map(value).collect()
+    }
+
+    /// Waits for these states, a letter for each thread.
+    pub fn settled(self, states: &str) -> Self {
+        eventually(states, || self.statuses("State").concat() == states);
+        self
+    }
+
+    pub fn signal(&self, name: &str) {
+        let script = format!("kill -{name} {}", self.pid());
+        assert!(succeeds(Command::new("sh").args(["-c", &script])));
+    }
+
+    pub fn stacks(&self, samples: u32) -> ProcessStacks {
+        take_all(&[self.pid()], &options(samples)).remove(0)
+    }
+
+    /// How a process of delicate.c fared.
+    pub fn outcome(mut self) -> String {
+        writeln!(self.child.stdin.as_ref().unwrap()).unwrap();
+        self.read_line()
+    }
+
+    #[track_caller]
+    pub fn assert_unharmed(self) {
+        assert_eq!(self.outcome(), "0 disturbed, 0 lost");
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Runs the calling test again in a process of its own, where [`given_pid`] gives the target.
+pub fn rerun_for(target: &Target) -> Command {
+    // By this name it can be run even by a user who cannot reach the build directory.
+    let mut command = Command::new("/proc/self/exe");
+    command.args(["--exact", thread::current().name().unwrap()]);
+    command.env("FABWRAP_TEST_PID", target.pid().to_string());
+    command
+}
+
+pub fn given_pid() -> Option<u32> {
+    env::var("FABWRAP_TEST_PID").ok()?.parse().ok()
+}
+
+#[track_caller]
+pub fn assert_passes(rerun: &mut Command) {
+    let output = rerun.output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(text.contains("1 passed"), "{text}");
+}

@@ -75,6 +75,9 @@ impl Elf {
         let bytes = elf.read(0, size_of::<FileHeader64<LE>>() as u64)?;
         let header = FileHeader64::<LE>::parse(&*bytes).map_err(|_| malformed())?;
         elf.segments = elf.table(header.e_phoff(LE), header.e_phnum.get(LE).into())?;
+        if !elf.image.is_whole() {
+            return Ok(elf);
+        }
         let sections = elf.table(header.e_shoff(LE), header.e_shnum.get(LE).into());
         elf.sections = sections.unwrap_or_default();
         let names = elf.sections.get(usize::from(header.e_shstrndx.get(LE).0));

@@ -25,6 +25,18 @@ impl Image {
         })
     }
 
+    /// The loader maps a file's sections only by chance, and may clear parts of them. The vdso is
+    /// all there.
+    pub fn is_whole(&self) -> bool {
+        match self {
+            Self::File(_) => true,
+            Self::Memory { mappings, .. } => {
+                let mut files = mappings.iter().flat_map(|mapping| &mapping.file);
+                files.all(|file| !file.path.is_absolute())
+            }
+        }
+    }
+
     pub fn read_into(&self, mut offset: u64, mut buffer: &mut [u8]) -> io::Result<()> {
         let (tid, mappings) = match self {
             Self::File(file) => return file.read_exact_at(buffer, offset),

@@ -120,7 +120,7 @@ impl Module {
     pub fn problems(&self) -> Vec<String> {
         let path = self.file.path.display();
         let mut problems = Vec::new();
-        if matches!(self.elf.image, Image::Memory { .. }) && self.file.path.is_absolute() {
+        if !self.elf.image.is_whole() {
             problems.push(format!(
                 "{path} was deleted or replaced, or cannot be opened: only its exported functions \
                  have names"

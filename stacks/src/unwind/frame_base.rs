@@ -9,42 +9,51 @@ use crate::arch::{self, Callee, Registers};
 use crate::capture::Memory;
 use crate::maps::Maps;
 
-const MAX_SEARCHED_WORDS: u64 = 16 << 10;
+const MAX_SEARCHED_WORDS: usize = 16 << 10;
 
 pub struct Candidate {
     pub registers: Registers,
-    /// The frame has just the size that its prologue gives, and no call contradicts it.
+    /// The frame has just the size that its prologue gives, or the stack holds no other call of
+    /// this function.
     pub certain: bool,
 }
 
 /// Best first. `function` is the run-time address of the function that `rules` describe.
-pub fn candidates<'a>(
+pub fn candidates(
     rules: &Rules,
     function: u64,
-    registers: &'a Registers,
-    memory: &'a Memory,
-    maps: &'a Maps,
-) -> Option<impl Iterator<Item = Candidate> + use<'a>> {
+    registers: &Registers,
+    memory: &Memory,
+    maps: &Maps,
+) -> Option<Vec<Candidate>> {
     let (base, distance) = rules.base()?;
     let size = arch::locals_size(function, memory)?.checked_add(rules.saved_size())?;
-    let lowest_top = registers.sp().checked_add(size)?;
-    Some((0..MAX_SEARCHED_WORDS).filter_map(move |words| {
-        let top = lowest_top.checked_add(words * 8)?;
-        let return_address = memory.word(top.checked_sub(8)?)?;
-        if !maps.is_code(return_address) {
-            return None;
-        }
-        // Either a leftover from an earlier call, or our function was reached by a tail call.
-        let calls_another = match arch::callee_before(return_address, memory)? {
-            Callee::At(callee) => callee != function,
-            Callee::Unknown => false,
-        };
-        if calls_another && words > 0 {
-            return None;
-        }
+    let lowest = registers.sp().checked_add(size)?;
+    let highest = maps.find(lowest)?.end;
+    let candidate = |top: u64, certain| {
         let mut registers = registers.clone();
         registers.set(base, Some(top.wrapping_sub(distance as u64)));
-        let certain = words == 0 && !calls_another;
-        Some(Candidate { registers, certain })
-    }))
+        Candidate { registers, certain }
+    };
+
+    let ours = Callee::At(function);
+    let mut calls = Vec::new();
+    for top in (lowest..highest).step_by(8).take(MAX_SEARCHED_WORDS) {
+        let word = memory.word(top.wrapping_sub(8));
+        let code = word.filter(|&word| maps.is_code(word));
+        let Some(callee) = code.and_then(|address| arch::callee_before(address, memory)) else {
+            continue;
+        };
+        let fits = callee == ours || callee == Callee::Unknown;
+        if fits && top == lowest {
+            return Some(vec![candidate(top, true)]);
+        }
+        // A call of another function is left over from earlier, or reached ours by a tail call.
+        if fits || top == lowest {
+            calls.push((top, callee));
+        }
+    }
+    let only_one = calls.iter().filter(|&&(_, callee)| callee == ours).count() == 1;
+    let judge = |(top, callee)| candidate(top, only_one && callee == ours);
+    Some(calls.into_iter().map(judge).collect())
 }

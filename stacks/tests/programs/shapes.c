@@ -60,9 +60,10 @@ KEPT static void huge_frame(void) {
     AFTER;
 }
 
-// Its frame is grown over the remains of earlier calls.
+// Its prologue does not tell the size of its frame.
 KEPT static void grown_frame(int size, int polls) {
     struct epoll_event *event = alloca(size);
+    explicit_bzero(event, size);
     polls ? epoll_wait(epoll_create1(0), event, 1, -1) : pause();
     AFTER;
 }
@@ -92,8 +93,12 @@ int main(int count, char **arguments) {
         recurse(1000);
     if (IS("huge"))
         huge_frame();
-    if (IS("grown-epoll") || IS("grown-pause"))
-        grown_frame(4096, IS("grown-epoll"));
+    if (IS("grown"))
+        grown_frame(4096, 1);
+    if (IS("indirect-epoll") || IS("indirect-pause")) {
+        void (*volatile call)(int, int) = grown_frame;
+        call(4096, IS("indirect-epoll"));
+    }
     if (IS("private")) {
         prctl(PR_SET_DUMPABLE, 0);
         say("ready");

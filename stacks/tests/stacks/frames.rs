@@ -104,14 +104,24 @@ fn a_deep_stack_is_cut_and_says_so() {
 
 #[test]
 fn an_unknown_frame_size_is_settled_by_a_stop_only_if_that_is_harmless() {
-    let stopped = asleep("-O2", "grown-pause");
-    let inferred = asleep("-O2", "grown-epoll");
+    let stopped = asleep("-O2", "indirect-pause");
+    let inferred = asleep("-O2", "indirect-epoll");
     for stacks in [&stopped, &inferred] {
         let names = own_names(&stacks.threads[0].samples[0]);
         assert_eq!(names, ["grown_frame", "main"]);
     }
     assert_eq!(stopped.problems, [""; 0]);
+    assert!(stopped.held > Duration::ZERO);
+    assert_problem(&inferred, "a caller was inferred");
     assert_eq!(inferred.held, Duration::ZERO);
+}
+
+#[test]
+fn a_grown_frame_is_settled_by_the_call_that_made_it() {
+    let stacks = asleep("-O2", "grown");
+    let names = own_names(&stacks.threads[0].samples[0]);
+    assert_eq!(names, ["grown_frame", "main"]);
+    assert_eq!(stacks.problems, [""; 0]);
 }
 
 #[test]

@@ -74,7 +74,8 @@ impl<'a> Sampler<'a> {
         traces: &mut BTreeMap<Task, Trace>,
         problems: &mut Problems,
     ) -> Vec<Task> {
-        let outcomes = capture::hold(tasks, maps, self.deadline).unwrap_or_else(|error| {
+        let outcomes = capture::hold(tasks, maps, self.deadline, Task::may_be_stopped);
+        let outcomes = outcomes.unwrap_or_else(|error| {
             problems.add(format!("cannot stop running threads: {error}"));
             Vec::new()
         });

@@ -30,29 +30,40 @@ struct Awaited {
     free_at: Instant,
 }
 
-/// Gives an outcome for each task, in any order.
+/// Gives an outcome for each task, in any order. `may_stop` is asked at the last moment.
 ///
 /// ptrace cannot detach from a thread that has not stopped, and that thread would stop later, with
 /// nobody to resume it. The kernel does let go of everything when a tracing thread ends, so every
 /// call traces from a thread of its own.
-pub fn hold(tasks: &[Task], maps: &Maps, deadline: Instant) -> io::Result<Vec<(Task, Outcome)>> {
+pub fn hold(
+    tasks: &[Task],
+    maps: &Maps,
+    deadline: Instant,
+    may_stop: fn(Task) -> bool,
+) -> io::Result<Vec<(Task, Outcome)>> {
     if tasks.is_empty() {
         return Ok(Vec::new());
     }
     thread::scope(|scope| {
-        let tracer = thread::Builder::new().spawn_scoped(scope, || trace(tasks, maps, deadline))?;
+        let work = || trace(tasks, maps, deadline, may_stop);
+        let tracer = thread::Builder::new().spawn_scoped(scope, work)?;
         let outcomes = tracer.join();
         outcomes.map_err(|_| io::Error::other("the tracing thread failed"))
     })
 }
 
-fn trace(tasks: &[Task], maps: &Maps, deadline: Instant) -> Vec<(Task, Outcome)> {
+fn trace(
+    tasks: &[Task],
+    maps: &Maps,
+    deadline: Instant,
+    may_stop: fn(Task) -> bool,
+) -> Vec<(Task, Outcome)> {
     let mut outcomes = Vec::with_capacity(tasks.len());
     let mut awaited = Vec::new();
     for &task in tasks {
         if Instant::now() >= deadline {
             outcomes.push((task, Outcome::DidNotStop));
-        } else if task.may_be_stopped() {
+        } else if may_stop(task) {
             let free_at = Instant::now();
             match Tracee::interrupt(task.tid) {
                 Ok(tracee) => awaited.push(Awaited {
@@ -115,5 +126,47 @@ fn copy_and_release(one: Awaited, stop: Stop, maps: &Maps) -> Outcome {
     match snapshot {
         Ok(snapshot) => Outcome::Copied(Box::new(snapshot), held),
         Err(error) => Outcome::Failed(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+    use crate::task;
+
+    /// As happens when a thread enters an uninterruptible wait just after it was seen running.
+    #[test]
+    fn a_thread_that_never_stopped_does_not_stop_later() {
+        let directory = tempfile::tempdir().unwrap();
+        let program = directory.path().join("program");
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/delicate.c");
+        let mut cc = Command::new("cc");
+        cc.args(["-w", "-pthread", source, "-o"]).arg(&program);
+        assert!(cc.status().unwrap().success());
+        let mut command = Command::new(program);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let child = command.arg("vfork").spawn().unwrap();
+
+        let deadline = Instant::now() + Duration::from_secs(60);
+        let wait_until = |condition: &dyn Fn() -> bool| {
+            while !condition() {
+                assert!(Instant::now() < deadline);
+                thread::sleep(Duration::from_millis(1));
+            }
+        };
+        let third = || task::list(child.id()).unwrap().get(2).copied();
+        wait_until(&|| third().is_some());
+        let parent = third().unwrap();
+        wait_until(&|| parent.status().unwrap().state == 'D');
+
+        let maps = Maps::read(parent).unwrap();
+        let outcomes = hold(&[parent], &maps, deadline, |_| true).unwrap();
+        assert!(matches!(outcomes[..], [(_, Outcome::DidNotStop)]));
+        wait_until(&|| parent.tracer().is_none());
+        // The program ends only after that thread has run again.
+        let output = child.wait_with_output().unwrap();
+        assert!(output.stdout.ends_with(b"0 disturbed, 0 lost\n"));
     }
 }

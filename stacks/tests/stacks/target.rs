@@ -15,7 +15,7 @@ pub fn left_out(what_and_why: &str) {
     let all = env::var("FABWRAP_TEST_ALL").is_ok_and(|value| value == "1");
     assert!(!all, "left out: {what_and_why}");
     // Unlike eprintln!, this is not captured.
-    writeln!(io::stderr(), "left out: {what_and_why}").unwrap();
+    let _ = writeln!(io::stderr(), "left out: {what_and_why}");
 }
 
 pub fn succeeds(command: &mut Command) -> bool {

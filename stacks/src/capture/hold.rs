@@ -131,14 +131,26 @@ fn copy_and_release(one: Awaited, stop: Stop, maps: &Maps) -> Outcome {
 
 #[cfg(test)]
 mod tests {
-    use std::process::{Command, Stdio};
+    use std::process::{Child, Command, Stdio};
 
     use super::*;
     use crate::task;
 
-    /// As happens when a thread enters an uninterruptible wait just after it was seen running.
-    #[test]
-    fn a_thread_that_never_stopped_does_not_stop_later() {
+    const LONG: Duration = Duration::from_secs(60);
+
+    fn wait_for<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+        let began = Instant::now();
+        loop {
+            if let Some(value) = attempt() {
+                return value;
+            }
+            assert!(began.elapsed() < LONG);
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// The process, and its thread of that index.
+    fn start(mode: &str, index: usize) -> (Child, Task) {
         let directory = tempfile::tempdir().unwrap();
         let program = directory.path().join("program");
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/delicate.c");
@@ -147,26 +159,43 @@ mod tests {
         assert!(cc.status().unwrap().success());
         let mut command = Command::new(program);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let child = command.arg("vfork").spawn().unwrap();
+        let child = command.arg(mode).spawn().unwrap();
+        let task = wait_for(|| task::list(child.id()).unwrap().get(index).copied());
+        (child, task)
+    }
 
-        let deadline = Instant::now() + Duration::from_secs(60);
-        let wait_until = |condition: &dyn Fn() -> bool| {
-            while !condition() {
-                assert!(Instant::now() < deadline);
-                thread::sleep(Duration::from_millis(1));
-            }
-        };
-        let third = || task::list(child.id()).unwrap().get(2).copied();
-        wait_until(&|| third().is_some());
-        let parent = third().unwrap();
-        wait_until(&|| parent.status().unwrap().state == 'D');
-
-        let maps = Maps::read(parent).unwrap();
-        let outcomes = hold(&[parent], &maps, deadline, |_| true).unwrap();
-        assert!(matches!(outcomes[..], [(_, Outcome::DidNotStop)]));
-        wait_until(&|| parent.tracer().is_none());
-        // The program ends only after that thread has run again.
+    /// The program ends only after that thread has run again.
+    fn assert_unharmed(child: Child, task: Task) {
+        wait_for(|| task.tracer().is_none().then_some(()));
         let output = child.wait_with_output().unwrap();
         assert!(output.stdout.ends_with(b"0 disturbed, 0 lost\n"));
+    }
+
+    /// As when a thread enters an uninterruptible wait just after it was seen running.
+    #[test]
+    fn a_thread_that_never_stopped_does_not_stop_later() {
+        let (child, task) = start("vfork", 2);
+        wait_for(|| task.status().filter(|status| status.state == 'D'));
+        let maps = Maps::read(task).unwrap();
+        let outcomes = hold(&[task], &maps, Instant::now() + LONG, |_| true).unwrap();
+        assert!(matches!(outcomes[..], [(_, Outcome::DidNotStop)]));
+        assert_unharmed(child, task);
+    }
+
+    #[test]
+    fn a_signal_outlives_a_tracer_that_dies_holding_it() {
+        let (child, task) = start("signals", 1);
+        let catch_a_signal = move || {
+            let tracee = Tracee::interrupt(task.tid).unwrap();
+            match wait_for(|| tracee.poll().unwrap()) {
+                Stop::Signal(_) => return Some(()),
+                stop => tracee.detach(stop),
+            }
+            None
+        };
+        thread::spawn(move || wait_for(catch_a_signal))
+            .join()
+            .unwrap();
+        assert_unharmed(child, task);
     }
 }

@@ -43,14 +43,17 @@ pub enum Stop {
 pub struct Tracee(libc::pid_t);
 
 impl Tracee {
-    /// Attaches and asks for a stop. No signal is sent, so none is left over if the tracer dies.
-    pub fn interrupt(tid: u32) -> io::Result<Self> {
-        let tracee = Self(tid as i32);
-        for request in [libc::PTRACE_SEIZE, libc::PTRACE_INTERRUPT] {
-            // SAFETY: neither request reads or writes our memory.
-            check(unsafe { libc::ptrace(request, tracee.0, 0usize, 0usize) })?;
-        }
-        Ok(tracee)
+    pub fn seize(tid: u32) -> io::Result<Self> {
+        // SAFETY: the request does not touch our memory.
+        check(unsafe { libc::ptrace(libc::PTRACE_SEIZE, tid as i32, 0usize, 0usize) })?;
+        Ok(Self(tid as i32))
+    }
+
+    /// Asks for a stop. No signal is sent, so none is left over if the tracer dies.
+    pub fn interrupt(self) -> io::Result<Self> {
+        // SAFETY: the request does not touch our memory.
+        check(unsafe { libc::ptrace(libc::PTRACE_INTERRUPT, self.0, 0usize, 0usize) })?;
+        Ok(self)
     }
 
     /// Whether it has stopped yet. Fails if it has ended.

@@ -65,7 +65,7 @@ fn trace(
             outcomes.push((task, Outcome::DidNotStop));
         } else if may_stop(task) {
             let free_at = Instant::now();
-            match Tracee::interrupt(task.tid) {
+            match Tracee::seize(task.tid).and_then(Tracee::interrupt) {
                 Ok(tracee) => awaited.push(Awaited {
                     task,
                     tracee,
@@ -185,17 +185,11 @@ mod tests {
     #[test]
     fn a_signal_outlives_a_tracer_that_dies_holding_it() {
         let (child, task) = start("signals", 1);
-        let catch_a_signal = move || {
-            let tracee = Tracee::interrupt(task.tid).unwrap();
-            match wait_for(|| tracee.poll().unwrap()) {
-                Stop::Signal(_) => return Some(()),
-                stop => tracee.detach(stop),
-            }
-            None
-        };
-        thread::spawn(move || wait_for(catch_a_signal))
-            .join()
-            .unwrap();
+        let tracer = thread::spawn(move || {
+            let tracee = Tracee::seize(task.tid).unwrap();
+            wait_for(|| tracee.poll().unwrap())
+        });
+        assert!(matches!(tracer.join().unwrap(), Stop::Signal(_)));
         assert_unharmed(child, task);
     }
 }

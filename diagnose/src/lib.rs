@@ -1,1 +1,17 @@
+//! From logs to a verdict, without any I/O: [`Logs`] take in a job folder's lines, [`Job`] joins
+//! them, and [`judge`] gives the [`Finding`]s. The wrapper and `fabwrap report` both do just that.
+#![forbid(unsafe_code)]
 
+mod finding;
+pub mod job;
+pub mod logs;
+mod rules;
+pub mod runs;
+#[cfg(test)]
+mod simulation;
+pub mod text;
+
+pub use finding::{Finding, Level, Rule, State};
+pub use job::Job;
+pub use logs::Logs;
+pub use rules::{idle_time, judge, sequence_questions};

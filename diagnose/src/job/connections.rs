@@ -1,0 +1,243 @@
+//! Finds the queue pair at the far end of each connection: by GID on RoCE, by LID on InfiniBand.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+use std::time::Duration;
+
+use fabwrap_record::log::{FlowPeer, Gid, Lid, QpKind, QpNumber, Remote, Time};
+
+use super::{Member, Node, RankId};
+use crate::logs::{FlowLog, QpLog};
+
+/// For clocks that differ, and for queue pairs that were seen a tick late.
+const LIFETIME_SLACK: Duration = Duration::from_secs(2);
+
+/// A queue pair and its owner.
+#[derive(Clone, Copy)]
+pub struct End<'a> {
+    pub rank: RankId,
+    pub node: Node<'a>,
+    pub qp: &'a QpLog,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PortName<'a> {
+    pub host: &'a str,
+    pub device: &'a str,
+    pub port: Option<u8>,
+}
+
+/// One direction of a connection, or the datagrams from one queue pair to one peer.
+#[derive(Clone, Copy)]
+pub struct Connection<'a> {
+    pub from: End<'a>,
+    pub remote: Remote,
+    /// Absent if the peer is outside the job or went unseen.
+    pub to: Option<End<'a>>,
+    /// May be known even so, from other queue pairs on that port.
+    pub to_port: Option<PortName<'a>>,
+    pub datagrams: Option<&'a FlowLog>,
+}
+
+impl<'a> End<'a> {
+    pub fn port(&self) -> PortName<'a> {
+        let local = &self.qp.description.local;
+        PortName {
+            host: self.node.host,
+            device: &local.device,
+            port: local.port,
+        }
+    }
+
+    /// When it was closed, or its process ended.
+    pub fn gone(&self) -> Option<Time> {
+        let exit = || {
+            Some(
+                self.node
+                    .log
+                    .processes
+                    .get(&self.qp.description.process)?
+                    .exit?
+                    .0,
+            )
+        };
+        self.qp.closed.or_else(exit).map(|at| self.node.time(at))
+    }
+
+    fn created(&self) -> Time {
+        self.node.time(self.qp.created)
+    }
+
+    fn was_gone_before(&self, other: &Self) -> bool {
+        self.gone()
+            .is_some_and(|gone| gone + LIFETIME_SLACK < other.created())
+    }
+}
+
+impl fmt::Display for PortName<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} {}", self.host, self.device)?;
+        self.port.map_or(Ok(()), |port| write!(out, ":{port}"))
+    }
+}
+
+impl Connection<'_> {
+    /// The far end's address, as the near end was given it.
+    pub fn address(&self) -> String {
+        match Address::of(&self.remote) {
+            Some(Address::Lid(lid)) => format!("LID {lid}"),
+            Some(Address::Gid(gid)) => gid.to_string(),
+            None => "an unknown address".into(),
+        }
+    }
+}
+
+pub fn ends<'a>(ranks: &[Member<'a>]) -> Vec<End<'a>> {
+    let mut owners = HashMap::new();
+    let mut nodes = std::collections::BTreeMap::new();
+    for rank in ranks {
+        for &(node, process) in &rank.processes {
+            owners.insert((node.name, process.record.id), rank.id);
+            nodes.insert(node.name, node);
+        }
+    }
+    let all = nodes
+        .into_values()
+        .flat_map(|node| node.log.queue_pairs.values().map(move |qp| (node, qp)));
+    let mut ends: Vec<_> = all
+        .filter_map(|(node, qp)| {
+            Some(End {
+                rank: *owners.get(&(node.name, qp.description.process))?,
+                node,
+                qp,
+            })
+        })
+        .collect();
+    ends.sort_by_key(|end| end.rank);
+    ends
+}
+
+pub fn join<'a>(ends: &[End<'a>]) -> Vec<Connection<'a>> {
+    let directory = Directory::new(ends);
+    let mut connections = Vec::new();
+    for &from in ends {
+        let connected = from.qp.description.remote.map(|remote| (remote, None));
+        let flows = from.qp.flows.iter().filter_map(|(peer, flow)| match peer {
+            FlowPeer::To(remote) => Some((*remote, Some(flow))),
+            FlowPeer::From(_) => None,
+        });
+        for (remote, datagrams) in connected.into_iter().chain(flows) {
+            let to = directory.peer(&from, &remote);
+            if to.is_none_or(|to| !std::ptr::eq(to.qp, from.qp)) {
+                let to_port = to
+                    .map(|to| to.port())
+                    .or_else(|| directory.only_port(&remote));
+                connections.push(Connection {
+                    from,
+                    remote,
+                    to,
+                    to_port,
+                    datagrams,
+                });
+            }
+        }
+    }
+    connections
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Address {
+    Gid(Gid),
+    Lid(Lid),
+}
+
+impl Address {
+    fn of(remote: &Remote) -> Option<Self> {
+        remote.lid.map(Self::Lid).or(remote.gid.map(Self::Gid))
+    }
+}
+
+#[derive(Default)]
+struct Directory<'a> {
+    /// Separate subnets reuse LIDs, and private networks GIDs.
+    ports: HashMap<Address, BTreeSet<PortName<'a>>>,
+    queue_pairs: HashMap<(PortName<'a>, QpNumber), Vec<End<'a>>>,
+}
+
+impl<'a> Directory<'a> {
+    fn new(ends: &[End<'a>]) -> Self {
+        let mut directory = Self::default();
+        let mut described = std::collections::HashSet::new();
+        for end in ends {
+            let (port, local) = (end.port(), &end.qp.description.local);
+            directory
+                .queue_pairs
+                .entry((port, end.qp.description.number))
+                .or_default()
+                .push(*end);
+            if !described.insert((end.node.name, port, local.gid, local.lid)) {
+                continue;
+            }
+            // A peer may use any of the port's addresses, not only the one that this end sends from.
+            let table = end
+                .node
+                .log
+                .ports
+                .iter()
+                .filter(|it| it.device == port.device && Some(it.port) == port.port);
+            let gids = table
+                .flat_map(|it| it.gids.iter().copied())
+                .chain(local.gid)
+                .map(Address::Gid);
+            let lids = local.lid.into_iter().flat_map(|base| {
+                (0..1 << local.lmc.min(7)).map(move |path| Address::Lid(Lid(base.0 | path)))
+            });
+            for address in gids.chain(lids) {
+                directory.ports.entry(address).or_default().insert(port);
+            }
+        }
+        directory
+    }
+
+    fn ports_at(&self, remote: &Remote) -> impl Iterator<Item = PortName<'a>> {
+        Address::of(remote)
+            .and_then(|address| self.ports.get(&address))
+            .into_iter()
+            .flatten()
+            .copied()
+    }
+
+    fn only_port(&self, remote: &Remote) -> Option<PortName<'a>> {
+        let mut ports = self.ports_at(remote);
+        ports.next().filter(|_| ports.next().is_none())
+    }
+
+    /// Numbers are reused, so the peer is the one that points back and lived at the same time.
+    fn peer(&self, from: &End<'a>, remote: &Remote) -> Option<End<'a>> {
+        let own = &from.qp.description;
+        let named = self
+            .ports_at(remote)
+            .filter_map(|port| self.queue_pairs.get(&(port, remote.number)))
+            .flatten();
+        let points_back = |back: Remote| {
+            back.number == own.number && self.ports_at(&back).any(|port| port == from.port())
+        };
+        let fitting = named.filter(|to| {
+            let theirs = &to.qp.description;
+            (theirs.kind == QpKind::Ud) == (own.kind == QpKind::Ud)
+                && theirs.remote.is_none_or(|back| back.number == own.number)
+        });
+        fitting.copied().max_by_key(|to| {
+            let together = !to.was_gone_before(from) && !from.was_gone_before(to);
+            let same_gid = remote.gid.is_some() && remote.gid == to.qp.description.local.gid;
+            let apart = to.created().0.abs_diff(from.created().0);
+            (
+                together,
+                to.qp.description.remote.is_some_and(points_back),
+                same_gid,
+                Reverse(apart),
+            )
+        })
+    }
+}

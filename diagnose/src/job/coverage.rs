@@ -1,0 +1,174 @@
+//! Says what was seen and what was not, since unobserved is never healthy.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use fabwrap_record::log::FORMAT;
+
+use super::{Job, Member, RankId, Step};
+use crate::text;
+
+/// Four heartbeats, since a shared file system may hold one or two back.
+const SILENCE: Duration = Duration::from_secs(8);
+
+pub struct Coverage {
+    /// Absent if a launcher did not say.
+    pub ranks_expected: Option<u64>,
+    pub ranks_seen: usize,
+    pub unobserved: Vec<String>,
+}
+
+pub fn coverage(job: &Job) -> Coverage {
+    let mut unobserved = job.logs.damage.clone();
+    if let Some(format) = job.logs.format().filter(|&format| format > FORMAT) {
+        unobserved.insert(0, format!("the folder has format {format} and this fabwrap knows {FORMAT}, so parts may be missing or misread: upgrade fabwrap"));
+    }
+    if job.ranks.is_empty() {
+        unobserved.push("no rank was seen: the command started none, or the shim or the job folder did not reach them".into());
+    }
+    for step in &job.steps {
+        unobserved.extend(missing_ranks(job, step).map(|ranks| format!("{ranks} left no record")));
+    }
+    for node in job.nodes.iter().filter(|node| node.log.lost_lines > 0) {
+        unobserved.push(format!(
+            "{} could not write {} of its log",
+            node.host,
+            text::count(node.log.lost_lines, "line")
+        ));
+    }
+
+    let with_queue_pairs: BTreeSet<_> = job.ends.iter().map(|end| end.rank).collect();
+    let posts_unseen: BTreeSet<_> = job
+        .ends
+        .iter()
+        .filter(|end| end.qp.description.posts_unseen)
+        .map(|end| end.rank)
+        .collect();
+    let several_hosts: Vec<_> = job
+        .steps
+        .iter()
+        .map(|step| {
+            job.members(step)
+                .windows(2)
+                .any(|two| two[0].node.host != two[1].node.host)
+        })
+        .collect();
+    let gaps: [(&dyn Fn(&Member) -> bool, &str); 7] = [
+        (
+            &|rank| silence(job, rank).is_some(),
+            "nothing was heard after their node's log stopped",
+        ),
+        (
+            &|rank| rank.process.record.truncated,
+            "the command or the settings were too long to record in full",
+        ),
+        (
+            &|rank| rank.process.record.communicates && !rank.process.record.counted,
+            "nothing was counted, because the address space or file size limit is too low",
+        ),
+        (
+            &|rank| rank.process.verbs.overflowed,
+            "some queue pairs, peers, threads or communicators went uncounted for lack of room",
+        ),
+        (
+            &|rank| posts_unseen.contains(&rank.id),
+            "sends through the ibv_wr_* functions and extended completion queues are not counted",
+        ),
+        (
+            &may_bypass_verbs,
+            "UCX drives mlx5 adapters directly, and such traffic is not counted",
+        ),
+        (
+            &|rank| {
+                several_hosts[rank.step]
+                    && rank.process.record.counted
+                    && !with_queue_pairs.contains(&rank.id)
+                    && !may_bypass_verbs(rank)
+            },
+            "no verbs queue pair was seen, and traffic over TCP or other transports is not counted",
+        ),
+    ];
+    for (applies, what) in gaps {
+        let ranks: Vec<RankId> = job
+            .ranks
+            .iter()
+            .filter(|rank| applies(rank))
+            .map(|rank| rank.id)
+            .collect();
+        if !ranks.is_empty() {
+            unobserved.push(format!("{}: {what}", job.placed(ranks)));
+        }
+    }
+    Coverage {
+        ranks_expected: job
+            .steps
+            .iter()
+            .map(|step| step.size.map(u64::from))
+            .sum::<Option<u64>>()
+            .filter(|_| !job.steps.is_empty()),
+        ranks_seen: job.ranks.len(),
+        unobserved,
+    }
+}
+
+fn may_bypass_verbs(rank: &Member) -> bool {
+    let (verbs, log) = (&rank.process.verbs, rank.node.log);
+    // Device names can be changed, but an mlx5 adapter that UCX drives shows no queue pair at all.
+    let on_mlx5 = log.ports.iter().any(|port| port.device.starts_with("mlx5"))
+        || (verbs.devices_opened > 0 && log.queue_pairs.is_empty());
+    on_mlx5
+        && ["libuct_ib", "libmlx5"]
+            .iter()
+            .all(|name| verbs.libraries.iter().any(|path| path.contains(name)))
+}
+
+/// The ranks that the launcher announced and that left no record, in words.
+pub fn missing_ranks(job: &Job, step: &Step) -> Option<String> {
+    let size = step.size?;
+    // Gaps rather than numbers, since the size is whatever a variable says.
+    let seen = job
+        .members(step)
+        .iter()
+        .map(|rank| rank.number.0)
+        .filter(|&number| number < size);
+    let (mut next, mut gaps) = (0, Vec::new());
+    for number in seen.chain([size]) {
+        match number.saturating_sub(next) {
+            0 => {}
+            1 => gaps.push(next.to_string()),
+            _ => gaps.push(format!("{next}-{}", number - 1)),
+        }
+        next = number.saturating_add(1);
+    }
+    let list = Some(gaps.join(",")).filter(|list| !list.is_empty())?;
+    let of_step = step
+        .name
+        .as_ref()
+        .filter(|_| job.steps.len() > 1)
+        .map(|name| format!(" of step {name}"));
+    Some(format!(
+        "rank{} {list}{}",
+        if list.contains([',', '-']) { "s" } else { "" },
+        of_step.unwrap_or_default()
+    ))
+}
+
+/// For how long the rest of the step has been heard from and this rank's node has not.
+pub fn silence(job: &Job, rank: &Member) -> Option<Duration> {
+    let (step, node) = (&job.steps[rank.step], rank.node);
+    if rank.exit().is_some() || node.log.ended || step.last_heard < node.last_heard() + SILENCE {
+        return None;
+    }
+    let others = || job.members(step).iter().map(|other| other.node);
+    // Nodes of a suspended job do not all go on at once.
+    let resumed = others().map(|other| other.time(other.log.resumed)).max()?;
+    // A log that is no shorter than the others only has a clock that is behind.
+    let length = |node: super::Node| node.log.last_heard.since(node.log.started);
+    let shorter_by = others().map(length).max()?.saturating_sub(length(node));
+    Some(
+        step.last_heard
+            .since(node.last_heard().max(resumed))
+            .min(shorter_by),
+    )
+    .filter(|&silence| silence >= SILENCE)
+}

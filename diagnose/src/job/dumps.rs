@@ -1,0 +1,127 @@
+//! Joins the nodes' parts of each dump.
+
+use std::collections::{BTreeMap, HashMap};
+
+use fabwrap_record::log::{
+    DumpReason, Frame, NodeDump, ProcessDump, ProcessStacks, QpState, QueuePair, Time,
+};
+
+use super::{Job, Node, RankId};
+
+pub struct Dump<'a> {
+    pub id: &'a str,
+    pub reason: DumpReason,
+    pub began: Time,
+    pub nodes: Vec<(Node<'a>, &'a NodeDump)>,
+    pub ranks: BTreeMap<RankId, RankDump<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct RankDump<'a> {
+    pub state: &'a ProcessDump,
+    pub stacks: Option<&'a ProcessStacks>,
+    part: &'a NodeDump,
+}
+
+impl<'a> RankDump<'a> {
+    /// Innermost first.
+    pub fn frames(&self, stack: u32) -> Vec<&'a Frame> {
+        let indexes = self
+            .part
+            .stacks
+            .stacks
+            .get(stack as usize)
+            .into_iter()
+            .flatten();
+        indexes
+            .filter_map(|&index| self.part.stacks.frames.get(index as usize))
+            .collect()
+    }
+
+    /// The state that one of the rank's queue pairs was in.
+    pub fn state_of(&self, qp: &QueuePair) -> Option<QpState> {
+        if qp
+            .first_error
+            .is_some_and(|error| error.at <= self.part.began)
+        {
+            return Some(QpState::Err);
+        }
+        qp.states
+            .iter()
+            .rfind(|(_, at)| *at <= self.part.began)
+            .map(|&(state, _)| state)
+    }
+}
+
+/// Oldest first.
+pub fn dumps<'a>(job: &Job<'a>) -> Vec<Dump<'a>> {
+    let ranks: HashMap<_, _> = job
+        .ranks
+        .iter()
+        .map(|rank| ((rank.node.name, rank.process.record.id), rank.id))
+        .collect();
+    let mut dumps = BTreeMap::new();
+    for &node in &job.nodes {
+        for part in &node.log.dumps {
+            let began = node.time(part.began);
+            let dump = dumps.entry(&part.id).or_insert_with(|| Dump {
+                id: &part.id,
+                reason: part.reason,
+                began,
+                nodes: Vec::new(),
+                ranks: BTreeMap::new(),
+            });
+            dump.began = dump.began.min(began);
+            dump.nodes.push((node, part));
+            for state in &part.processes {
+                let stacks = part
+                    .stacks
+                    .processes
+                    .iter()
+                    .find(|stacks| stacks.process == state.process);
+                let rank = ranks.get(&(node.name, state.process));
+                dump.ranks.extend(rank.map(|&rank| {
+                    (
+                        rank,
+                        RankDump {
+                            state,
+                            stacks,
+                            part,
+                        },
+                    )
+                }));
+            }
+        }
+    }
+    let mut dumps: Vec<_> = dumps.into_values().collect();
+    dumps.sort_by_key(|dump| dump.began);
+    dumps
+}
+
+impl Dump<'_> {
+    /// What could not be collected, and why.
+    pub fn problems(&self, job: &Job) -> Vec<String> {
+        let mut problems = BTreeMap::<&str, Vec<RankId>>::new();
+        for rank in &job.ranks {
+            let was_running = rank.node.time(rank.process.first_seen) < self.began
+                && !rank.had_ended(self.began)
+                && job.steps[rank.step].last_heard >= self.began;
+            let reasons = match self.ranks.get(&rank.id).map(|part| part.stacks) {
+                Some(Some(stacks)) => stacks.problems.iter().map(String::as_str).collect(),
+                Some(None) => vec!["no stacks were taken in time"],
+                None if !was_running => Vec::new(),
+                None if self.reason == DumpReason::Stall => {
+                    vec!["not asked, or no answer: a stall's first dump is of the ranks involved"]
+                }
+                None => vec!["no answer from the node"],
+            };
+            reasons
+                .into_iter()
+                .for_each(|reason| problems.entry(reason).or_default().push(rank.id));
+        }
+        problems
+            .into_iter()
+            .map(|(reason, ranks)| format!("{}: {reason}", job.placed(ranks)))
+            .collect()
+    }
+}

@@ -1,0 +1,145 @@
+//! One job, joined from the logs of all its nodes. Times here are those of the wrapper's clock.
+
+mod connections;
+pub mod coverage;
+pub mod differences;
+pub mod dumps;
+mod numbering;
+pub mod pairs;
+mod ranks;
+pub mod stacks;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Index;
+
+use fabwrap_record::log::{Status, Thresholds, Time};
+
+use crate::logs::{Logs, NodeLog};
+use crate::text;
+
+pub use connections::{Connection, End, PortName};
+pub use ranks::{Member, RankId, Step};
+
+pub struct Job<'a> {
+    pub logs: &'a Logs,
+    pub thresholds: Thresholds,
+    pub nodes: Vec<Node<'a>>,
+    pub steps: Vec<Step>,
+    /// Sorted by step and number.
+    pub ranks: Vec<Member<'a>>,
+    /// Every queue pair of a rank.
+    pub ends: Vec<End<'a>>,
+    /// One for each direction.
+    pub connections: Vec<Connection<'a>>,
+}
+
+/// One agent's log. A host has one for each step.
+#[derive(Clone, Copy)]
+pub struct Node<'a> {
+    /// The log's file name.
+    pub name: &'a str,
+    pub host: &'a str,
+    pub log: &'a NodeLog,
+    ahead: i64,
+}
+
+impl Node<'_> {
+    /// A time in this log, by the wrapper's clock.
+    pub fn time(&self, logged: Time) -> Time {
+        logged.shifted(self.ahead.saturating_neg())
+    }
+
+    pub fn last_heard(&self) -> Time {
+        self.time(self.log.last_heard)
+    }
+}
+
+impl<'a> Job<'a> {
+    pub fn new(logs: &'a Logs) -> Self {
+        let nodes = logs.nodes.iter().map(|(name, log)| Node {
+            name,
+            host: log
+                .agent
+                .as_ref()
+                .map_or_else(|| host_in(name), |agent| &agent.host),
+            log,
+            ahead: logs.clocks.get(name).copied().unwrap_or(0),
+        });
+        let nodes: Vec<_> = nodes.collect();
+        let launch = logs.launch.as_ref().map(|(_, launch)| launch);
+        let of_agents = || {
+            nodes
+                .iter()
+                .find_map(|node| Some(node.log.agent.as_ref()?.thresholds))
+        };
+        let thresholds = launch
+            .map(|launch| launch.thresholds)
+            .or_else(of_agents)
+            .unwrap_or_default();
+
+        let (steps, ranks) = ranks::gather(
+            &nodes,
+            launch.map_or(&BTreeMap::new(), |launch| &launch.numbering),
+        );
+        let ends = connections::ends(&ranks);
+        let connections = connections::join(&ends);
+        Self {
+            logs,
+            thresholds,
+            nodes,
+            steps,
+            ranks,
+            ends,
+            connections,
+        }
+    }
+
+    pub fn succeeded(&self) -> bool {
+        matches!(self.logs.exit, Some((_, Status::Code(0))))
+    }
+
+    pub fn hosts(&self) -> BTreeSet<&'a str> {
+        self.ranks.iter().map(|rank| rank.node.host).collect()
+    }
+
+    pub fn members(&self, step: &Step) -> &[Member<'a>] {
+        &self.ranks[step.ranks.clone()]
+    }
+
+    pub fn step_of(&self, rank: RankId) -> &Step {
+        &self.steps[self[rank].step]
+    }
+
+    /// As in `rank 2` and `ranks 0-1,3`.
+    pub fn rank_list(&self, ranks: impl IntoIterator<Item = RankId>) -> String {
+        let numbers: BTreeSet<_> = ranks
+            .into_iter()
+            .map(|rank| u64::from(self[rank].number.0))
+            .collect();
+        format!(
+            "rank{} {}",
+            if numbers.len() == 1 { "" } else { "s" },
+            text::ranges(numbers)
+        )
+    }
+
+    /// As in `ranks 0-1 on n[1-2]`.
+    pub fn placed(&self, ranks: impl IntoIterator<Item = RankId>) -> String {
+        let ranks: Vec<_> = ranks.into_iter().collect();
+        let hosts = text::host_list(ranks.iter().map(|&rank| self[rank].node.host));
+        format!("{} on {hosts}", self.rank_list(ranks))
+    }
+}
+
+impl<'a> Index<RankId> for Job<'a> {
+    type Output = Member<'a>;
+
+    fn index(&self, rank: RankId) -> &Member<'a> {
+        &self.ranks[rank.0]
+    }
+}
+
+/// For a log whose first line is lost. Its name is `HOST-TIME-PID.jsonl`.
+fn host_in(name: &str) -> &str {
+    name.rsplitn(3, '-').last().unwrap_or(name)
+}

@@ -1,0 +1,262 @@
+//! Decides which processes are ranks, and of which step.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use fabwrap_record::log::{Exit, ProcessId, Quiet, Rank, Time};
+
+use super::Node;
+use super::numbering::{Place, place};
+use crate::logs::ProcessLog;
+
+/// These carry rank variables when another launcher starts them.
+const LAUNCH_DAEMONS: &[&str] = &[
+    "orted",
+    "prted",
+    "hydra_pmi_proxy",
+    "hydra_bstrap_proxy",
+    "mpispawn",
+    "srun",
+    "mpirun",
+    "mpiexec",
+    "orterun",
+    "prterun",
+    "ssh",
+    "torchrun",
+];
+
+/// Rank numbers repeat across steps. This does not, but it holds for one [`super::Job`] only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RankId(pub(super) usize);
+
+/// Ranks that were started together.
+pub struct Step {
+    pub name: Option<String>,
+    /// How many ranks the launcher says there are.
+    pub size: Option<u32>,
+    pub started: Time,
+    /// The latest news from any of its nodes.
+    pub last_heard: Time,
+    pub(super) ranks: Range<usize>,
+}
+
+pub struct Member<'a> {
+    pub id: RankId,
+    pub number: Rank,
+    /// Index into the job's steps.
+    pub step: usize,
+    pub node: Node<'a>,
+    /// The process that stands for the rank.
+    pub process: &'a ProcessLog,
+    /// That one, and any script around it and program before it.
+    pub processes: Vec<(Node<'a>, &'a ProcessLog)>,
+}
+
+impl<'a> Member<'a> {
+    pub fn exit(&self) -> Option<(Time, Exit)> {
+        self.process
+            .exit
+            .map(|(at, exit)| (self.node.time(at), exit))
+    }
+
+    pub fn had_ended(&self, at: Time) -> bool {
+        self.exit().is_some_and(|(ended, _)| ended <= at)
+    }
+
+    /// What it was doing at that time, if it was making no progress.
+    pub fn quiet_at(&self, at: Time) -> Option<&'a Quiet> {
+        let spell = self
+            .process
+            .spells
+            .iter()
+            .rfind(|spell| self.node.time(spell.quiet.doing_since) <= at)?;
+        let lasts = spell.until.is_none_or(|until| at < self.node.time(until));
+        (lasts && !self.had_ended(at)).then_some(&spell.quiet)
+    }
+
+    pub fn is(&self, node: &str, process: ProcessId) -> bool {
+        self.node.name == node && self.process.record.id == process
+    }
+}
+
+struct Candidate<'a> {
+    node: Node<'a>,
+    process: &'a ProcessLog,
+    place: Place,
+}
+
+impl Candidate<'_> {
+    fn started(&self) -> Time {
+        self.node.time(self.process.first_seen)
+    }
+
+    fn ended(&self) -> Time {
+        self.process
+            .exit
+            .map_or(Time(u64::MAX), |(at, _)| self.node.time(at))
+    }
+}
+
+/// The processes of one rank.
+type Family<'a> = Vec<Candidate<'a>>;
+
+pub fn gather<'a>(
+    nodes: &[Node<'a>],
+    inherited: &BTreeMap<String, String>,
+) -> (Vec<Step>, Vec<Member<'a>>) {
+    let mut candidates: Vec<_> = nodes
+        .iter()
+        .flat_map(|&node| candidates(node, inherited))
+        .collect();
+    candidates.sort_by_key(Candidate::started);
+    number_the_rest(&mut candidates);
+
+    let mut by_number = BTreeMap::<(Option<String>, Option<Rank>), Vec<Candidate>>::new();
+    for candidate in candidates {
+        by_number
+            .entry((candidate.place.step.clone(), candidate.place.number))
+            .or_default()
+            .push(candidate);
+    }
+    let mut by_step = BTreeMap::<(Option<String>, usize), Vec<Family>>::new();
+    for ((step, _), candidates) in by_number {
+        for (attempt, family) in families(candidates) {
+            by_step
+                .entry((step.clone(), attempt))
+                .or_default()
+                .push(family);
+        }
+    }
+    let started = |families: &[Family]| {
+        families
+            .iter()
+            .flatten()
+            .map(Candidate::started)
+            .min()
+            .unwrap_or_default()
+    };
+    let mut by_step: Vec<_> = by_step.into_iter().collect();
+    by_step.sort_by_cached_key(|(_, families)| started(families));
+
+    let (mut steps, mut members) = (Vec::new(), Vec::new());
+    for ((name, attempt), families) in by_step {
+        let all = || families.iter().flatten();
+        steps.push(Step {
+            name: if attempt == 0 {
+                name
+            } else {
+                Some(format!("{}#{}", name.unwrap_or_default(), attempt + 1))
+            },
+            size: all().filter_map(|candidate| candidate.place.size).max(),
+            started: started(&families),
+            last_heard: all()
+                .map(|candidate| candidate.node.last_heard())
+                .max()
+                .unwrap_or_default(),
+            ranks: members.len()..members.len() + families.len(),
+        });
+        for family in families {
+            members.push(member(RankId(members.len()), steps.len() - 1, &family));
+        }
+    }
+    (steps, members)
+}
+
+fn candidates<'a>(node: Node<'a>, inherited: &BTreeMap<String, String>) -> Vec<Candidate<'a>> {
+    let records = || node.log.processes.values().map(|process| &process.record);
+    let by_pid: BTreeMap<_, _> = records()
+        .map(|record| (record.pid, &record.numbering))
+        .collect();
+    // Whatever numbers its children anew is a launcher, under any name.
+    let renumbered = records().filter_map(|record| {
+        record
+            .claimant
+            .filter(|pid| by_pid.get(pid) != Some(&&record.numbering))
+    });
+    let launchers: BTreeSet<_> = renumbered.collect();
+
+    let all = node.log.processes.values().map(|process| Candidate {
+        node,
+        process,
+        place: place(&process.record.numbering, inherited),
+    });
+    all.filter(|Candidate { process, place, .. }| {
+        let record = &process.record;
+        let program = record
+            .command
+            .first()
+            .and_then(|path| path.rsplit('/').next()?.split('.').next());
+        let is_daemon = program.is_some_and(|name| LAUNCH_DAEMONS.contains(&name));
+        // A launcher may open a device to learn the node's layout, but it makes no queue pair.
+        let connects = || {
+            node.log
+                .queue_pairs
+                .values()
+                .any(|qp| qp.description.process == record.id)
+        };
+        if is_daemon {
+            connects()
+        } else {
+            record.communicates || (place.number.is_some() && !launchers.contains(&record.pid))
+        }
+    })
+    .collect()
+}
+
+/// A process that communicates is a rank even if no launcher has numbered it.
+fn number_the_rest(candidates: &mut [Candidate]) {
+    let unnamed = candidates
+        .iter()
+        .filter(|candidate| candidate.place.step.is_none());
+    let taken: BTreeSet<_> = unnamed
+        .filter_map(|candidate| candidate.place.number)
+        .collect();
+    let mut free = (0..).map(Rank).filter(|number| !taken.contains(number));
+    for candidate in candidates
+        .iter_mut()
+        .filter(|candidate| candidate.place.number.is_none())
+    {
+        candidate.place.number = free.next();
+    }
+}
+
+/// Splits processes that have one number by host, and by attempt: a script may call a launcher
+/// several times whose ranks carry no step.
+fn families(candidates: Vec<Candidate>) -> impl Iterator<Item = (usize, Family)> {
+    let mut families = BTreeMap::<(usize, &str), Family>::new();
+    let (mut attempt, mut all_ended) = (0, None);
+    for candidate in candidates {
+        let is_outermost = candidate.process.record.claimant.is_none();
+        attempt += usize::from(
+            is_outermost && all_ended.is_some_and(|ended| ended <= candidate.started()),
+        );
+        all_ended = all_ended.max(Some(candidate.ended()));
+        families
+            .entry((attempt, candidate.node.host))
+            .or_default()
+            .push(candidate);
+    }
+    families
+        .into_iter()
+        .map(|((attempt, _), family)| (attempt, family))
+}
+
+fn member<'a>(id: RankId, step: usize, family: &[Candidate<'a>]) -> Member<'a> {
+    // Among equals the first wins, which is the outermost.
+    let main = family
+        .iter()
+        .rev()
+        .max_by_key(|candidate| (candidate.process.record.communicates, candidate.ended()));
+    let main = main.expect("a family has a member");
+    Member {
+        id,
+        number: main.place.number.unwrap_or_default(),
+        step,
+        node: main.node,
+        process: main.process,
+        processes: family
+            .iter()
+            .map(|candidate| (candidate.node, candidate.process))
+            .collect(),
+    }
+}

@@ -1,0 +1,76 @@
+//! What the lines of a job folder add up to. Times here are still those of each writer's clock.
+
+mod node;
+mod queue_pair;
+
+use std::collections::BTreeMap;
+
+use fabwrap_record::log::{Ending, JobEvent, Launch, Line, Status, Time};
+
+pub use node::{NodeLog, ProcessLog, Spell};
+pub use queue_pair::{Debt, Expectation, FlowLog, Growth, QpLog, Sending};
+
+#[derive(Default)]
+pub struct Logs {
+    pub launch: Option<(Time, Launch)>,
+    /// The latest time that the job was told to end.
+    pub ending: Option<(Time, Ending)>,
+    pub exit: Option<(Time, Status)>,
+    /// Milliseconds by which a node log's clock is ahead of the wrapper's.
+    pub clocks: BTreeMap<String, i64>,
+    /// By file name.
+    pub nodes: BTreeMap<String, NodeLog>,
+    /// What could not be read, in words.
+    pub damage: Vec<String>,
+}
+
+impl Logs {
+    pub fn add(&mut self, Line { at, event }: Line<JobEvent>) {
+        match event {
+            JobEvent::Launch(launch) => self.launch = Some((at, launch)),
+            JobEvent::Clock { log, ahead } => drop(self.clocks.insert(log, ahead)),
+            JobEvent::Ending(ending) => self.ending = Some((at, ending)),
+            JobEvent::Exit(status) => self.exit = Some((at, status)),
+        }
+    }
+
+    /// The launch that these logs belong to, also where only node logs are at hand.
+    pub fn launch_id(&self) -> Option<&str> {
+        let own = self.launch.as_ref().map(|(_, launch)| &launch.id);
+        own.or_else(|| {
+            self.nodes
+                .values()
+                .find_map(|node| Some(&node.agent.as_ref()?.launch))
+        })
+        .map(String::as_str)
+    }
+
+    /// The highest format version among the files.
+    pub fn format(&self) -> Option<u32> {
+        let agents = self
+            .nodes
+            .values()
+            .filter_map(|node| Some(node.agent.as_ref()?.format));
+        agents
+            .chain(self.launch.as_ref().map(|(_, launch)| launch.format))
+            .max()
+    }
+
+    /// Takes in another folder of the same launch, as collected from nodes without a shared file system.
+    pub fn join(&mut self, other: Self) {
+        self.launch = self.launch.take().or(other.launch);
+        self.ending = self.ending.or(other.ending);
+        self.exit = self.exit.or(other.exit);
+        self.clocks.extend(other.clocks);
+        self.damage.extend(other.damage);
+        for (name, node) in other.nodes {
+            if self
+                .nodes
+                .get(&name)
+                .is_none_or(|copy| copy.last_heard < node.last_heard)
+            {
+                self.nodes.insert(name, node);
+            }
+        }
+    }
+}

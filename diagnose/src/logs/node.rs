@@ -1,0 +1,138 @@
+use std::collections::BTreeMap;
+
+use fabwrap_record::log::*;
+
+use super::QpLog;
+
+#[derive(Default)]
+pub struct NodeLog {
+    pub agent: Option<Agent>,
+    pub started: Time,
+    pub last_heard: Time,
+    /// All counts are known to have held at this time.
+    pub counted_at: Time,
+    /// When the agent last went on after it was stopped itself.
+    pub resumed: Time,
+    pub ended: bool,
+    pub lost_lines: u64,
+    pub processes: BTreeMap<ProcessId, ProcessLog>,
+    pub queue_pairs: BTreeMap<QpId, QpLog>,
+    pub ports: Vec<Port>,
+    pub dumps: Vec<NodeDump>,
+}
+
+#[derive(Default)]
+pub struct ProcessLog {
+    pub record: Process,
+    pub first_seen: Time,
+    pub verbs: VerbsUse,
+    pub spells: Vec<Spell>,
+    pub rounds: Option<Rounds>,
+    pub exit: Option<(Time, Exit)>,
+}
+
+/// A time in which a process made no progress and did one thing instead.
+pub struct Spell {
+    pub quiet: Quiet,
+    pub until: Option<Time>,
+}
+
+impl NodeLog {
+    pub fn add(&mut self, Line { at, event }: Line<NodeEvent>) {
+        if self.last_heard == Time::default() {
+            self.started = at;
+        }
+        self.last_heard = self.last_heard.max(at);
+        self.apply(at, event);
+    }
+
+    /// An event about something whose own line was lost is dropped.
+    fn apply(&mut self, at: Time, event: NodeEvent) -> Option<()> {
+        match event {
+            NodeEvent::Agent(agent) => self.agent = Some(agent),
+            NodeEvent::Process(record) => {
+                let new = || ProcessLog {
+                    first_seen: at,
+                    ..ProcessLog::default()
+                };
+                let process = self.processes.entry(record.id).or_insert_with(new);
+                process.record = *record;
+            }
+            NodeEvent::Verbs(verbs) => {
+                let process = self.processes.get_mut(&verbs.process)?;
+                process.verbs = verbs;
+            }
+            NodeEvent::Port(port) => self.ports.push(port),
+            NodeEvent::QueuePair(description) => {
+                let qp = self
+                    .queue_pairs
+                    .entry(description.id)
+                    .or_insert_with(|| QpLog::new(at));
+                qp.description = *description;
+            }
+            NodeEvent::Counts(counts) => self.add_counts(at, counts),
+            NodeEvent::Owed {
+                queue_pair,
+                since,
+                sends,
+            } => self.queue_pairs.get_mut(&queue_pair)?.owe(since, sends),
+            NodeEvent::Repaid(id) => {
+                self.queue_pairs.get_mut(&id)?.debts.last_mut()?.repaid = Some(at)
+            }
+            NodeEvent::Sequences(readings) => {
+                for reading in readings {
+                    self.queue_pairs
+                        .entry(reading.queue_pair)
+                        .and_modify(|qp| qp.add_reading(at, reading));
+                }
+            }
+            NodeEvent::Closed(id, counts) => {
+                let qp = self.queue_pairs.get_mut(&id)?;
+                (qp.closed, qp.counts) = (Some(at), counts);
+            }
+            NodeEvent::Quiet(quiet) => {
+                let process = self.processes.get_mut(&quiet.process)?;
+                process.end_spell(quiet.doing_since);
+                process.spells.push(Spell {
+                    quiet: *quiet,
+                    until: None,
+                });
+            }
+            NodeEvent::Moving(id) => self.processes.get_mut(&id)?.end_spell(at),
+            NodeEvent::Dump(dump) => self.dumps.push(*dump),
+            NodeEvent::Exit(exit) => self.processes.get_mut(&exit.process)?.exit = Some((at, exit)),
+            NodeEvent::Alive => {}
+            NodeEvent::Paused(_) => self.resumed = at,
+            NodeEvent::Lost(lines) => self.lost_lines = self.lost_lines.saturating_add(lines),
+            NodeEvent::End => self.ended = true,
+        }
+        Some(())
+    }
+
+    fn add_counts(&mut self, at: Time, counts: Counts) {
+        let previous = std::mem::replace(&mut self.counted_at, at);
+        for (id, counts) in counts.queue_pairs {
+            self.queue_pairs
+                .entry(id)
+                .and_modify(|qp| qp.counts = counts);
+        }
+        for flow in counts.flows {
+            self.queue_pairs
+                .entry(flow.queue_pair)
+                .and_modify(|qp| qp.add_flow(previous, flow));
+        }
+        for rounds in counts.rounds {
+            self.processes
+                .entry(rounds.process)
+                .and_modify(|process| process.rounds = Some(rounds));
+        }
+    }
+}
+
+impl ProcessLog {
+    fn end_spell(&mut self, at: Time) {
+        if let Some(spell) = self.spells.last_mut() {
+            spell.until.get_or_insert(at);
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! Finds the moment at which to judge a step, and what its ranks did if none made progress then.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fabwrap_record::log::{
+    Call, CallKind, Calls, Communicator, Doing, Ending, HEARTBEAT, Quiet, Time,
+};
+
+use super::rank_died;
+use super::stalls::TIE;
+use crate::job::dumps::{Dump, RankDump};
+use crate::job::{Job, Member, RankId, Step, stacks};
+use crate::text;
+
+/// A job that runs on for this long after a signal was not ended by it, as after one Ctrl-C to srun.
+const GRACE: Duration = Duration::from_secs(60);
+
+/// When the step was told to end, if it was.
+pub fn ending(job: &Job, step: &Step) -> Option<Time> {
+    let (at, ending) = job.logs.ending?;
+    let survived = matches!(ending, Ending::Signal(_)) && step.last_heard > at + GRACE;
+    (!survived && step.last_heard + HEARTBEAT * 2 >= at).then_some(at)
+}
+
+/// The last moment before the step began to come apart, or else the latest that is known.
+pub fn moment(job: &Job, step: &Step) -> Time {
+    let deaths = job
+        .members(step)
+        .iter()
+        .filter_map(rank_died::abnormal_end)
+        .map(|(at, _)| at);
+    deaths
+        .chain(ending(job, step))
+        .min()
+        .map_or(step.last_heard, |at| at - TIE)
+        .min(step.last_heard)
+}
+
+/// No running rank of a step makes progress, and some wait.
+pub struct Standstill<'a> {
+    pub since: Time,
+    pub lasted: Duration,
+    /// It has lasted for `--idle`. Otherwise it is judged because someone ended or dumped the job.
+    pub overdue: bool,
+    pub ranks: BTreeMap<RankId, Still<'a>>,
+}
+
+pub struct Still<'a> {
+    pub quiet: &'a Quiet,
+    pub waits: bool,
+    dump: Option<RankDump<'a>>,
+}
+
+/// When each running rank is quiet: since when all are, and what each does.
+fn all_quiet<'a, 'b>(
+    job: &'b Job<'a>,
+    step: &Step,
+    at: Time,
+) -> Option<(Time, Vec<(&'b Member<'a>, &'a Quiet)>)> {
+    let running = job.members(step).iter().filter(|rank| !rank.had_ended(at));
+    let ranks: Vec<_> = running
+        .map(|rank| Some((rank, rank.quiet_at(at)?)))
+        .collect::<Option<_>>()?;
+    Some((
+        ranks
+            .iter()
+            .map(|(rank, quiet)| rank.node.time(quiet.since))
+            .max()?,
+        ranks,
+    ))
+}
+
+/// Since when a running step has been so idle that a dump is due.
+pub fn idle_time(job: &Job) -> Option<Time> {
+    let latest = job.steps.iter().map(|step| step.last_heard).max()?;
+    let running = job
+        .steps
+        .iter()
+        .filter(|step| step.last_heard + HEARTBEAT * 4 >= latest);
+    let idle = running.filter_map(|step| {
+        let (since, ranks) = all_quiet(job, step, step.last_heard)?;
+        let any = |doing| ranks.iter().any(|(_, quiet)| quiet.doing == doing);
+        // A rank waits for NCCL on its GPU, which only its stack shows. Ranks that merely compute agree on their counts.
+        let mut counts = BTreeMap::new();
+        let mut communicators = ranks
+            .iter()
+            .flat_map(|(_, quiet)| &quiet.calls)
+            .flat_map(|calls| &calls.communicators)
+            .filter(|it| is_nccl(it));
+        let nccl_disagrees = communicators
+            .any(|it| *counts.entry(&it.id).or_insert(it.collectives) != it.collectives);
+        (step.last_heard >= since + job.thresholds.idle
+            && !any(Doing::Io)
+            && (any(Doing::Waiting) || nccl_disagrees))
+            .then_some(since)
+    });
+    idle.max()
+}
+
+pub fn is_nccl(communicator: &Communicator) -> bool {
+    communicator.id.starts_with("nccl-")
+}
+
+impl<'a> Standstill<'a> {
+    pub fn of(job: &Job<'a>, step: &Step, dumps: &[Dump<'a>]) -> Option<Self> {
+        let at = moment(job, step);
+        let (since, ranks) = all_quiet(job, step, at)?;
+        let ranks = ranks.into_iter().map(|(rank, quiet)| {
+            let mut taken = dumps
+                .iter()
+                .filter(|dump| dump.began >= since)
+                .filter_map(|dump| dump.ranks.get(&rank.id));
+            let dump = taken
+                .clone()
+                .rfind(|part| part.stacks.is_some_and(|stacks| !stacks.threads.is_empty()))
+                .or(taken.next_back())
+                .copied();
+            let on_gpu = matches!(quiet.doing, Doing::Computing | Doing::Sleeping)
+                && dump.as_ref().is_some_and(stacks::waits_for_gpu);
+            (
+                rank.id,
+                Still {
+                    quiet,
+                    waits: quiet.doing == Doing::Waiting || on_gpu,
+                    dump,
+                },
+            )
+        });
+        let ranks: BTreeMap<_, _> = ranks.collect();
+        let overdue = at >= since + job.thresholds.idle;
+        let asked = ending(job, step).is_some() || ranks.values().all(|still| still.dump.is_some());
+        let matters =
+            !job.succeeded() && (overdue || asked) && ranks.values().any(|still| still.waits);
+        matters.then(|| Self {
+            since,
+            lasted: at.since(since),
+            overdue,
+            ranks,
+        })
+    }
+
+    pub fn all_wait(&self) -> bool {
+        self.ranks.values().all(|still| still.waits)
+    }
+
+    /// One line for each group of `ranks` that does the same, smallest group first.
+    pub fn evidence(&self, job: &Job, ranks: impl IntoIterator<Item = RankId>) -> Vec<String> {
+        let mut groups = BTreeMap::<String, Vec<RankId>>::new();
+        for rank in ranks {
+            groups
+                .entry(self.ranks[&rank].words())
+                .or_default()
+                .push(rank);
+        }
+        let mut groups: Vec<_> = groups.into_iter().collect();
+        groups.sort_by_key(|(_, ranks)| (ranks.len(), ranks[0]));
+        text::at_most(
+            6,
+            "group",
+            groups
+                .into_iter()
+                .map(|(words, ranks)| format!("{}: {words}", job.placed(ranks))),
+        )
+    }
+}
+
+impl<'a> Still<'a> {
+    pub fn calls(&self) -> Option<&'a Calls> {
+        self.quiet.calls.as_ref()
+    }
+
+    pub fn communicator(&self, id: &str) -> Option<&'a Communicator> {
+        self.calls()?
+            .communicators
+            .iter()
+            .find(|communicator| communicator.id == id)
+    }
+
+    /// The calls that it waits in. NCCL's return at once, and the rank then waits for the last.
+    pub fn blocking_calls(&self) -> &'a [Call] {
+        let Some(calls) = self.calls() else {
+            return &[];
+        };
+        let enqueued = calls
+            .last
+            .as_ref()
+            .filter(|last| calls.current.is_empty() && last.name.starts_with("nccl"));
+        enqueued.map_or(&calls.current, std::slice::from_ref)
+    }
+
+    /// The communicators on which it waits in a collective.
+    pub fn collectives(&self) -> impl Iterator<Item = &'a Communicator> {
+        let collectives = self
+            .blocking_calls()
+            .iter()
+            .filter(|call| call.kind == CallKind::Collective);
+        collectives.filter_map(|call| self.communicator(call.communicator.as_ref()?))
+    }
+
+    fn words(&self) -> String {
+        let call = self.blocking_calls().first().filter(|_| self.waits);
+        let site = call
+            .zip(self.dump.as_ref())
+            .and_then(|(call, dump)| stacks::call_site(dump, call.thread));
+        let words = match call {
+            Some(call) if self.quiet.doing != Doing::Waiting => {
+                format!("waits for its GPU after {}", call.name)
+            }
+            _ => activity(self.quiet),
+        };
+        words
+            + &site
+                .map(|site| format!(", called from {site}"))
+                .unwrap_or_default()
+    }
+}
+
+/// What a quiet rank does, as in `waits in MPI_Recv from rank 3, tag 7`.
+pub fn activity(quiet: &Quiet) -> String {
+    let in_kernel = quiet
+        .kernel_wait
+        .as_ref()
+        .map(|name| format!(" (in the kernel's {name})"))
+        .unwrap_or_default();
+    match (
+        quiet.doing,
+        quiet
+            .calls
+            .as_ref()
+            .and_then(|calls| Some((calls, calls.current.first()?))),
+    ) {
+        (Doing::Waiting, Some((calls, call))) => format!("waits in {}", text::call(call, calls)),
+        (Doing::Waiting, None) => "polls for completions".into(),
+        (Doing::Stopped, _) => "is stopped by a signal or a debugger".into(),
+        (Doing::Blocked, _) => format!("is in an uninterruptible wait{in_kernel}"),
+        (Doing::Io, _) => "reads or writes files".into(),
+        (Doing::Computing, _) => "uses the CPU outside any communication".into(),
+        (Doing::Sleeping, _) => format!("sleeps outside any communication{in_kernel}"),
+    }
+}

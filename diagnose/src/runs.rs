@@ -1,0 +1,200 @@
+//! Compares several runs: which pairs of hosts worked and which hung, and what sets the hanging runs apart.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::job::{Job, differences};
+use crate::{Finding, Rule, State};
+
+/// Beyond this a run's hosts make too many pairs to list.
+const MOST_HOSTS: usize = 32;
+
+#[derive(Default)]
+pub struct Comparison {
+    pub host_pairs: BTreeMap<[String; 2], Outcomes>,
+    /// In words.
+    pub set_apart: Vec<String>,
+}
+
+/// Indexes of runs.
+#[derive(Debug, Default, PartialEq)]
+pub struct Outcomes {
+    pub worked: Vec<usize>,
+    pub hung: Vec<usize>,
+}
+
+fn is_hang(finding: &Finding) -> bool {
+    let rules = [
+        Rule::StalledPair,
+        Rule::IdleHang,
+        Rule::PeerUnreachable,
+        Rule::RetryExceeded,
+    ];
+    rules.contains(&finding.rule) && finding.state == State::Ongoing
+}
+
+pub fn compare(runs: &[(Job, Vec<Finding>)]) -> Comparison {
+    let mut comparison = Comparison::default();
+    let (mut hanging, mut working) = (Vec::new(), Vec::new());
+    for (index, (job, findings)) in runs.iter().enumerate() {
+        let hangs: Vec<_> = findings.iter().filter(|finding| is_hang(finding)).collect();
+        for pair in host_pairs(job) {
+            let is_blamed = |hang: &&Finding| match hang.hosts.len() {
+                1 if hang.rule != Rule::IdleHang => {
+                    pair.iter().any(|host| hang.hosts.contains(*host))
+                }
+                _ => pair.iter().all(|host| hang.hosts.contains(*host)),
+            };
+            // A pair that only waited in a run that hung has proved nothing.
+            let hung = hangs.iter().any(is_blamed);
+            if hung || job.succeeded() {
+                let outcomes = comparison
+                    .host_pairs
+                    .entry(pair.map(String::from))
+                    .or_default();
+                if hung {
+                    &mut outcomes.hung
+                } else {
+                    &mut outcomes.worked
+                }
+                .push(index);
+            }
+        }
+        if !hangs.is_empty() {
+            hanging.push(features(job));
+        } else if job.succeeded() {
+            working.push(features(job));
+        }
+    }
+    if !hanging.is_empty() && !working.is_empty() {
+        let only = |these, others, words| {
+            only_in(these, others)
+                .map(move |feature| format!("only the runs that {words} have {feature}"))
+        };
+        comparison.set_apart = only(&hanging, &working, "hung")
+            .chain(only(&working, &hanging, "worked"))
+            .collect();
+    }
+    comparison
+}
+
+fn host_pairs<'a>(job: &Job<'a>) -> BTreeSet<[&'a str; 2]> {
+    let hosts = job.hosts();
+    let mut pairs: BTreeSet<_> = job
+        .connections
+        .iter()
+        .filter_map(|it| Some([it.from.node.host, it.to_port?.host]))
+        .collect();
+    // Whatever the transport, two hosts have only each other.
+    if let [one, other] = hosts.iter().collect::<Vec<_>>()[..] {
+        pairs.insert([one, other]);
+    }
+    let is_listed = |_: &[&str; 2]| hosts.len() <= MOST_HOSTS || !job.succeeded();
+    pairs
+        .into_iter()
+        .filter(|[one, other]| one != other)
+        .map(|[one, other]| [one.min(other), one.max(other)])
+        .filter(is_listed)
+        .collect()
+}
+
+fn features(job: &Job) -> BTreeSet<String> {
+    let one_per_host: BTreeMap<_, _> = job
+        .ranks
+        .iter()
+        .rev()
+        .map(|rank| (rank.node.host, rank.id))
+        .collect();
+    let ranks: BTreeSet<_> = one_per_host.into_values().collect();
+    let values = ranks
+        .iter()
+        .flat_map(|&rank| differences::facts(&job[rank]))
+        .map(|(name, value)| format!("{name} = {value}"));
+    let mixed = differences::differences(job, &ranks)
+        .into_keys()
+        .map(|name| format!("hosts that differ in {name}"));
+    values
+        .chain(mixed)
+        .chain(
+            job.hosts()
+                .into_iter()
+                .map(|host| format!("the host {host}")),
+        )
+        .collect()
+}
+
+/// The features that all of `these` runs have and none of the `others`.
+fn only_in<'a>(
+    these: &'a [BTreeSet<String>],
+    others: &'a [BTreeSet<String>],
+) -> impl Iterator<Item = &'a String> {
+    let is_telling = |feature: &&String| {
+        these.iter().all(|run| run.contains(*feature))
+            && !others.iter().any(|run| run.contains(*feature))
+    };
+    these.iter().take(1).flatten().filter(is_telling)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simulation::*;
+
+    #[test]
+    fn mixed_cpus_set_the_hanging_runs_apart() {
+        let run = |hosts: [&str; 2], hangs| {
+            let mut job = Simulation::on(&hosts, 2);
+            for (rank, host) in hosts.into_iter().enumerate() {
+                job.host_trait(
+                    rank,
+                    "CPU",
+                    if ["a", "d"].contains(&host) {
+                        "Xeon"
+                    } else {
+                        "Opteron"
+                    },
+                );
+            }
+            if hangs {
+                job.at(1)
+                    .waits(0, receive(1), 3)
+                    .waits(1, receive(0), 3)
+                    .at(200);
+            } else {
+                job.at(1).exit(0);
+            }
+            job
+        };
+        let all = [
+            run(["a", "b"], true),
+            run(["a", "d"], false),
+            run(["b", "c"], false),
+            run(["d", "c"], true),
+        ];
+        let judged: Vec<_> = all
+            .iter()
+            .map(|run| Job::new(&run.logs))
+            .map(|job| (crate::judge(&job), job))
+            .map(|(findings, job)| (job, findings))
+            .collect();
+
+        let comparison = compare(&judged);
+        let table: Vec<_> = comparison
+            .host_pairs
+            .iter()
+            .map(|(hosts, it)| (hosts.join("-"), it.worked.len(), it.hung.len()))
+            .collect();
+        assert_eq!(
+            table,
+            [
+                ("a-b".into(), 0, 1),
+                ("a-d".into(), 1, 0),
+                ("b-c".into(), 1, 0),
+                ("c-d".into(), 0, 1)
+            ]
+        );
+        assert_eq!(
+            comparison.set_apart,
+            ["only the runs that hung have hosts that differ in CPU"]
+        );
+    }
+}

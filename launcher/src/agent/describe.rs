@@ -1,0 +1,203 @@
+//! Copies what the shim has noted into the log's types.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::Duration;
+
+use fabwrap_record::log::*;
+use fabwrap_record::shared::{self, Failure, Head, Path, QpSlot, flag};
+
+use crate::{clock, host};
+
+const STATES: [QpState; 7] = [
+    QpState::Reset,
+    QpState::Init,
+    QpState::Rtr,
+    QpState::Rts,
+    QpState::Sqd,
+    QpState::Sqe,
+    QpState::Err,
+];
+
+/// Grows whenever [`queue_pair`] would give something new, apart from a repeated failure to post.
+pub fn revision(slot: &QpSlot) -> [u64; 5] {
+    let failures = |failure: &Failure| u64::from(failure.count.load(Acquire));
+    [
+        slot.revision.load(Acquire).into(),
+        slot.first_error.load(Relaxed),
+        failures(&slot.failed_modify),
+        failures(&slot.failed_destroy),
+        // A full send queue is routine for some programs, so this is logged ever more rarely.
+        failures(&slot.failed_post)
+            .checked_ilog2()
+            .map_or(0, |power| u64::from(power) + 1),
+    ]
+}
+
+/// `before` is the last description, which gives the ids and the time of a known error.
+pub fn queue_pair(head: &Head, slot: &QpSlot, before: &QueuePair, now: Time) -> QueuePair {
+    let flags = slot.flags.load(Relaxed);
+    let known = |flag: u32, value: u8| (flags & flag != 0).then_some(value);
+    let entered = slot.entered.iter().map(|time| time.load(Relaxed));
+    let mut states: Vec<_> = STATES
+        .into_iter()
+        .zip(entered)
+        .filter(|&(_, time)| time != 0)
+        .collect();
+    states.sort_by_key(|&(_, time)| time);
+    let error = slot.first_error.load(Relaxed);
+    let failures = [
+        ("ibv_modify_qp", &slot.failed_modify),
+        ("ibv_post_send or ibv_post_recv", &slot.failed_post),
+        ("ibv_destroy_qp", &slot.failed_destroy),
+    ];
+    QueuePair {
+        id: before.id,
+        process: before.process,
+        kind: match slot.kind.load(Relaxed) {
+            2 => QpKind::Rc,
+            3 => QpKind::Uc,
+            4 => QpKind::Ud,
+            9 | 10 => QpKind::Xrc,
+            _ => QpKind::Other,
+        },
+        number: QpNumber(slot.number.load(Relaxed)),
+        local: local(head, slot.source.load(Relaxed) as usize),
+        remote: slot
+            .path
+            .get()
+            .map(|path| remote(head, path, slot.remote_number.load(Relaxed))),
+        mtu: Some(slot.mtu.load(Relaxed))
+            .filter(|mtu| (1..=5).contains(mtu))
+            .map(|mtu| 128 << mtu),
+        timeout: known(flag::HAS_TIMEOUT, slot.timeout.load(Relaxed)),
+        retry_count: known(flag::HAS_RETRY_COUNT, slot.retry_count.load(Relaxed)),
+        rnr_retry: known(flag::HAS_RNR_RETRY, slot.rnr_retry.load(Relaxed)),
+        states: states
+            .into_iter()
+            .map(|(state, time)| (state, clock::from_monotonic(Duration::from_nanos(time))))
+            .collect(),
+        failed_calls: failed_calls(failures),
+        first_error: (error != 0).then(|| CompletionError {
+            status: (error >> 32) as u32,
+            vendor_code: error as u32,
+            at: before.first_error.map_or(now, |known| known.at),
+        }),
+        posts_unseen: flags & flag::POSTS_UNSEEN != 0,
+    }
+}
+
+pub fn counts(slot: &QpSlot) -> QpCounts {
+    // Posts first, so that a race can only understate what is owed.
+    let [bytes, requests, signalled] = slot.posted.read();
+    let [receives_posted] = slot.receives_posted.read();
+    let [sends_completed, receives_completed] = slot.completed.read();
+    let failed_completions = slot.failed_completions.load(Relaxed).into();
+    QpCounts {
+        bytes,
+        requests,
+        signalled,
+        sends_completed,
+        receives_posted,
+        receives_completed,
+        failed_completions,
+    }
+}
+
+fn local(head: &Head, source: usize) -> Local {
+    let Some(source) = head.sources.used().get(source).and_then(|cell| cell.get()) else {
+        return Local::default();
+    };
+    let name = source
+        .device
+        .split(|&byte| byte == 0)
+        .next()
+        .unwrap_or_default();
+    let link = match source.link_layer {
+        1 => Some(Link::InfiniBand),
+        2 => Some(Link::Ethernet),
+        _ => None,
+    };
+    Local {
+        device: String::from_utf8_lossy(name).into(),
+        port: (source.port != 0).then_some(source.port),
+        link,
+        gid: source.gid.map(|gid| Gid(gid.into())),
+        gid_index: source.gid_index,
+        lid: lid(source.lid, link),
+        lmc: source.lmc & 7,
+    }
+}
+
+pub fn remote(head: &Head, path: Path, number: u32) -> Remote {
+    Remote {
+        number: QpNumber(number),
+        gid: path.gid.map(|gid| Gid(gid.into())),
+        lid: lid(path.lid, local(head, path.source.into()).link),
+        traffic_class: path.gid.map(|_| path.traffic_class),
+        service_level: path.service_level,
+    }
+}
+
+/// On Ethernet the field means nothing; UCX keeps a UDP port in it.
+fn lid(value: u16, link: Option<Link>) -> Option<Lid> {
+    (value != 0 && link != Some(Link::Ethernet)).then_some(Lid(value))
+}
+
+/// All but the libraries, which cost more to find.
+pub fn verbs_use(head: &Head, process: ProcessId) -> VerbsUse {
+    let status = &head.status;
+    VerbsUse {
+        process,
+        devices_opened: status.devices_opened.load(Relaxed),
+        failed_calls: failed_calls(
+            shared::Call::ALL.map(|(call, name)| (name, &status.failures[call as usize])),
+        ),
+        overflowed: status.overflowed(),
+        libraries: Vec::new(),
+    }
+}
+
+fn failed_calls<'a>(failures: impl IntoIterator<Item = (&'a str, &'a Failure)>) -> Vec<FailedCall> {
+    let failed = failures
+        .into_iter()
+        .filter(|(_, failure)| failure.count.load(Acquire) != 0);
+    failed
+        .map(|(call, failure)| FailedCall {
+            call: call.into(),
+            errno: failure.errno.load(Relaxed),
+            count: failure.count.load(Relaxed),
+        })
+        .collect()
+}
+
+/// The communication libraries that `pid` has mapped.
+pub fn libraries(pid: u32) -> Vec<String> {
+    const NAMES: [&str; 12] = [
+        "libmpi.",
+        "libmpich.",
+        "libmpi_cray.",
+        "libnccl",
+        "librccl",
+        "libucp.",
+        "libuct_ib",
+        "libfabric.",
+        "libibverbs.",
+        "libpsm",
+        "libcxi.",
+        "libnvshmem",
+    ];
+    let maps = host::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let paths = maps
+        .lines()
+        .filter_map(|line| Some(&line[line.find('/')?..]));
+    let wanted = paths.filter(|path| {
+        let file = path.rsplit('/').next().unwrap_or_default();
+        NAMES.iter().any(|name| file.starts_with(name))
+    });
+    wanted
+        .map(String::from)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect()
+}

@@ -1,0 +1,111 @@
+//! Turns a process's hello into its log record, masking secrets on the way.
+
+use std::collections::BTreeMap;
+
+use fabwrap_diagnose::text::ranges;
+use fabwrap_record::handshake::{LIMIT_NAMES, Message, Tag, VERSION, words};
+use fabwrap_record::log::{Limit, MemoryBinding, Process};
+use fabwrap_record::{numbering, secrets, settings};
+
+use crate::host;
+
+/// `None` unless `message` is a hello from the shim of this build.
+pub fn parse(message: Message, pid: u32) -> Option<Process> {
+    let mut hello = words(message.first(Tag::Hello)?);
+    if hello.next()? != VERSION {
+        return None;
+    }
+    let claimant = u32::try_from(hello.next()?).ok();
+    let command = message.first(Tag::Command).unwrap_or_default();
+    let arguments = command
+        .strip_suffix(b"\0")
+        .unwrap_or(command)
+        .split(|&byte| byte == 0);
+    Some(Process {
+        pid,
+        claimant: claimant.filter(|&claimant| claimant != 0 && claimant != pid),
+        communicates: message.first(Tag::Communicates).is_some(),
+        command: secrets::mask_command(arguments.map(String::from_utf8_lossy)),
+        numbering: variables(message, numbering::is_rank_variable),
+        settings: variables(message, settings::is_setting),
+        limits: message.all(Tag::Limit).filter_map(limit).collect(),
+        cpus: message.first(Tag::Cpus).map(bit_list),
+        memory: message
+            .first(Tag::MemoryPolicy)
+            .and_then(|policy| memory_binding(policy, pid)),
+        truncated: message.first(Tag::Truncated).is_some(),
+        ..Process::default()
+    })
+}
+
+fn variables(message: Message, wanted: fn(&[u8]) -> bool) -> BTreeMap<String, String> {
+    let mut variables = BTreeMap::new();
+    for entry in message.all(Tag::Variable).map(String::from_utf8_lossy) {
+        if let Some((name, value)) = entry.split_once('=')
+            && wanted(name.as_bytes())
+            && let Some(value) = as_the_user_set_it(name, value)
+        {
+            // As with `getenv`, the first of two entries counts.
+            variables
+                .entry(name.into())
+                .or_insert_with(|| secrets::mask_variable(name, &value));
+        }
+    }
+    variables
+}
+
+/// Takes the shim out of `LD_PRELOAD`.
+fn as_the_user_set_it(name: &str, value: &str) -> Option<String> {
+    if name != "LD_PRELOAD" {
+        return Some(value.into());
+    }
+    let theirs: Vec<_> = value
+        .split([':', ' '])
+        .filter(|path| !path.is_empty() && !crate::shim::is_shim(path))
+        .collect();
+    (!theirs.is_empty()).then(|| theirs.join(":"))
+}
+
+fn limit(field: &[u8]) -> Option<(String, Limit)> {
+    let [resource, soft, hard] = words(field).collect::<Vec<_>>().try_into().ok()?;
+    let finite = |value| (value != libc::RLIM_INFINITY).then_some(value);
+    Some((
+        LIMIT_NAMES.get(resource as usize)?.to_string(),
+        Limit {
+            soft: finite(soft),
+            hard: finite(hard),
+        },
+    ))
+}
+
+fn memory_binding(field: &[u8], pid: u32) -> Option<MemoryBinding> {
+    const POLICIES: [&str; 7] = [
+        "default",
+        "preferred",
+        "bind",
+        "interleave",
+        "local",
+        "preferred-many",
+        "weighted-interleave",
+    ];
+    let (mode, mask) = field.split_first_chunk::<8>()?;
+    let named = Some(bit_list(mask)).filter(|nodes| !nodes.is_empty());
+    Some(MemoryBinding {
+        // The higher bytes hold flags.
+        policy: POLICIES
+            .get(usize::from(mode[0]))
+            .unwrap_or(&"unknown")
+            .to_string(),
+        nodes: named
+            .or_else(|| host::field(format!("/proc/{pid}/status"), "Mems_allowed_list"))
+            .unwrap_or_default(),
+    })
+}
+
+fn bit_list(mask: &[u8]) -> String {
+    ranges(
+        (0..mask.len() * 8)
+            .filter(|bit| mask[bit / 8] >> (bit % 8) & 1 != 0)
+            .map(|bit| bit as u64),
+    )
+}

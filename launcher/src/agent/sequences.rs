@@ -1,0 +1,182 @@
+//! Reads the packet sequence numbers of queue pairs that have gone quiet.
+//!
+//! When an unsignalled send is lost, neither end is owed a completion, and only the two ends'
+//! numbers show it. A reading can cost a firmware command, so busy queue pairs are never read,
+//! quiet ones ever more rarely, and all within budgets.
+
+use std::time::Duration;
+
+use fabwrap_record::log::{NodeEvent, Psn, QpKind, Resends, Sequence, Time};
+
+use super::budget::Budget;
+use super::netlink::Netlink;
+use super::node::Surroundings;
+use super::ports::growth;
+use super::queue_pairs::Tracked;
+
+/// Readings in a row, whatever the budget, once a series has begun: two show that a number stands
+/// still, and the last comes after `--stall`.
+const SERIES: u32 = 3;
+const GAP: Duration = Duration::from_millis(1200);
+const MOST_PER_TICK: usize = 128;
+
+/// When one queue pair is read.
+#[derive(Default)]
+pub struct Schedule {
+    active: bool,
+    quiet_since: Option<Time>,
+    /// Readings left in the current series, and when the next is due.
+    series: Option<(u32, Time)>,
+    last_reading: Option<Time>,
+    requested: bool,
+    /// A series has been spent on a suspicion since the queue pair went quiet.
+    suspected: bool,
+    resends_at_last_post: Option<Resends>,
+    /// The furthest that the send number has come since the last post.
+    furthest: Option<Psn>,
+}
+
+impl Schedule {
+    pub fn note_activity(&mut self) {
+        self.active = true;
+    }
+
+    pub fn note_post(&mut self, resend_totals: Resends) {
+        self.resends_at_last_post = Some(resend_totals);
+        self.furthest = None;
+    }
+
+    pub fn request(&mut self) {
+        self.requested = true;
+    }
+}
+
+pub struct Sequences {
+    netlink: Netlink,
+    /// For queue pairs that are merely quiet, which a large healthy job soon uses up.
+    routine: Budget,
+    /// For those that give cause for suspicion, here or at their peer.
+    urgent: Budget,
+}
+
+impl Sequences {
+    pub fn new() -> Self {
+        Self {
+            netlink: Netlink::default(),
+            routine: Budget::new(1024, 1),
+            urgent: Budget::new(2048, 1),
+        }
+    }
+
+    pub fn look<'a>(
+        &mut self,
+        queue_pairs: impl Iterator<Item = &'a mut Tracked>,
+        around: &mut Surroundings,
+        now: Time,
+    ) {
+        let mut readings = Vec::new();
+        let mut attempts = 0;
+        for qp in queue_pairs.filter(|qp| qp.description.kind == QpKind::Rc && qp.is_connected()) {
+            if attempts < MOST_PER_TICK && self.is_due(qp, around, now) {
+                attempts += 1;
+                readings.extend(self.read(qp, around, now));
+            }
+        }
+        if !readings.is_empty() {
+            around.journal.write(now, NodeEvent::Sequences(readings));
+        }
+    }
+
+    fn is_due(&mut self, qp: &mut Tracked, around: &Surroundings, now: Time) -> bool {
+        let stall = around.thresholds.stall;
+        let (owes, stalled) = (qp.owed_since().is_some(), qp.is_stalled());
+        let totals = around.ports.resend_totals(&qp.description.local);
+        let schedule = &mut qp.schedule;
+        if std::mem::take(&mut schedule.active) {
+            (schedule.quiet_since, schedule.series, schedule.suspected) = (Some(now), None, false);
+            // One more reading shows that numbers which stood still have moved.
+            return schedule.last_reading.take().is_some();
+        }
+        let quiet_since = *schedule.quiet_since.get_or_insert(now);
+        let quiet = now.since(quiet_since);
+        let resent = schedule
+            .resends_at_last_post
+            .is_some_and(|before| growth(before, totals).any());
+        let suspicious = (owes || resent) && !schedule.suspected && quiet >= stall * 2 / 5;
+
+        if schedule.series.is_none() {
+            let requested = std::mem::take(&mut schedule.requested);
+            if (requested || suspicious) && self.urgent.allows(now) {
+                self.urgent.spend(SERIES as usize);
+                (schedule.series, schedule.suspected) = (Some((SERIES, now)), true);
+            } else if schedule.last_reading.is_none()
+                && quiet >= stall * 2 / 5
+                && self.routine.allows(now)
+            {
+                self.routine.spend(SERIES as usize);
+                schedule.series = Some((SERIES, now));
+            }
+        }
+        let due = match (schedule.series, schedule.last_reading) {
+            (Some((left, due)), _) if now >= due => {
+                let next = if left == 2 {
+                    (now + GAP).max(quiet_since + stall)
+                } else {
+                    now + GAP
+                };
+                schedule.series = (left > 1).then_some((left - 1, next));
+                true
+            }
+            // A slow transfer shows that it moves only through readings, so these go on steadily.
+            (None, Some(last)) if owes && !stalled => {
+                now >= last + stall / 2 && pay(&mut self.urgent, now)
+            }
+            (None, Some(last)) => {
+                let budget = if schedule.suspected {
+                    &mut self.urgent
+                } else {
+                    &mut self.routine
+                };
+                quiet >= last.since(quiet_since) * 2 && pay(budget, now)
+            }
+            _ => false,
+        };
+        if due {
+            schedule.last_reading = Some(now);
+        }
+        due
+    }
+
+    fn read(&mut self, qp: &mut Tracked, around: &mut Surroundings, now: Time) -> Option<Sequence> {
+        let description = &qp.description;
+        let (send, expect) = self
+            .netlink
+            .sequence_numbers(&description.local.device, description.number)?;
+        let totals = around.ports.fresh_resend_totals(&description.local, now);
+        let reading = Sequence {
+            queue_pair: description.id,
+            send,
+            expect,
+            last_post: qp.last_post.unwrap_or(qp.first_seen),
+            resends: qp
+                .schedule
+                .resends_at_last_post
+                .map(|before| growth(before, totals))
+                .unwrap_or_default(),
+        };
+        // A retransmit moves the number back and forth again. Only new ground is progress, as in
+        // one large message that takes longer than `--stall`.
+        let furthest = qp.schedule.furthest.get_or_insert(send);
+        if send.ahead_of(*furthest).is_some() {
+            *furthest = send;
+            qp.moved(around, now);
+        }
+        Some(reading)
+    }
+}
+
+fn pay(budget: &mut Budget, now: Time) -> bool {
+    let allowed = budget.allows(now);
+    budget.spend(allowed.into());
+    allowed
+}

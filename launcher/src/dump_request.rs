@@ -1,0 +1,99 @@
+//! Asks the agents for a dump and tells when they have answered. Also `fabwrap dump`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use fabwrap_diagnose::job::{Member, RankId, coverage, dumps};
+use fabwrap_diagnose::{Job, Logs};
+use fabwrap_record::log::{DumpReason, ProcessId, REQUESTS, Request};
+
+use crate::{clock, folder, report};
+
+/// An agent looks for requests once a second, and gives its stacks ten.
+pub const PATIENCE: Duration = Duration::from_secs(15);
+
+pub struct PendingDump {
+    id: String,
+    /// Node logs' names.
+    awaited: BTreeSet<String>,
+    asked: Instant,
+}
+
+impl PendingDump {
+    /// Of the ranks in `only`, or else of all.
+    pub fn request(
+        job_folder: &Path,
+        job: &Job,
+        reason: DumpReason,
+        only: Option<&BTreeSet<RankId>>,
+    ) -> io::Result<Self> {
+        let is_wanted = |rank: &&Member| {
+            is_running(job, rank) && only.is_none_or(|only| only.contains(&rank.id))
+        };
+        let mut wanted = BTreeMap::<String, Vec<ProcessId>>::new();
+        for rank in job.ranks.iter().filter(is_wanted) {
+            wanted
+                .entry(rank.node.name.into())
+                .or_default()
+                .push(rank.process.record.id);
+        }
+        let id = format!("{}-{}", clock::now(), std::process::id());
+        let awaited = wanted.keys().cloned().collect();
+        folder::append(
+            &job_folder.join(REQUESTS),
+            Request::Dump {
+                id: id.clone(),
+                reason,
+                only: Some(wanted),
+            },
+        )?;
+        Ok(Self {
+            id,
+            awaited,
+            asked: Instant::now(),
+        })
+    }
+
+    pub fn is_over(&self, logs: &Logs) -> bool {
+        let has_answered = |name| {
+            logs.nodes
+                .get(name)
+                .is_none_or(|node| node.ended || node.dumps.iter().any(|dump| dump.id == self.id))
+        };
+        self.asked.elapsed() > PATIENCE || self.awaited.iter().all(has_answered)
+    }
+}
+
+pub fn is_running(job: &Job, rank: &Member) -> bool {
+    rank.exit().is_none() && coverage::silence(job, rank).is_none()
+}
+
+pub fn run(path: &Path) -> Result<ExitCode> {
+    let mut reader = folder::Reader::open(path)?;
+    let job = Job::new(&reader.logs);
+    let name = path.display();
+    ensure!(
+        job.ranks.iter().any(|rank| is_running(&job, rank)),
+        "no rank of the job in {name} is running; `fabwrap report` shows the dumps that it left"
+    );
+    let pending = PendingDump::request(path, &job, DumpReason::Request, None)
+        .with_context(|| format!("cannot ask for a dump in {name}"))?;
+    while !pending.is_over(&reader.logs) {
+        std::thread::sleep(Duration::from_millis(200));
+        reader.refresh();
+    }
+
+    let job = Job::new(&reader.logs);
+    let dump = dumps::dumps(&job)
+        .into_iter()
+        .find(|dump| dump.id == pending.id);
+    let dump = dump.with_context(|| {
+        format!("no node answered: the job has ended, is suspended, or does not share {name}")
+    })?;
+    report::print(&report::dump_with_verdict(&job, &dump))?;
+    Ok(ExitCode::SUCCESS)
+}

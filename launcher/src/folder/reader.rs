@@ -1,0 +1,123 @@
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail};
+use fabwrap_diagnose::Logs;
+use fabwrap_record::log::{JOB_LOG, NODES, Time};
+
+use super::Tail;
+
+/// Reads a job folder into [`Logs`], again and again while the job runs.
+pub struct Reader {
+    folder: PathBuf,
+    job: Tail,
+    nodes: BTreeMap<String, Tail>,
+    pub logs: Logs,
+}
+
+impl Reader {
+    pub fn new(folder: &Path) -> Self {
+        Self {
+            folder: folder.into(),
+            job: Tail::new(folder.join(JOB_LOG)),
+            nodes: BTreeMap::new(),
+            logs: Logs::default(),
+        }
+    }
+
+    /// Reads a folder that a user has named, and says what is wrong if it holds nothing of a job.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let name = folder.display();
+        let mut entries = fs::read_dir(folder)
+            .with_context(|| format!("cannot read the job folder {name}"))?
+            .flatten();
+        let mut reader = Self::new(folder);
+        reader.refresh();
+        if reader.logs.launch.is_some()
+            || reader
+                .logs
+                .nodes
+                .values()
+                .any(|node| node.last_heard > Time::default())
+        {
+            return Ok(reader);
+        }
+        if folder.join(JOB_LOG).exists() || !reader.nodes.is_empty() {
+            bail!(
+                "nothing in {name} can be read; it is damaged, or from a much newer fabwrap: {}",
+                reader.logs.damage.join("; ")
+            );
+        }
+        match entries.find(|entry| entry.path().join(JOB_LOG).exists()) {
+            Some(job) => bail!(
+                "{name} is not a job folder, but holds some, such as {}",
+                job.path().display()
+            ),
+            None => {
+                bail!("{name} is not a job folder: it has neither {JOB_LOG} nor logs in {NODES}/")
+            }
+        }
+    }
+
+    /// Takes in what is new. Returns the newest time in each node log that has grown since the
+    /// last call, by which its host's clock can be judged.
+    pub fn refresh(&mut self) -> Vec<(String, Time)> {
+        let logs = &mut self.logs;
+        logs.damage.clear();
+        let read = self.job.read(|line| logs.add(line));
+        logs.damage.extend(damage(JOB_LOG, read, &self.job));
+
+        let nodes = self.folder.join(NODES);
+        match fs::read_dir(&nodes) {
+            Ok(entries) => {
+                let names = entries
+                    .flatten()
+                    .filter_map(|entry| entry.file_name().into_string().ok());
+                // macOS adds `._name` files to folders that pass through it.
+                for name in names.filter(|name| name.ends_with(".jsonl") && !name.starts_with("._"))
+                {
+                    self.nodes
+                        .entry(name)
+                        .or_insert_with_key(|name| Tail::new(nodes.join(name)));
+                }
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => logs.damage.push(format!("{NODES} cannot be read: {error}")),
+        }
+
+        let mut grown = Vec::new();
+        for (name, tail) in &mut self.nodes {
+            let (node, known) = (logs.nodes.entry(name.clone()).or_default(), tail.has_read());
+            let before = node.last_heard;
+            let read = if node.ended {
+                Ok(())
+            } else {
+                tail.read(|line| node.add(line))
+            };
+            if known && node.last_heard > before {
+                grown.push((name.clone(), node.last_heard));
+            }
+            logs.damage
+                .extend(damage(&format!("{NODES}/{name}"), read, tail));
+        }
+        grown
+    }
+}
+
+fn damage(name: &str, read: io::Result<()>, tail: &Tail) -> Option<String> {
+    match (read, tail.lines.skipped()) {
+        (Err(error), _) if error.kind() == io::ErrorKind::NotFound => {
+            Some(format!("{name} is missing"))
+        }
+        (Err(error), _) => Some(format!("{name} cannot be read: {error}")),
+        _ if !tail.has_read() => Some(format!("{name} is empty")),
+        (_, 0) => tail
+            .lines
+            .is_mid_line()
+            .then(|| format!("{name} ends in a torn line, which was left out")),
+        (_, skipped) => Some(format!(
+            "{name}: {skipped} damaged or unknown line(s) were left out"
+        )),
+    }
+}

@@ -1,0 +1,73 @@
+//! Facts about the machine that this process runs on.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use fabwrap_record::launch;
+
+pub fn name() -> String {
+    let name = env::var_os(launch::HOST).filter(|name| !name.is_empty());
+    let name = name.or_else(|| nix::unistd::gethostname().ok());
+    name.map_or_else(|| "unknown".into(), |name| name.to_string_lossy().into())
+}
+
+pub fn sysfs() -> PathBuf {
+    env::var_os(launch::SYSFS).map_or_else(|| "/sys".into(), PathBuf::from)
+}
+
+/// The trimmed text of a small file, if it can be read.
+pub fn read(path: impl AsRef<Path>) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(path).ok()?).trim().into())
+}
+
+/// What follows `key` on the first line that starts with it, less the `:` or `=` between them.
+pub fn field(path: impl AsRef<Path>, key: &str) -> Option<String> {
+    const GAP: [char; 5] = [' ', '\t', ':', '=', '"'];
+    let mut lines = BufReader::new(fs::File::open(path).ok()?)
+        .lines()
+        .map_while(Result::ok);
+    lines.find_map(|line| {
+        let rest = line
+            .strip_prefix(key)
+            .filter(|rest| rest.starts_with(GAP))?;
+        Some(rest.trim_matches(GAP).into())
+    })
+}
+
+/// What may set this host apart when only some hosts hang.
+pub fn traits() -> BTreeMap<String, String> {
+    // Reading /proc/cpuinfo stops at the first CPU: on some kernels each costs milliseconds.
+    let cpu = if cfg!(target_arch = "x86_64") {
+        "model name"
+    } else {
+        "CPU part"
+    };
+    let facts = [
+        ("kernel", read("/proc/sys/kernel/osrelease")),
+        ("system", field("/etc/os-release", "PRETTY_NAME")),
+        ("CPU", field("/proc/cpuinfo", cpu)),
+        (
+            "CPUs online",
+            read(sysfs().join("devices/system/cpu/online")),
+        ),
+    ];
+    let facts = facts.map(|(name, value)| (name.to_string(), value));
+    let devices = fs::read_dir(sysfs().join("class/infiniband"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let firmware = devices.map(|device| {
+        let version = read(device.path().join("fw_ver"));
+        (
+            format!("{} firmware", device.file_name().to_string_lossy()),
+            version,
+        )
+    });
+    facts
+        .into_iter()
+        .chain(firmware)
+        .filter_map(|(name, value)| Some((name, value?)))
+        .collect()
+}

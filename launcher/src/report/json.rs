@@ -1,0 +1,183 @@
+//! The report for scripts. docs/formats.md describes it; keys may be added, never changed.
+
+use std::collections::BTreeMap;
+
+use fabwrap_diagnose::job::coverage::coverage;
+use fabwrap_diagnose::job::pairs::{Pair, pairs};
+use fabwrap_diagnose::job::{End, Member, PortName, RankId, dumps};
+use fabwrap_diagnose::{Finding, Job, State};
+use fabwrap_record::log::{CompletionError, Ending, QpCounts, Status};
+use serde_json::{Value, json};
+
+use super::dump_json;
+
+pub const SCHEMA: u32 = 1;
+
+pub fn report(job: &Job, findings: &[Finding]) -> Value {
+    let coverage = coverage(job);
+    let mut queue_pairs = BTreeMap::<RankId, Vec<Value>>::new();
+    for end in &job.ends {
+        queue_pairs
+            .entry(end.rank)
+            .or_default()
+            .push(queue_pair(end));
+    }
+    let ranks = job.ranks.iter().map(|member| {
+        rank(
+            job,
+            member,
+            queue_pairs.remove(&member.id).unwrap_or_default(),
+        )
+    });
+    json!({
+        "schema": SCHEMA,
+        "job": launch(job),
+        "coverage": {
+            "ranks_expected": coverage.ranks_expected,
+            "ranks_seen": coverage.ranks_seen,
+            "unobserved": coverage.unobserved,
+        },
+        "findings": Value::from_iter(findings.iter().map(|one| finding(job, one))),
+        "ranks": Value::from_iter(ranks),
+        "pairs": Value::from_iter(pairs(job).iter().map(|one| pair(job, one))),
+        "dumps": Value::from_iter(dumps::dumps(job).iter().map(|dump| dump_json::dump(job, dump))),
+    })
+}
+
+pub fn numbers<'a>(job: &Job, ranks: impl IntoIterator<Item = &'a RankId>) -> Value {
+    ranks.into_iter().map(|&rank| job[rank].number.0).collect()
+}
+
+fn launch(job: &Job) -> Value {
+    let ended_by = job.logs.ending.and_then(|(_, ending)| match ending {
+        Ending::Timeout => Some("timeout"),
+        Ending::Hang => Some("on-hang"),
+        Ending::Signal(_) => None,
+    });
+    json!({
+        "id": job.logs.launch_id(),
+        "command": job.logs.launch.as_ref().map_or(&[][..], |(_, launch)| &launch.command),
+        "started": job.logs.launch.as_ref().map(|(at, _)| at),
+        "ended": job.logs.exit.map(|(at, _)| at),
+        "exit_code": job.logs.exit.map(|(_, status)| status.code()),
+        "ended_by": ended_by,
+    })
+}
+
+fn finding(job: &Job, finding: &Finding) -> Value {
+    json!({
+        "rule": finding.rule.id(),
+        "level": finding.level.to_string(),
+        "cleared": finding.state == State::Cleared,
+        "since": finding.since,
+        "hosts": finding.hosts,
+        "ranks": numbers(job, &finding.ranks),
+        "step": finding.ranks.first().and_then(|&rank| job.step_of(rank).name.as_ref()),
+        "summary": finding.summary,
+        "evidence": finding.evidence,
+        "fix": finding.fix,
+    })
+}
+
+fn rank(job: &Job, rank: &Member, queue_pairs: Vec<Value>) -> Value {
+    let record = &rank.process.record;
+    let settings = record
+        .settings
+        .iter()
+        .map(|(name, value)| (name, json!({ "value": value, "origin": "environment" })));
+    let exit = rank.exit().map(|(at, exit)| {
+        let (code, signal) = match exit.status {
+            Some(Status::Code(code)) => (Some(code), None),
+            Some(Status::Signal(signal)) => (None, Some(signal)),
+            None => (None, None),
+        };
+        json!({ "at": at, "code": code, "signal": signal, "out_of_memory": exit.out_of_memory })
+    });
+    json!({
+        "rank": rank.number,
+        "step": job.steps[rank.step].name,
+        "host": rank.node.host,
+        "pid": record.pid,
+        "command": record.command,
+        "cpus": record.cpus,
+        "memory": record.memory,
+        "env": Value::from_iter(settings),
+        "limits": record.limits,
+        "libraries": rank.process.verbs.libraries,
+        "failed_calls": rank.process.verbs.failed_calls,
+        "queue_pairs": queue_pairs,
+        "exit": exit,
+    })
+}
+
+fn queue_pair(end: &End) -> Value {
+    let qp = &end.qp.description;
+    let remote = qp
+        .remote
+        .map(|remote| json!({ "number": remote.number, "gid": remote.gid, "lid": remote.lid }));
+    let states = qp
+        .states
+        .iter()
+        .map(|&(state, at)| json!({ "state": state, "at": end.node.time(at) }));
+    json!({
+        "device": qp.local.device,
+        "port": qp.local.port,
+        "type": qp.kind,
+        "number": qp.number,
+        "gid": qp.local.gid,
+        "lid": qp.local.lid,
+        "remote": remote,
+        "traffic_class": qp.remote.and_then(|remote| remote.traffic_class),
+        "service_level": qp.remote.map(|remote| remote.service_level),
+        "mtu": qp.mtu,
+        "timeout": qp.timeout,
+        "retry_count": qp.retry_count,
+        "rnr_retry": qp.rnr_retry,
+        "states": Value::from_iter(states),
+        "failed_calls": qp.failed_calls,
+        "counts": counts(end.qp.counts),
+        "first_error": qp.first_error.map(error),
+    })
+}
+
+pub fn counts(counts: QpCounts) -> Value {
+    json!({
+        "bytes": counts.bytes,
+        "requests": counts.requests,
+        "signalled": counts.signalled,
+        "sends_completed": counts.sends_completed,
+        "receives_posted": counts.receives_posted,
+        "receives_completed": counts.receives_completed,
+        "failed_completions": counts.failed_completions,
+    })
+}
+
+fn error(error: CompletionError) -> Value {
+    json!({ "status": error.status, "vendor_code": error.vendor_code })
+}
+
+fn pair(job: &Job, pair: &Pair) -> Value {
+    let end = |rank: Option<RankId>, port: Option<PortName>| {
+        json!({
+            "rank": rank.map(|rank| job[rank].number),
+            "host": port.map(|port| port.host),
+            "device": port.map(|port| port.device),
+            "port": port.and_then(|port| port.port),
+        })
+    };
+    let mut to = end(pair.to.rank, pair.to.port);
+    if let Some(address) = &pair.to.address {
+        to["address"] = address.as_str().into();
+    }
+    json!({
+        "step": job.step_of(pair.from.0).name,
+        "from": end(Some(pair.from.0), Some(pair.from.1)),
+        "to": to,
+        "bytes": pair.bytes,
+        "requests": pair.requests,
+        "completions": pair.completions,
+        "first_error": pair.first_error.map(error),
+        "dscp": pair.dscp,
+        "service_level": pair.service_levels,
+    })
+}

@@ -1,0 +1,84 @@
+//! `fabwrap report`: reads job folders, and presents the verdict as text or JSON.
+
+mod dump_json;
+mod dump_text;
+mod json;
+mod page;
+mod runs;
+mod text;
+
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use fabwrap_diagnose::{Finding, Job, Logs, judge};
+use fabwrap_record::log::FORMAT;
+
+use crate::cli::{Format, ReportOptions};
+use crate::folder::Reader;
+use crate::{TROUBLE, say};
+
+pub use text::{closing_line, dump_with_verdict, finding};
+
+pub fn run(options: &ReportOptions) -> Result<ExitCode> {
+    let (mut launches, mut troubled) = (Vec::<(PathBuf, Logs)>::new(), false);
+    for folder in &options.folders {
+        let logs = match Reader::open(folder) {
+            Ok(reader) => reader.logs,
+            Err(error) => {
+                say(&format!("{error:#}"));
+                troubled = true;
+                continue;
+            }
+        };
+        if let Some(format) = logs.format().filter(|&format| format > FORMAT) {
+            say(&format!(
+                "{} has format {format}, which is newer than this fabwrap's {FORMAT}; showing what can be read",
+                folder.display()
+            ));
+            troubled = true;
+        }
+        match launches
+            .iter_mut()
+            .find(|(_, known)| known.launch_id().is_some() && known.launch_id() == logs.launch_id())
+        {
+            Some((_, known)) => known.join(logs),
+            None => launches.push((folder.clone(), logs)),
+        }
+    }
+
+    let judged = launches
+        .iter()
+        .map(|(_, logs)| Job::new(logs))
+        .map(|job| (judge(&job), job));
+    let runs: Vec<(Job, Vec<Finding>)> = judged.map(|(findings, job)| (job, findings)).collect();
+    let folders: Vec<_> = launches
+        .iter()
+        .map(|(folder, _)| folder.as_path())
+        .collect();
+    print(&match (&runs[..], options.format) {
+        ([], _) => String::new(),
+        ([(job, findings)], Format::Text) => text::report(job, findings, options.verbose),
+        ([(job, findings)], Format::Json) => format!("{:#}\n", json::report(job, findings)),
+        (_, Format::Text) => runs::text(&folders, &runs),
+        (_, Format::Json) => format!("{:#}\n", runs::json(&folders, &runs)),
+    })?;
+    let has_findings = runs
+        .iter()
+        .flat_map(|(_, findings)| findings)
+        .any(Finding::is_above_note);
+    Ok(ExitCode::from(if troubled {
+        TROUBLE
+    } else {
+        has_findings.into()
+    }))
+}
+
+/// A reader that has had enough, such as `head`, is no error.
+pub fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the report"),
+    }
+}

@@ -1,0 +1,157 @@
+//! Lays the shim that this binary carries where the job's nodes can load it.
+//!
+//! The file is named by its content and never overwritten: a library that changes under a running
+//! process crashes it.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::statfs::statfs;
+use nix::sys::statvfs::{FsFlags, statvfs};
+
+use crate::folder;
+
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfabwrap.so"));
+const PREFIX: &str = "libfabwrap-";
+const CACHE: &str = "FABWRAP_CACHE";
+/// `statfs` types of NFS, Lustre, GPFS, BeeGFS, CephFS, PanFS, WekaFS, 9P and FUSE.
+const SHARED_FILE_SYSTEMS: [u64; 9] = [
+    0x6969,
+    0x0bd0_0bd0,
+    0x4750_4653,
+    0x1983_0326,
+    0x00c3_6400,
+    0xaad7_aaea,
+    0x1803_1977,
+    0x0102_1997,
+    0x6573_5546,
+];
+
+pub fn is_shim(path: &str) -> bool {
+    path.rsplit('/')
+        .next()
+        .is_some_and(|name| name.starts_with(PREFIX))
+}
+
+/// `LD_PRELOAD` with the shim first, so that it also sees calls which another preload ends.
+pub fn preload(shim: &OsStr) -> OsString {
+    let mut value = shim.to_os_string();
+    let existing = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let entries = existing
+        .as_bytes()
+        .split(|byte| b": ".contains(byte))
+        .map(OsStr::from_bytes);
+    for entry in entries.filter(|entry| !entry.is_empty() && !is_shim(&entry.to_string_lossy())) {
+        value.push(":");
+        value.push(entry);
+    }
+    value
+}
+
+pub fn lay(job_folder: &Path) -> Result<PathBuf> {
+    let mut failure = None;
+    for cache in caches(job_folder) {
+        match lay_in(&cache)
+            .with_context(|| format!("cannot keep the shim in {} (set {CACHE})", cache.display()))
+        {
+            Ok(path) => return Ok(path),
+            Err(error) => failure = failure.or(Some(error)),
+        }
+    }
+    Err(failure.expect("there is always a place to try"))
+}
+
+/// Best first. The nodes must share the job folder anyway, so beside it is safe where home may not be.
+fn caches(job_folder: &Path) -> Vec<PathBuf> {
+    let variable = |name| {
+        env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
+    if let Some(chosen) = variable(CACHE) {
+        return vec![std::path::absolute(&chosen).unwrap_or(chosen)];
+    }
+    let user = nix::unistd::geteuid();
+    let home = variable("HOME").filter(|home| home.is_absolute() && home.is_dir());
+    let device = |path: &Path| fs::metadata(path).ok().map(|it| it.dev());
+    let is_shared = |path: &Path| {
+        statfs(path).is_ok_and(|it| SHARED_FILE_SYSTEMS.contains(&(it.filesystem_type().0 as u64)))
+    };
+    let home_first = home
+        .as_ref()
+        .is_some_and(|home| device(home) == device(job_folder) || is_shared(home));
+
+    let mut caches = [
+        home.map(|home| home.join(".cache/fabwrap")),
+        Some(job_folder.with_file_name(format!(".fabwrap-cache-{user}"))),
+    ];
+    if !home_first {
+        caches.reverse();
+    }
+    caches
+        .into_iter()
+        .flatten()
+        .chain([format!("/tmp/fabwrap-cache-{user}").into()])
+        .collect()
+}
+
+fn lay_in(cache: &Path) -> Result<PathBuf> {
+    let splits = cache
+        .as_os_str()
+        .as_bytes()
+        .iter()
+        .any(|byte| b": \t\n$".contains(byte));
+    ensure!(
+        !splits,
+        "LD_PRELOAD cannot hold a path with a space, a colon or a dollar sign"
+    );
+    folder::make_private(cache)?;
+    ensure!(
+        fs::metadata(cache)?.mode() & 0o022 == 0,
+        "other users may write to it"
+    );
+    ensure!(
+        !statvfs(cache)?.flags().contains(FsFlags::ST_NOEXEC),
+        "its file system is mounted noexec"
+    );
+
+    let path = cache.join(format!("{PREFIX}{}.so", env!("FABWRAP_SHIM_DIGEST")));
+    match fs::read(&path) {
+        Ok(bytes) if bytes == LIBRARY => return Ok(path),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => bail!(error),
+        // Renaming over a damaged copy leaves those who have it mapped alone.
+        _ => {}
+    }
+    let draft = cache.join(format!(
+        ".draft-{}-{}",
+        folder::file_name(&crate::host::name()),
+        std::process::id()
+    ));
+    let written = write_new(&draft).and_then(|()| put_in_place(&draft, &path));
+    let _ = fs::remove_file(&draft);
+    written?;
+    Ok(path)
+}
+
+fn write_new(path: &Path) -> io::Result<()> {
+    let mut file = fs::File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o555)
+        .open(path)?;
+    file.write_all(LIBRARY)?;
+    file.sync_all()
+}
+
+/// A link does not replace a good copy that a racing job has just laid, which on NFS would go stale.
+fn put_in_place(draft: &Path, path: &Path) -> io::Result<()> {
+    if fs::hard_link(draft, path).is_ok() || fs::read(path).is_ok_and(|bytes| bytes == LIBRARY) {
+        return Ok(());
+    }
+    fs::rename(draft, path)
+}

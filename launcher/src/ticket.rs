@@ -1,0 +1,61 @@
+//! What the wrapper tells the agents, packed into one variable so that launchers pass it whole.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fabwrap_record::launch;
+use fabwrap_record::log::Thresholds;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ticket {
+    pub id: String,
+    /// Whether threads may be stopped for their stacks.
+    pub stacks: bool,
+    pub thresholds: Thresholds,
+    pub folder: PathBuf,
+}
+
+impl Ticket {
+    /// The value of [`launch::LAUNCH`]. The folder comes last because it may hold commas.
+    pub fn value(&self) -> OsString {
+        let Thresholds { stall, idle } = self.thresholds;
+        let (stacks, stall, idle) = (u8::from(self.stacks), stall.as_millis(), idle.as_millis());
+        let mut value = OsString::from(format!("{},{stacks},{stall},{idle},", self.id));
+        value.push(&self.folder);
+        value
+    }
+
+    pub fn parse(value: &OsStr) -> Option<Self> {
+        let mut fields = value.as_bytes().splitn(5, |&byte| byte == b',');
+        let mut text = || str::from_utf8(fields.next()?).ok();
+        let (id, _stacks, stall, idle) = (text()?, text()?, text()?, text()?);
+        let duration = |text: &str| text.parse().ok().map(Duration::from_millis);
+        Some(Self {
+            id: id.into(),
+            stacks: launch::allows_stacks(value.as_bytes()),
+            thresholds: Thresholds {
+                stall: duration(stall)?,
+                idle: duration(idle)?,
+            },
+            folder: OsStr::from_bytes(fields.next()?).into(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_with_commas_survives() {
+        let ticket = Ticket {
+            id: "1f".into(),
+            stacks: true,
+            thresholds: Thresholds::default(),
+            folder: "/a,b c/d".into(),
+        };
+        assert_eq!(Ticket::parse(&ticket.value()), Some(ticket));
+    }
+}

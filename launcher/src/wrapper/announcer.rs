@@ -1,0 +1,62 @@
+//! Prints findings on standard error as they arise, each once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+
+use fabwrap_diagnose::{Finding, Job, Level, Rule, State, text};
+
+use crate::{report, say};
+
+/// A fault that comes and goes must not flood the job's output.
+const MOST_REPEATS: u32 = 3;
+
+type Key = (Rule, BTreeSet<String>, Level, State);
+
+#[derive(Default)]
+pub struct Announcer {
+    standing: BTreeSet<Key>,
+    times: BTreeMap<Key, u32>,
+}
+
+impl Announcer {
+    /// While `dumping`, findings that quote source lines wait for the dump.
+    pub fn announce(&mut self, job: &Job, findings: &[Finding], dumping: bool) {
+        let mut before = std::mem::take(&mut self.standing);
+        for finding in findings.iter().filter(|finding| finding.is_above_note()) {
+            let key = (
+                finding.rule,
+                finding.hosts.clone(),
+                finding.level,
+                finding.state,
+            );
+            if !before.remove(&key) {
+                if dumping && matches!(finding.rule, Rule::DivergedRanks | Rule::IdleHang) {
+                    continue;
+                }
+                let times = self.times.entry(key.clone()).or_default();
+                *times += 1;
+                if *times <= MOST_REPEATS {
+                    let _ = std::io::stderr().write_all(
+                        format!("fabwrap: {}", report::finding(job, finding)).as_bytes(),
+                    );
+                }
+            }
+            self.standing.insert(key);
+        }
+
+        for key in before.into_iter().filter(|key| key.3 == State::Ongoing) {
+            let (rule, hosts, ..) = &key;
+            let is_replaced = self
+                .standing
+                .iter()
+                .any(|(_, others, ..)| !others.is_disjoint(hosts));
+            if !is_replaced && self.times[&key] <= MOST_REPEATS {
+                say(&format!(
+                    "{} on {} no longer holds",
+                    rule.id(),
+                    text::host_list(hosts.iter().map(String::as_str))
+                ));
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Decides when a hang is worth a dump. Stopping a thread is not free of effects, so it asks for little.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use fabwrap_diagnose::job::RankId;
+use fabwrap_diagnose::{Finding, Job, Rule, State, idle_time};
+use fabwrap_record::log::{DumpReason, Time};
+
+use crate::backoff::Backoff;
+
+pub struct DumpPolicy {
+    backoff: Backoff,
+    /// Each new cause gets one dump, whatever the back-off.
+    causes: BTreeSet<(Rule, BTreeSet<String>)>,
+    /// The last dump was of a stall that has not cleared since.
+    stall_lasts: bool,
+    dumped_for_the_end: bool,
+}
+
+fn is_stall(finding: &Finding) -> bool {
+    finding.is_ongoing_cause() && matches!(finding.rule, Rule::StalledPair | Rule::ReceiverNotReady)
+}
+
+/// Whether `--on-hang kill` applies. After an error or a death the job may yet end, or go on, by itself.
+pub fn is_hung(job: &Job, findings: &[Finding]) -> bool {
+    let is_stuck = |finding: &Finding| {
+        is_stall(finding) || (finding.is_ongoing_cause() && finding.rule == Rule::RankStuck)
+    };
+    findings.iter().any(is_stuck)
+        || (findings
+            .iter()
+            .any(|finding| finding.is_above_note() && finding.state == State::Ongoing)
+            && idle_time(job).is_some())
+}
+
+impl DumpPolicy {
+    pub fn new(stall: Duration) -> Self {
+        Self {
+            backoff: Backoff::new(stall),
+            causes: BTreeSet::new(),
+            stall_lasts: false,
+            dumped_for_the_end: false,
+        }
+    }
+
+    pub fn has_dumped_for_the_end(&self) -> bool {
+        self.dumped_for_the_end
+    }
+
+    /// The dump to take now, if any, and the ranks that it is limited to.
+    pub fn due(
+        &mut self,
+        job: &Job,
+        findings: &[Finding],
+        must_end: bool,
+        now: Time,
+    ) -> Option<(DumpReason, Option<BTreeSet<RankId>>)> {
+        let stalls: Vec<_> = findings
+            .iter()
+            .filter(|finding| is_stall(finding))
+            .collect();
+        let reason = if stalls.is_empty() {
+            DumpReason::Idle
+        } else {
+            DumpReason::Stall
+        };
+        self.stall_lasts &= !stalls.is_empty();
+        if must_end {
+            return (!std::mem::replace(&mut self.dumped_for_the_end, true))
+                .then_some((reason, None));
+        }
+        self.dumped_for_the_end = false;
+        if stalls.is_empty() && idle_time(job).is_none() {
+            return None;
+        }
+
+        let causes = findings.iter().filter(|finding| finding.is_ongoing_cause());
+        let known = self.causes.len();
+        self.causes
+            .extend(causes.map(|finding| (finding.rule, finding.hosts.clone())));
+        let is_due = self.backoff.is_due(now);
+        if is_due {
+            self.backoff.note_dump(now);
+        } else if self.causes.len() == known {
+            return None;
+        }
+        let of_all =
+            stalls.is_empty() || (std::mem::replace(&mut self.stall_lasts, true) && is_due);
+        Some((
+            reason,
+            (!of_all).then(|| {
+                stalls
+                    .iter()
+                    .flat_map(|finding| finding.ranks.iter().copied())
+                    .collect()
+            }),
+        ))
+    }
+}

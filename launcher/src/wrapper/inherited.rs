@@ -1,0 +1,78 @@
+//! What this process was started with, so that the job gets the same.
+//!
+//! Before `main`, Rust ignores SIGPIPE and opens /dev/null on closed standard descriptors. So the
+//! state is taken by a constructor.
+
+use std::mem::MaybeUninit;
+use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
+
+struct Inherited {
+    mask: libc::sigset_t,
+    /// Of the signals whose action the wrapper changes.
+    ignored: [(i32, bool); 2],
+    closed: [bool; 3],
+}
+
+static INHERITED: OnceLock<Inherited> = OnceLock::new();
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = capture;
+
+extern "C" fn capture() {
+    let mut mask = MaybeUninit::zeroed();
+    // SAFETY: these calls only read the process's state, and zeroes are a valid signal set.
+    let (mask, closed) = unsafe {
+        libc::sigprocmask(libc::SIG_BLOCK, null(), mask.as_mut_ptr());
+        (
+            mask.assume_init(),
+            [0, 1, 2].map(|fd| libc::fcntl(fd, libc::F_GETFD) < 0),
+        )
+    };
+    let ignored = [libc::SIGPIPE, libc::SIGCHLD].map(|signal| (signal, is_ignored(signal)));
+    let _ = INHERITED.set(Inherited {
+        mask,
+        ignored,
+        closed,
+    });
+}
+
+pub fn is_ignored(signal: i32) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: no action is set, and zeroes are a valid one to read.
+    unsafe {
+        libc::sigaction(signal, null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// For just before `exec`.
+pub fn restore() -> std::io::Result<()> {
+    let Some(Inherited {
+        mask,
+        ignored,
+        closed,
+    }) = INHERITED.get()
+    else {
+        return Ok(());
+    };
+    // SAFETY: no handler is installed, and the descriptors are the runtime's stand-ins.
+    unsafe {
+        for &(signal, ignored) in ignored {
+            libc::signal(
+                signal,
+                if ignored {
+                    libc::SIG_IGN
+                } else {
+                    libc::SIG_DFL
+                },
+            );
+        }
+        for (fd, _) in (0..).zip(closed).filter(|(_, closed)| **closed) {
+            libc::close(fd);
+        }
+        libc::sigprocmask(libc::SIG_SETMASK, mask, null_mut());
+    }
+    Ok(())
+}

@@ -1,0 +1,240 @@
+//! Follows the job's logs on a thread of its own, judges them, and asks the agents for more.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::{Duration, Instant};
+
+use fabwrap_diagnose::{Job, judge, sequence_questions};
+use fabwrap_record::log::*;
+
+use super::announcer::Announcer;
+use super::clocks::Clocks;
+use super::dump_policy::{self, DumpPolicy};
+use super::time_limit::TimeLimit;
+use crate::cli::OnHang;
+use crate::dump_request::{self, PendingDump};
+use crate::ticket::Ticket;
+use crate::{clock, folder, report, say};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+/// A round is followed by a pause this many times as long, which bounds the share of a core.
+const REST: u32 = 20;
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// How long the job's end may be held up for the last words.
+const LAST_WORDS: Duration = Duration::from_secs(15);
+
+pub enum Order {
+    NoteEnding(Ending),
+    KillRanks,
+    Dump(DumpReason),
+    /// With the wrapper's status, and whether the command could be run at all.
+    Finish(Status, bool),
+}
+
+#[derive(Default)]
+struct Flags {
+    /// A dump that the supervisor ordered is under way.
+    dumping: AtomicBool,
+    end_job: AtomicBool,
+}
+
+/// The supervisor's side. Only [`Self::finish`] waits.
+pub struct Monitor {
+    orders: Sender<Order>,
+    flags: Arc<Flags>,
+    /// Closed when the thread ends.
+    done: Receiver<()>,
+}
+
+impl Monitor {
+    pub fn start(ticket: Ticket, on_hang: OnHang) -> std::io::Result<Self> {
+        let ((orders, inbox), (running, done), flags) =
+            (channel(), channel(), Arc::<Flags>::default());
+        let watch = Watch {
+            reader: folder::Reader::new(&ticket.folder),
+            policy: DumpPolicy::new(ticket.thresholds.stall),
+            ticket,
+            on_hang,
+            flags: flags.clone(),
+            clocks: Clocks::default(),
+            announcer: Announcer::default(),
+            time_limit: TimeLimit::new(),
+            asked: BTreeMap::new(),
+            ordered: None,
+            pending: None,
+            closing: false,
+        };
+        std::thread::Builder::new().spawn(move || {
+            watch.run(&inbox);
+            drop::<Sender<()>>(running);
+        })?;
+        Ok(Self {
+            orders,
+            flags,
+            done,
+        })
+    }
+
+    pub fn order(&self, order: Order) {
+        let _ = self.orders.send(order);
+    }
+
+    pub fn dump(&self, reason: DumpReason) {
+        self.flags.dumping.store(true, SeqCst);
+        self.order(Order::Dump(reason));
+    }
+
+    pub fn is_dumping(&self) -> bool {
+        self.flags.dumping.load(SeqCst)
+    }
+
+    pub fn wants_the_job_ended(&self) -> bool {
+        self.flags.end_job.load(SeqCst)
+    }
+
+    pub fn finish(self, status: Status, ran: bool) {
+        self.order(Order::Finish(status, ran));
+        if self.done.recv_timeout(LAST_WORDS) == Err(RecvTimeoutError::Timeout) {
+            say("the job folder could not be read in time; try `fabwrap report` on it");
+        }
+    }
+}
+
+struct Watch {
+    ticket: Ticket,
+    on_hang: OnHang,
+    flags: Arc<Flags>,
+    reader: folder::Reader,
+    clocks: Clocks,
+    announcer: Announcer,
+    policy: DumpPolicy,
+    time_limit: TimeLimit,
+    /// The sequence questions that have been put.
+    asked: BTreeMap<(String, QpId), Time>,
+    /// A dump that the supervisor wants and that has yet to be requested.
+    ordered: Option<DumpReason>,
+    pending: Option<PendingDump>,
+    /// The job is being ended, and what that stirs up is no news.
+    closing: bool,
+}
+
+impl Watch {
+    fn run(mut self, orders: &Receiver<Order>) {
+        let mut pause = SHORTEST_PAUSE;
+        loop {
+            match orders.recv_timeout(pause) {
+                Ok(Order::NoteEnding(ending)) => {
+                    self.closing |= !matches!(ending, Ending::Signal(_));
+                    self.log(JobEvent::Ending(ending));
+                    continue;
+                }
+                Ok(Order::KillRanks) => self.request(Request::Kill),
+                Ok(Order::Dump(reason)) => self.ordered = Some(reason),
+                Ok(Order::Finish(status, ran)) => return self.finish(status, ran),
+                Err(RecvTimeoutError::Disconnected) => return,
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            let began = cpu_time();
+            if !self.closing {
+                self.round();
+            }
+            pause = (cpu_time().saturating_sub(began) * REST).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        }
+    }
+
+    fn log(&self, event: JobEvent) {
+        let _ = folder::append(&self.ticket.folder.join(JOB_LOG), event);
+    }
+
+    fn request(&self, request: Request) {
+        let _ = folder::append(&self.ticket.folder.join(REQUESTS), request);
+    }
+
+    fn refresh(&mut self) {
+        let grown = self.reader.refresh();
+        for (log, ahead) in self.clocks.corrections(grown, clock::now()) {
+            self.reader.logs.clocks.insert(log.clone(), ahead);
+            self.log(JobEvent::Clock { log, ahead });
+        }
+    }
+
+    fn round(&mut self) {
+        self.refresh();
+        let job = Job::new(&self.reader.logs);
+        let (findings, now) = (judge(&job), clock::now());
+
+        let mut questions = BTreeMap::<String, Vec<QpId>>::new();
+        for ((log, qp), post) in sequence_questions(&job) {
+            if self.asked.insert((log.into(), qp), post) != Some(post) {
+                questions.entry(log.into()).or_default().push(qp);
+            }
+        }
+        if !questions.is_empty() {
+            self.request(Request::Sequences(questions));
+        }
+
+        let was_ordered = self.flags.dumping.load(SeqCst) && self.ordered.is_none();
+        let just_over = self
+            .pending
+            .take_if(|pending| pending.is_over(&self.reader.logs))
+            .is_some();
+        let must_end = self.on_hang == OnHang::Kill && dump_policy::is_hung(&job, &findings);
+        let wanted = match self.ordered.take() {
+            Some(reason) => Some((reason, None)),
+            None if self.pending.is_some() || just_over => None,
+            None if self.time_limit.is_near(&job) => Some((DumpReason::TimeLimit, None)),
+            // A job that is about to be ended has no later chance of a full dump.
+            None => self.policy.due(&job, &findings, must_end, now),
+        };
+        if let Some((reason, only)) = wanted {
+            self.pending =
+                PendingDump::request(&self.ticket.folder, &job, reason, only.as_ref()).ok();
+        }
+
+        self.announcer
+            .announce(&job, &findings, self.pending.is_some());
+        if self.pending.is_none() {
+            if was_ordered {
+                self.flags.dumping.store(false, SeqCst);
+            }
+            self.flags
+                .end_job
+                .store(must_end && self.policy.has_dumped_for_the_end(), SeqCst);
+        }
+    }
+
+    fn finish(mut self, status: Status, ran: bool) {
+        self.log(JobEvent::Exit(status));
+        if !ran {
+            return;
+        }
+        // A rank that called `exit` is in the log by now. The end of a killed one may be on its way.
+        let deadline = Instant::now()
+            + Duration::from_millis(if status == Status::Code(0) { 200 } else { 2000 });
+        loop {
+            self.refresh();
+            let job = Job::new(&self.reader.logs);
+            if Instant::now() >= deadline
+                || !job
+                    .ranks
+                    .iter()
+                    .any(|rank| dump_request::is_running(&job, rank))
+            {
+                let findings = judge(&job);
+                self.announcer.announce(&job, &findings, false);
+                return say(&report::closing_line(&job, &findings, &self.ticket.folder));
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+}
+
+/// Of this thread. Time spent waiting for a slow file system is no reason to rest.
+fn cpu_time() -> Duration {
+    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID
+        .now()
+        .map(Duration::from)
+        .unwrap_or_default()
+}

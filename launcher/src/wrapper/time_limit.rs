@@ -1,0 +1,108 @@
+//! Tells when Slurm is about to end the job.
+
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::{Duration, Instant};
+
+use fabwrap_diagnose::Job;
+use fabwrap_record::log::Time;
+use fabwrap_record::numbering::SLURM_JOB;
+
+/// Time enough for a dump before the limit.
+const LEAD: Duration = Duration::from_secs(20);
+/// Short jobs never trouble the controller.
+const FIRST_QUESTION: Duration = Duration::from_secs(10);
+
+pub enum TimeLimit {
+    /// The controller is asked at this time. It is asked again near the limit, which may have been raised.
+    Ask(Instant),
+    Asking(Receiver<Option<Duration>>),
+    Over,
+}
+
+impl TimeLimit {
+    pub fn new() -> Self {
+        // Set from Slurm 23.02 on.
+        let end = std::env::var("SLURM_JOB_END_TIME")
+            .ok()
+            .and_then(|seconds| seconds.parse::<u32>().ok());
+        let left = end.map(|seconds| Time(u64::from(seconds) * 1000).since(Time::now()));
+        Self::Ask(Instant::now() + left.map_or(FIRST_QUESTION, |left| left.saturating_sub(LEAD)))
+    }
+
+    /// True once.
+    pub fn is_near(&mut self, job: &Job) -> bool {
+        match self {
+            Self::Ask(at) if Instant::now() >= *at => {
+                // When srun makes the allocation itself, only its ranks know the id.
+                let id = job
+                    .ranks
+                    .iter()
+                    .rev()
+                    .find_map(|rank| rank.process.record.numbering.get(SLURM_JOB));
+                if let Some(id) = id.and_then(|id| id.parse::<u64>().ok()) {
+                    let (sender, answer) = channel();
+                    let _ = std::thread::Builder::new().spawn(move || sender.send(time_left(id)));
+                    *self = Self::Asking(answer);
+                }
+            }
+            Self::Asking(answer) => match answer.try_recv() {
+                Ok(Some(left)) if left > LEAD + Duration::from_secs(2) => {
+                    *self = Self::Ask(Instant::now() + (left - LEAD))
+                }
+                Ok(left) => {
+                    *self = Self::Over;
+                    return left.is_some();
+                }
+                Err(_) => {}
+            },
+            _ => {}
+        }
+        false
+    }
+}
+
+fn time_left(job: u64) -> Option<Duration> {
+    let mut squeue = Command::new("squeue");
+    squeue
+        .args(["--noheader", "--format=%L", &format!("--jobs={job}")])
+        .stdin(Stdio::null());
+    // The user's own defaults could filter the job out.
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("SQUEUE_"))
+    {
+        squeue.env_remove(name);
+    }
+    parse(
+        String::from_utf8(squeue.output().ok()?.stdout)
+            .ok()?
+            .lines()
+            .next()?,
+    )
+}
+
+/// `[days-][hours:]minutes:seconds`. Anything else means no limit.
+fn parse(text: &str) -> Option<Duration> {
+    let (days, clock) = text.trim().split_once('-').unwrap_or(("0", text.trim()));
+    let seconds = clock.splitn(3, ':').try_fold(0, |sum, part| {
+        Some(sum * 60 + u64::from(part.parse::<u8>().ok()?))
+    })?;
+    Some(Duration::from_secs(
+        u64::from(days.parse::<u16>().ok()?) * 86_400 + seconds,
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slurms_times_are_read() {
+        let seconds = ["0:47", "1:02:03", "2-00:00:01", "UNLIMITED", "NOT_SET", ""]
+            .map(|text| parse(text).map(|left| left.as_secs()));
+        assert_eq!(
+            seconds,
+            [Some(47), Some(3723), Some(172_801), None, None, None]
+        );
+    }
+}

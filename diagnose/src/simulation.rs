@@ -1,1 +1,462 @@
+//! Writes the logs of an imagined job, for the rules' tests. Each rank has a host of its own.
 
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+
+pub use fabwrap_record::log::*;
+
+use crate::{Job, Logs, judge, text};
+
+const START: u64 = 1_000_000_000;
+const PROCESS: ProcessId = ProcessId(1);
+const PID: u32 = 100;
+const WORLD: &str = "MPI_COMM_WORLD";
+
+pub struct Simulation {
+    pub logs: Logs,
+    hosts: Vec<String>,
+    now: Time,
+    silent: BTreeSet<usize>,
+}
+
+pub fn time(seconds: u64) -> Time {
+    Time(START + seconds * 1000)
+}
+
+pub fn call(name: &str, kind: CallKind, peers: &[u32]) -> Call {
+    let peers = peers.iter().copied().map(Rank).collect();
+    Call {
+        name: name.into(),
+        kind,
+        thread: PID,
+        communicator: Some(WORLD.into()),
+        peers,
+        ..Call::default()
+    }
+}
+
+pub fn collective(name: &str) -> Call {
+    call(name, CallKind::Collective, &[])
+}
+
+pub fn receive(peer: u32) -> Call {
+    call("MPI_Recv", CallKind::Receive, &[peer])
+}
+
+fn address(rank: usize) -> Option<Gid> {
+    Some(Gid(
+        Ipv4Addr::from_bits(0xc000_0201 + rank as u32).to_ipv6_mapped()
+    ))
+}
+
+/// Numbers repeat across hosts, as they do in life.
+fn toward(peer: usize) -> QpId {
+    QpId(peer as u32)
+}
+
+const DATAGRAMS: QpId = QpId(9999);
+
+impl Simulation {
+    pub fn new(size: usize) -> Self {
+        Self::partly_seen(size, size)
+    }
+
+    pub fn partly_seen(seen: usize, size: usize) -> Self {
+        let hosts: Vec<_> = (1..=seen).map(|number| format!("n{number}")).collect();
+        Self::on(&hosts.iter().map(String::as_str).collect::<Vec<_>>(), size)
+    }
+
+    pub fn on(hosts: &[&str], size: usize) -> Self {
+        let hosts: Vec<String> = hosts.iter().map(|&host| host.into()).collect();
+        let mut this = Self {
+            logs: Logs::default(),
+            hosts: hosts.clone(),
+            now: time(0),
+            silent: BTreeSet::new(),
+        };
+        for (rank, host) in hosts.into_iter().enumerate() {
+            let agent = Agent {
+                format: FORMAT,
+                launch: "1".into(),
+                host,
+                pid: 1,
+                thresholds: Thresholds::default(),
+                traits: [].into(),
+            };
+            let numbering = [
+                ("RANK".into(), rank.to_string()),
+                ("WORLD_SIZE".into(), size.to_string()),
+            ]
+            .into();
+            let process = Process {
+                id: PROCESS,
+                pid: PID,
+                communicates: true,
+                counted: true,
+                numbering,
+                ..Process::default()
+            };
+            this.log(rank, NodeEvent::Agent(agent))
+                .log(rank, NodeEvent::Process(Box::new(process)));
+        }
+        this
+    }
+
+    pub fn log(&mut self, rank: usize, event: NodeEvent) -> &mut Self {
+        self.logs
+            .nodes
+            .entry(self.hosts[rank].clone())
+            .or_default()
+            .add(Line {
+                at: self.now,
+                event,
+            });
+        self
+    }
+
+    /// Lets time pass until this many seconds into the job.
+    pub fn at(&mut self, seconds: u64) -> &mut Self {
+        self.now = time(seconds);
+        for rank in &BTreeSet::from_iter(0..self.hosts.len()) - &self.silent {
+            self.log(rank, NodeEvent::Counts(Counts::default()));
+        }
+        self
+    }
+
+    pub fn after_milliseconds(&mut self, milliseconds: i64) -> &mut Self {
+        self.now = self.now.shifted(milliseconds);
+        self
+    }
+
+    pub fn goes_silent(&mut self, rank: usize) -> &mut Self {
+        self.silent.insert(rank);
+        self
+    }
+
+    pub fn host_trait(&mut self, rank: usize, name: &str, value: &str) -> &mut Self {
+        let agent = self
+            .logs
+            .nodes
+            .get_mut(&self.hosts[rank])
+            .and_then(|node| node.agent.as_mut());
+        agent.unwrap().traits.insert(name.into(), value.into());
+        self
+    }
+
+    pub fn ending(&mut self, ending: Ending) -> &mut Self {
+        self.logs.add(Line {
+            at: self.now,
+            event: JobEvent::Ending(ending),
+        });
+        self
+    }
+
+    pub fn exit(&mut self, code: u8) -> &mut Self {
+        self.logs.add(Line {
+            at: self.now,
+            event: JobEvent::Exit(Status::Code(code)),
+        });
+        self
+    }
+
+    fn description(rank: usize, id: QpId, peer: Option<usize>) -> QueuePair {
+        QueuePair {
+            id,
+            process: PROCESS,
+            kind: if peer.is_some() {
+                QpKind::Rc
+            } else {
+                QpKind::Ud
+            },
+            number: QpNumber(id.0),
+            local: Local {
+                device: "mlx5_0".into(),
+                port: Some(1),
+                gid: address(rank),
+                ..Local::default()
+            },
+            remote: peer.map(|peer| Remote {
+                number: QpNumber(rank as u32),
+                gid: address(peer),
+                ..Remote::default()
+            }),
+            ..QueuePair::default()
+        }
+    }
+
+    pub fn connect(&mut self, one: usize, other: usize) -> &mut Self {
+        for (from, to) in [(one, other), (other, one)] {
+            self.log(
+                from,
+                NodeEvent::QueuePair(Box::new(Self::description(from, toward(to), Some(to)))),
+            );
+        }
+        self
+    }
+
+    pub fn connect_all(&mut self) -> &mut Self {
+        for one in 0..self.hosts.len() {
+            (0..one).for_each(|other| _ = self.connect(one, other));
+        }
+        self
+    }
+
+    pub fn sent(
+        &mut self,
+        from: usize,
+        to: usize,
+        signalled: u64,
+        sends_completed: u64,
+    ) -> &mut Self {
+        let counts = QpCounts {
+            requests: signalled,
+            signalled,
+            sends_completed,
+            ..QpCounts::default()
+        };
+        self.log(
+            from,
+            NodeEvent::Counts(Counts {
+                queue_pairs: vec![(toward(to), counts)],
+                ..Counts::default()
+            }),
+        )
+    }
+
+    /// From now on.
+    pub fn owes(&mut self, from: usize, to: usize) -> &mut Self {
+        self.log(
+            from,
+            NodeEvent::Owed {
+                queue_pair: toward(to),
+                since: self.now,
+                sends: 1,
+            },
+        )
+    }
+
+    pub fn repaid(&mut self, from: usize, to: usize) -> &mut Self {
+        self.log(from, NodeEvent::Repaid(toward(to)))
+    }
+
+    /// A reading at `from` of its next packet to send and to expect. Its last post was 10 s into the job.
+    pub fn reading(
+        &mut self,
+        from: usize,
+        to: usize,
+        [send, expect]: [u32; 2],
+        resends: Resends,
+    ) -> &mut Self {
+        let reading = Sequence {
+            queue_pair: toward(to),
+            send: Psn(send),
+            expect: Psn(expect),
+            last_post: time(10),
+            resends,
+        };
+        self.log(from, NodeEvent::Sequences(vec![reading]))
+    }
+
+    pub fn fails(&mut self, from: usize, to: usize, status: u32) -> &mut Self {
+        let first_error = Some(CompletionError {
+            status,
+            vendor_code: 0,
+            at: self.now,
+        });
+        self.log(
+            from,
+            NodeEvent::QueuePair(Box::new(QueuePair {
+                first_error,
+                ..Self::description(from, toward(to), Some(to))
+            })),
+        )
+    }
+
+    /// Totals so far.
+    pub fn datagrams(
+        &mut self,
+        from: usize,
+        to: usize,
+        sent: u64,
+        arrived: Option<u64>,
+    ) -> &mut Self {
+        let remote = Remote {
+            number: QpNumber(DATAGRAMS.0),
+            gid: address(to),
+            ..Remote::default()
+        };
+        for (rank, peer, total) in [
+            (from, FlowPeer::To(remote), Some(sent)),
+            (to, FlowPeer::From(remote.number), arrived),
+        ] {
+            let flow = total.map(|datagrams| Flow {
+                queue_pair: DATAGRAMS,
+                peer,
+                datagrams,
+                bytes: 0,
+                last: self.now,
+            });
+            self.log(
+                rank,
+                NodeEvent::QueuePair(Box::new(Self::description(rank, DATAGRAMS, None))),
+            );
+            self.log(
+                rank,
+                NodeEvent::Counts(Counts {
+                    flows: Vec::from_iter(flow),
+                    ..Counts::default()
+                }),
+            );
+        }
+        self
+    }
+
+    pub fn quiet(&mut self, rank: usize, quiet: Quiet) -> &mut Self {
+        self.log(
+            rank,
+            NodeEvent::Quiet(Box::new(Quiet {
+                process: PROCESS,
+                since: self.now,
+                doing_since: self.now,
+                ..quiet
+            })),
+        )
+    }
+
+    /// From now on, and with no progress.
+    pub fn does(&mut self, rank: usize, doing: Doing) -> &mut Self {
+        self.quiet(
+            rank,
+            Quiet {
+                doing,
+                ..Quiet::default()
+            },
+        )
+    }
+
+    pub fn moves(&mut self, rank: usize) -> &mut Self {
+        self.log(rank, NodeEvent::Moving(PROCESS))
+    }
+
+    pub fn calls(&self, rank: usize, call: Call, collectives: u64) -> Calls {
+        let last_collective = (call.kind == CallKind::Collective).then(|| call.name.clone());
+        let id = call.communicator.clone().unwrap_or_default();
+        let communicator = Communicator {
+            id,
+            size: self.hosts.len() as u32,
+            rank: rank as u32,
+            collectives,
+            last_collective,
+        };
+        Calls {
+            mpi_running: true,
+            world_rank: Some(Rank(rank as u32)),
+            current: vec![call],
+            last: None,
+            communicators: vec![communicator],
+        }
+    }
+
+    /// In `call`, having entered this many collectives.
+    pub fn waits(&mut self, rank: usize, call: Call, collectives: u64) -> &mut Self {
+        self.quiet(
+            rank,
+            Quiet {
+                doing: Doing::Waiting,
+                calls: Some(self.calls(rank, call, collectives)),
+                ..Quiet::default()
+            },
+        )
+    }
+
+    pub fn all_wait_in(&mut self, call: Call, collectives: u64) -> &mut Self {
+        (0..self.hosts.len()).for_each(|rank| _ = self.waits(rank, call.clone(), collectives));
+        self
+    }
+
+    pub fn rounds(&mut self, rank: usize, rounds: Rounds) -> &mut Self {
+        self.log(
+            rank,
+            NodeEvent::Counts(Counts {
+                rounds: vec![Rounds {
+                    process: PROCESS,
+                    ..rounds
+                }],
+                ..Counts::default()
+            }),
+        )
+    }
+
+    pub fn ends(&mut self, rank: usize, status: Status) -> &mut Self {
+        self.log(
+            rank,
+            NodeEvent::Exit(Exit {
+                process: PROCESS,
+                status: Some(status),
+                out_of_memory: false,
+                mpi_running: false,
+            }),
+        )
+    }
+
+    /// A dump of one running thread. Each sample lists `function@module`, outermost first.
+    pub fn dump(&mut self, rank: usize, samples: &[&str]) -> &mut Self {
+        let mut stacks = Stacks::default();
+        for sample in samples {
+            let first = stacks.frames.len() as u32;
+            let names = sample
+                .rsplit(' ')
+                .map(|frame| frame.split_once('@').unwrap_or((frame, "app")));
+            stacks.frames.extend(names.map(|(function, module)| Frame {
+                function: Some(function.into()),
+                module: Some(module.into()),
+                ..Frame::default()
+            }));
+            stacks
+                .stacks
+                .push((first..stacks.frames.len() as u32).collect());
+        }
+        let thread = Thread {
+            tid: PID,
+            state: 'R',
+            samples: (0..samples.len() as u32).collect(),
+            ..Thread::default()
+        };
+        stacks.processes.push(ProcessStacks {
+            process: PROCESS,
+            threads: vec![thread],
+            ..ProcessStacks::default()
+        });
+        let processes = vec![ProcessDump {
+            process: PROCESS,
+            ..ProcessDump::default()
+        }];
+        let dump = NodeDump {
+            id: self.now.to_string(),
+            reason: DumpReason::Idle,
+            began: self.now,
+            processes,
+            ports: Vec::new(),
+            stacks,
+        };
+        self.log(rank, NodeEvent::Dump(Box::new(dump)))
+    }
+
+    /// All findings, as in `cause stalled-pair n[1-2] 0-1; ...`.
+    pub fn verdict(&self) -> String {
+        let job = Job::new(&self.logs);
+        let lines = judge(&job).into_iter().map(|finding| {
+            let hosts = text::host_list(finding.hosts.iter().map(String::as_str));
+            let ranks = text::ranges(finding.ranks.iter().map(|&rank| job[rank].number.0.into()));
+            format!("{} {} {hosts} {ranks}", finding.level, finding.rule.id())
+                .trim_end()
+                .to_string()
+        });
+        lines.collect::<Vec<_>>().join("; ")
+    }
+
+    /// All that the findings say.
+    pub fn text(&self) -> String {
+        format!("{:?}", judge(&Job::new(&self.logs)))
+    }
+}

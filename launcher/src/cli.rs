@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 /// Kept free for commands, so that adding one breaks no script.
 const RESERVED: &[&str] = &[
@@ -139,22 +139,36 @@ pub fn parse() -> Command {
             .error(ErrorKind::InvalidSubcommand, message)
             .exit();
     }
-    // The wrapper's variables are in every rank's environment, and must not trouble the other commands.
-    #[derive(Parser)]
-    #[command(name = "fabwrap", version)]
-    struct Named {
-        #[command(subcommand)]
-        command: Command,
-    }
-    if first
+    // The wrapper's options are not even read for another command, since a job's variables may set them.
+    let is_named = first
         .as_ref()
         .and_then(|word| word.to_str())
-        .is_some_and(Command::has_subcommand)
-    {
-        return Named::parse().command;
-    }
-    let cli = Cli::parse();
-    cli.command.unwrap_or(Command::Run(cli.run))
+        .is_some_and(Command::has_subcommand);
+    let definition = if is_named {
+        Command::augment_subcommands(clap::Command::new("fabwrap"))
+    } else {
+        Cli::command()
+    };
+    let matches = ignoring_empty_variables(definition)
+        .mut_subcommand("run", ignoring_empty_variables)
+        .get_matches();
+    let command = if is_named {
+        Command::from_arg_matches(&matches)
+    } else {
+        RunOptions::from_arg_matches(&matches).map(Command::Run)
+    };
+    command.unwrap_or_else(|error| error.exit())
+}
+
+/// `NAME=` is how scripts unset a variable for one command.
+fn ignoring_empty_variables(definition: clap::Command) -> clap::Command {
+    definition.mut_args(|option| {
+        let is_empty = option
+            .get_env()
+            .and_then(std::env::var_os)
+            .is_some_and(|value| value.is_empty());
+        if is_empty { option.env(None) } else { option }
+    })
 }
 
 /// A bare number means seconds, as for timeout(1).

@@ -112,6 +112,25 @@ pub fn signal_all(pids: impl IntoIterator<Item = u32>, signal: Signal) {
     }
 }
 
+/// Closes this process's descriptors above standard error that would survive an `exec`.
+pub fn close_inherited_descriptors() {
+    let entries = fs::read_dir("/proc/self/fd")
+        .into_iter()
+        .flatten()
+        .flatten();
+    let open: Vec<i32> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
+    for fd in open.into_iter().filter(|&fd| fd > 2) {
+        // SAFETY: all that this program opens is close-on-exec, so nothing in it owns one of these.
+        unsafe {
+            if libc::fcntl(fd, libc::F_GETFD) == 0 {
+                libc::close(fd);
+            }
+        }
+    }
+}
+
 fn strings(pid: u32, file: &str) -> Vec<Vec<u8>> {
     let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
     bytes.split(|&byte| byte == 0).map(Vec::from).collect()

@@ -77,7 +77,11 @@ fn caches(job_folder: &Path) -> Vec<PathBuf> {
         return vec![std::path::absolute(&chosen).unwrap_or(chosen)];
     }
     let user = nix::unistd::geteuid();
-    let home = variable("HOME").filter(|home| home.is_absolute() && home.is_dir());
+    let folder = |name| variable(name).filter(|path| path.is_absolute() && path.is_dir());
+    let (home, cache) = match folder("XDG_CACHE_HOME") {
+        Some(chosen) => (Some(chosen), "fabwrap"),
+        None => (folder("HOME"), ".cache/fabwrap"),
+    };
     let device = |path: &Path| fs::metadata(path).ok().map(|it| it.dev());
     let is_shared = |path: &Path| {
         statfs(path).is_ok_and(|it| SHARED_FILE_SYSTEMS.contains(&(it.filesystem_type().0 as u64)))
@@ -87,7 +91,7 @@ fn caches(job_folder: &Path) -> Vec<PathBuf> {
         .is_some_and(|home| device(home) == device(job_folder) || is_shared(home));
 
     let mut caches = [
-        home.map(|home| home.join(".cache/fabwrap")),
+        home.map(|home| home.join(cache)),
         Some(job_folder.with_file_name(format!(".fabwrap-cache-{user}"))),
     ];
     if !home_first {

@@ -1,6 +1,6 @@
 //! Says what was seen and what was not, since unobserved is never healthy.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fabwrap_record::log::FORMAT;
@@ -36,6 +36,19 @@ pub fn coverage(job: &Job) -> Coverage {
             text::count(node.log.lost_lines, "line")
         ));
     }
+
+    let mut hosts_by_gap = BTreeMap::<&str, Vec<&str>>::new();
+    for node in &job.nodes {
+        node.log
+            .unobserved
+            .iter()
+            .for_each(|what| hosts_by_gap.entry(what).or_default().push(node.host));
+    }
+    unobserved.extend(
+        hosts_by_gap
+            .into_iter()
+            .map(|(what, hosts)| format!("{}: {what}", text::host_list(hosts))),
+    );
 
     let with_queue_pairs: BTreeSet<_> = job.ends.iter().map(|end| end.rank).collect();
     let posts_unseen: BTreeSet<_> = job

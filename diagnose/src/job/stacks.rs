@@ -220,6 +220,17 @@ pub fn call_site(part: &RankDump, tid: u32) -> Option<String> {
     python.or_else(native).map(describe)
 }
 
+/// Whether a thread runs, and was outside MPI and NCCL in every sample. `None` without samples.
+pub fn computes(part: &RankDump, tid: u32) -> Option<bool> {
+    let thread = part
+        .stacks?
+        .threads
+        .iter()
+        .find(|thread| thread.tid == tid && !thread.samples.is_empty())?;
+    let mut frames = thread.samples.iter().flat_map(|&stack| part.frames(stack));
+    Some(thread.state == 'R' && !frames.any(|frame| is_entry(frame) || is_in_shim(frame)))
+}
+
 /// Whether a thread waits for its GPU, which is where a rank waits for NCCL.
 pub fn waits_for_gpu(part: &RankDump) -> bool {
     let threads = part.stacks.iter().flat_map(|stacks| &stacks.threads);
@@ -245,5 +256,54 @@ pub fn describe(frame: &Frame) -> String {
         (Some(function), Some(file), Some(line)) => format!("{function} ({file}:{line})"),
         (Some(function), ..) => format!("{function} ({})", module_name(frame)),
         (None, ..) => format!("{}+{:#x}", module_name(frame), frame.offset),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::dumps::dumps;
+    use crate::simulation::Simulation;
+
+    fn groups(samples: &[&[&str]]) -> Vec<String> {
+        let mut simulation = Simulation::new(samples.len());
+        samples
+            .iter()
+            .enumerate()
+            .for_each(|(rank, samples)| _ = simulation.dump(rank, samples));
+        let job = Job::new(&simulation.logs);
+        merged(&job, &dumps(&job)[0])
+            .into_iter()
+            .map(|group| job.rank_list(group.ranks))
+            .collect()
+    }
+
+    #[test]
+    fn ranks_that_spin_in_one_call_merge_and_the_odd_one_comes_first() {
+        let barrier = [
+            "main MPI_Barrier@libmpi.so poll",
+            "main MPI_Barrier@libmpi.so progress lock",
+        ];
+        assert_eq!(
+            groups(&[
+                &barrier,
+                &barrier[..1],
+                &["main MPI_Recv@libmpi.so poll"],
+                &barrier[1..]
+            ]),
+            ["rank 2", "ranks 0-1,3"]
+        );
+    }
+
+    #[test]
+    fn a_loop_takes_in_only_the_places_that_it_was_seen_in() {
+        assert_eq!(
+            groups(&[
+                &["main spin test", "main spin"],
+                &["main spin test"],
+                &["main spin write"]
+            ]),
+            ["rank 2", "ranks 0-1"]
+        );
     }
 }

@@ -15,6 +15,7 @@ pub struct NodeLog {
     pub resumed: Time,
     pub ended: bool,
     pub lost_lines: u64,
+    pub unobserved: Vec<String>,
     pub processes: BTreeMap<ProcessId, ProcessLog>,
     pub queue_pairs: BTreeMap<QpId, QpLog>,
     pub ports: Vec<Port>,
@@ -101,6 +102,7 @@ impl NodeLog {
             NodeEvent::Moving(id) => self.processes.get_mut(&id)?.end_spell(at),
             NodeEvent::Dump(dump) => self.dumps.push(*dump),
             NodeEvent::Exit(exit) => self.processes.get_mut(&exit.process)?.exit = Some((at, exit)),
+            NodeEvent::Unobserved(what) => self.unobserved.push(what),
             NodeEvent::Alive => {}
             NodeEvent::Paused(_) => self.resumed = at,
             NodeEvent::Lost(lines) => self.lost_lines = self.lost_lines.saturating_add(lines),

@@ -20,7 +20,8 @@ pub fn judge(
     }
     let mut finding = Finding::blaming(job, Rule::IdleHang, standstill.since, knot.iter().copied());
     let is_cycle = graph.is_certain(knot);
-    if !standstill.overdue && !is_cycle {
+    if (!standstill.overdue && !is_cycle) || knot.iter().any(|rank| standstill.ranks[rank].in_doubt)
+    {
         finding.level = Level::Suspect;
     }
 

@@ -209,7 +209,7 @@ pub fn left_early(
     );
     finding.evidence = standstill.evidence(job, standstill.ranks.keys().copied());
     finding.fix =
-        "this is the program, not the fabric: find why it took a way out that its peers did not"
+        "this is the program or its library, not the fabric: find why it took a way out that its peers did not"
             .into();
     Some(finding)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fabwrap_record::log::{Doing, Quiet, Time};
 
-use super::standstill::{self, Standstill};
+use super::standstill::{self, Standstill, Still};
 use crate::job::{Job, Member, RankId, Step};
 use crate::{Finding, Level, Rule, State, text};
 
@@ -92,12 +92,12 @@ pub fn stopped(job: &Job, step: &Step) -> Vec<Finding> {
 
 /// For a standstill in which some ranks do not wait: the others wait for them.
 pub fn absent(job: &Job, standstill: &Standstill) -> Vec<Finding> {
-    let absent = || standstill.ranks.iter().filter(|(_, still)| !still.waits);
-    let level_of = |quiet: &Quiet| match quiet.doing {
+    let absent = || standstill.ranks.iter().filter(|(_, still)| !still.waits());
+    let level_of = |still: &Still| match still.doing {
         Doing::Stopped => Level::Cause,
         Doing::Blocked if standstill.overdue => Level::Cause,
         Doing::Blocked => Level::Suspect,
-        Doing::Sleeping if !awaits_input(quiet) && standstill.overdue => Level::Suspect,
+        Doing::Sleeping if !awaits_input(still.quiet) && standstill.overdue => Level::Suspect,
         // Work may well end, but someone gave up on this.
         Doing::Sleeping | Doing::Computing if standstill.overdue && job.logs.ending.is_some() => {
             Level::Suspect
@@ -105,15 +105,13 @@ pub fn absent(job: &Job, standstill: &Standstill) -> Vec<Finding> {
         _ => Level::Note,
     };
     // Sleepers may in turn wait for a rank that works.
-    let is_working = |quiet: &Quiet| matches!(quiet.doing, Doing::Io | Doing::Computing);
-    let some_work = absent().any(|(_, still)| is_working(still.quiet));
-    let suspects =
-        || absent().filter(|(_, still)| !(some_work && still.quiet.doing == Doing::Sleeping));
-    let Some(level) = suspects().map(|(_, still)| level_of(still.quiet)).min() else {
+    let some_work = absent().any(|(_, still)| matches!(still.doing, Doing::Io | Doing::Computing));
+    let suspects = || absent().filter(|(_, still)| !(some_work && still.doing == Doing::Sleeping));
+    let Some(level) = suspects().map(|(_, still)| level_of(still)).min() else {
         return Vec::new();
     };
     let blamed = suspects()
-        .filter(|(_, still)| level_of(still.quiet) == level)
+        .filter(|(_, still)| level_of(still) == level)
         .map(|(&rank, _)| rank);
 
     let mut finding = Finding {
@@ -129,7 +127,7 @@ pub fn absent(job: &Job, standstill: &Standstill) -> Vec<Finding> {
     finding.fix = match finding
         .ranks
         .first()
-        .map(|rank| standstill.ranks[rank].quiet.doing)
+        .map(|rank| standstill.ranks[rank].doing)
     {
         Some(Doing::Blocked) => {
             "a file system or a device driver holds it: see that host's kernel log and mounts"

@@ -48,7 +48,10 @@ pub struct Standstill<'a> {
 
 pub struct Still<'a> {
     pub quiet: &'a Quiet,
-    pub waits: bool,
+    /// What `quiet` says, corrected by the rank's stacks.
+    pub doing: Doing,
+    /// It, or its GPU, may also be working.
+    pub in_doubt: bool,
     dump: Option<RankDump<'a>>,
 }
 
@@ -88,14 +91,27 @@ pub fn idle_time(job: &Job) -> Option<Time> {
             .flat_map(|(_, quiet)| &quiet.calls)
             .flat_map(|calls| &calls.communicators)
             .filter(|it| is_nccl(it));
-        let nccl_disagrees = communicators
-            .any(|it| *counts.entry(&it.id).or_insert(it.collectives) != it.collectives);
+        let nccl_disagrees = communicators.any(|it| {
+            let latest = (it.collectives, &it.last_collective);
+            *counts.entry(&it.id).or_insert(latest) != latest
+        });
         (step.last_heard >= since + job.thresholds.idle
             && !any(Doing::Io)
             && (any(Doing::Waiting) || nccl_disagrees))
             .then_some(since)
     });
     idle.max()
+}
+
+fn is_poll(call: &Call) -> bool {
+    [
+        "MPI_Test",
+        "MPI_Iprobe",
+        "MPI_Improbe",
+        "MPI_Request_get_status",
+    ]
+    .iter()
+    .any(|name| call.name.starts_with(name))
 }
 
 pub fn is_nccl(communicator: &Communicator) -> bool {
@@ -116,22 +132,12 @@ impl<'a> Standstill<'a> {
                 .rfind(|part| part.stacks.is_some_and(|stacks| !stacks.threads.is_empty()))
                 .or(taken.next_back())
                 .copied();
-            let on_gpu = matches!(quiet.doing, Doing::Computing | Doing::Sleeping)
-                && dump.as_ref().is_some_and(stacks::waits_for_gpu);
-            (
-                rank.id,
-                Still {
-                    quiet,
-                    waits: quiet.doing == Doing::Waiting || on_gpu,
-                    dump,
-                },
-            )
+            (rank.id, Still::new(quiet, dump, rank.process.record.pid))
         });
         let ranks: BTreeMap<_, _> = ranks.collect();
         let overdue = at >= since + job.thresholds.idle;
         let asked = ending(job, step).is_some() || ranks.values().all(|still| still.dump.is_some());
-        let matters =
-            !job.succeeded() && (overdue || asked) && ranks.values().any(|still| still.waits);
+        let matters = !job.succeeded() && (overdue || asked) && ranks.values().any(Still::waits);
         matters.then(|| Self {
             since,
             lasted: at.since(since),
@@ -141,7 +147,7 @@ impl<'a> Standstill<'a> {
     }
 
     pub fn all_wait(&self) -> bool {
-        self.ranks.values().all(|still| still.waits)
+        self.ranks.values().all(Still::waits)
     }
 
     /// One line for each group of `ranks` that does the same, smallest group first.
@@ -166,6 +172,35 @@ impl<'a> Standstill<'a> {
 }
 
 impl<'a> Still<'a> {
+    fn new(quiet: &'a Quiet, dump: Option<RankDump<'a>>, pid: u32) -> Self {
+        let calls = quiet.calls.as_ref().map_or(&[][..], |calls| &calls.current);
+        // A program may poll now and then, or listen on a second thread, while it computes.
+        let may_work =
+            !calls.is_empty() && calls.iter().all(|call| is_poll(call) || call.thread != pid);
+        let works = dump.as_ref().and_then(|dump| stacks::computes(dump, pid));
+        let doing = match quiet.doing {
+            Doing::Waiting if may_work && (dump.is_none() || works == Some(true)) => {
+                Doing::Computing
+            }
+            Doing::Computing | Doing::Sleeping
+                if dump.as_ref().is_some_and(stacks::waits_for_gpu) =>
+            {
+                Doing::Waiting
+            }
+            doing => doing,
+        };
+        Self {
+            quiet,
+            doing,
+            in_doubt: (may_work && works.is_none()) || doing != quiet.doing,
+            dump,
+        }
+    }
+
+    pub fn waits(&self) -> bool {
+        self.doing == Doing::Waiting
+    }
+
     pub fn calls(&self) -> Option<&'a Calls> {
         self.quiet.calls.as_ref()
     }
@@ -199,13 +234,16 @@ impl<'a> Still<'a> {
     }
 
     fn words(&self) -> String {
-        let call = self.blocking_calls().first().filter(|_| self.waits);
+        let call = self.blocking_calls().first().filter(|_| self.waits());
         let site = call
             .zip(self.dump.as_ref())
             .and_then(|(call, dump)| stacks::call_site(dump, call.thread));
         let words = match call {
             Some(call) if self.quiet.doing != Doing::Waiting => {
                 format!("waits for its GPU after {}", call.name)
+            }
+            None if self.doing != self.quiet.doing && !self.waits() => {
+                "computes between its calls".into()
             }
             _ => activity(self.quiet),
         };

@@ -72,14 +72,14 @@ impl<'a> WaitGraph<'a> {
         graph
     }
 
-    /// Whether each of `ranks` names whom it waits for.
+    /// Whether each of `ranks` names the one rank that it waits for.
     pub fn is_certain(&self, ranks: &BTreeSet<RankId>) -> bool {
-        let names_ranks = |&rank: &RankId| {
-            self.edges[&Vertex::Rank(rank)]
-                .iter()
-                .all(|target| matches!(target, Vertex::Rank(_)))
+        // A wait for several requests also names the peers of those that are done.
+        let names_one = |&rank: &RankId| {
+            let targets = &self.edges[&Vertex::Rank(rank)];
+            targets.len() == 1 && matches!(targets.first(), Some(Vertex::Rank(_)))
         };
-        self.vague.is_disjoint(ranks) && ranks.iter().all(names_ranks)
+        self.vague.is_disjoint(ranks) && ranks.iter().all(names_one)
     }
 
     /// Whether some rank waits for this one, or might.

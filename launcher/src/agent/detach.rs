@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{getsockopt, sockopt};
@@ -21,16 +21,8 @@ pub fn from_rank() -> Result<OwnedFd> {
     );
 
     // Launchers wait until every copy of a rank's pipes and sockets is closed.
-    let entries = fs::read_dir("/proc/self/fd")
-        .context("/proc is not mounted")?
-        .flatten();
-    let inherited: Vec<i32> = entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .collect();
-    for fd in inherited.into_iter().filter(|&fd| fd > 2) {
-        // SAFETY: nothing in this process has opened a descriptor yet.
-        unsafe { libc::close(fd) };
-    }
+    anyhow::ensure!(fs::exists("/proc/self/fd")?, "/proc is not mounted");
+    crate::processes::close_inherited_descriptors();
     let listener = std::io::stdin().as_fd().try_clone_to_owned()?;
     let null = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&null)?;

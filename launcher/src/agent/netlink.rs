@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use fabwrap_record::log::{Psn, QpNumber};
+use fabwrap_record::log::{Local, Psn, QpNumber};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
 
 // From <rdma/rdma_netlink.h>.
@@ -12,6 +12,7 @@ const GET_DEVICE: u16 = NLDEV + 1;
 const GET_QUEUE_PAIR: u16 = NLDEV + 10;
 const DEVICE_INDEX: u16 = 1;
 const DEVICE_NAME: u16 = 2;
+const PORT_INDEX: u16 = 3;
 const LOCAL_NUMBER: u16 = 21;
 const RECEIVE_PSN: u16 = 23;
 const SEND_PSN: u16 = 24;
@@ -27,9 +28,10 @@ pub struct Netlink {
 
 impl Netlink {
     /// The numbers of the next packet to be sent, and of the next one expected.
-    pub fn sequence_numbers(&mut self, device: &str, number: QpNumber) -> Option<(Psn, Psn)> {
+    pub fn sequence_numbers(&mut self, local: &Local, number: QpNumber) -> Option<(Psn, Psn)> {
         let request = [
-            (DEVICE_INDEX, self.device_index(device)?),
+            (DEVICE_INDEX, self.device_index(&local.device)?),
+            (PORT_INDEX, local.port?.into()),
             (LOCAL_NUMBER, number.0),
         ];
         let reply = self.ask(GET_QUEUE_PAIR, 0, &request)?.pop()?;

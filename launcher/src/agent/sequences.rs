@@ -4,6 +4,7 @@
 //! numbers show it. A reading can cost a firmware command, so busy queue pairs are never read,
 //! quiet ones ever more rarely, and all within budgets.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use fabwrap_record::log::{NodeEvent, Psn, QpKind, Resends, Sequence, Time};
@@ -53,6 +54,8 @@ impl Schedule {
 
 pub struct Sequences {
     netlink: Netlink,
+    /// By device, until a reading has worked.
+    failures: HashMap<String, Option<u32>>,
     /// For queue pairs that are merely quiet, which a large healthy job soon uses up.
     routine: Budget,
     /// For those that give cause for suspicion, here or at their peer.
@@ -63,6 +66,7 @@ impl Sequences {
     pub fn new() -> Self {
         Self {
             netlink: Netlink::default(),
+            failures: HashMap::new(),
             routine: Budget::new(1024, 1),
             urgent: Budget::new(2048, 1),
         }
@@ -149,9 +153,11 @@ impl Sequences {
 
     fn read(&mut self, qp: &mut Tracked, around: &mut Surroundings, now: Time) -> Option<Sequence> {
         let description = &qp.description;
-        let (send, expect) = self
+        let numbers = self
             .netlink
-            .sequence_numbers(&description.local.device, description.number)?;
+            .sequence_numbers(&description.local, description.number);
+        self.note_outcome(&description.local.device, numbers.is_some(), around, now);
+        let (send, expect) = numbers?;
         let totals = around.ports.fresh_resend_totals(&description.local, now);
         let reading = Sequence {
             queue_pair: description.id,
@@ -172,6 +178,20 @@ impl Sequences {
             qp.moved(around, now);
         }
         Some(reading)
+    }
+
+    /// One failure may be a queue pair that was just destroyed. A device that never answers is a blind spot.
+    fn note_outcome(&mut self, device: &str, worked: bool, around: &mut Surroundings, now: Time) {
+        let failures = self.failures.entry(device.into()).or_insert(Some(0));
+        *failures = failures
+            .filter(|_| !worked)
+            .map(|count| count.saturating_add(1));
+        if *failures == Some(SERIES) {
+            let what = format!(
+                "the kernel gives no packet sequence numbers for {device}, so a lost unsignalled send would go unnoticed"
+            );
+            around.journal.write(now, NodeEvent::Unobserved(what));
+        }
     }
 }
 

@@ -1,41 +1,50 @@
 //! Estimates how far each node's clock is from the wrapper's.
 //!
-//! A line is read some time after it was stamped, so the largest difference seen is the best estimate.
+//! A new line was stamped before the read that found it ended and, unless it was held up, after
+//! the read before that began. Delays only lower both bounds, so the highest seen are kept.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use fabwrap_record::log::Time;
 
 /// Milliseconds. Rules treat times closer than this as a tie.
-const TOLERANCE: u64 = 1000;
+const TOLERANCE: i64 = 1000;
 
 #[derive(Default)]
-pub struct Clocks(BTreeMap<String, Estimate>);
+pub struct Clocks {
+    estimates: BTreeMap<String, Estimate>,
+    previous_read: Time,
+}
 
 struct Estimate {
-    best: i64,
+    at_least: i64,
+    at_most: i64,
     logged: i64,
 }
 
 impl Clocks {
-    /// Takes the newest stamp of each log that has just grown. Returns the logs whose recorded
-    /// offset is now wrong, each with the milliseconds that it is ahead.
-    pub fn corrections(&mut self, stamps: Vec<(String, Time)>, now: Time) -> Vec<(String, i64)> {
+    /// Takes the newest stamp of each log that `read` found to have grown. Returns the logs whose
+    /// recorded offset is now wrong, each with the milliseconds that it is ahead.
+    pub fn corrections(
+        &mut self,
+        stamps: Vec<(String, Time)>,
+        read: Range<Time>,
+    ) -> Vec<(String, i64)> {
+        let previous_read = std::mem::replace(&mut self.previous_read, read.start);
         let changed = stamps.into_iter().filter_map(|(log, stamp)| {
-            let ahead = stamp.0.wrapping_sub(now.0) as i64;
-            let estimate = self.0.entry(log.clone()).or_insert(Estimate {
-                best: ahead,
+            let [at_least, at_most] =
+                [read.end, previous_read].map(|own| stamp.0.wrapping_sub(own.0) as i64);
+            let it = self.estimates.entry(log.clone()).or_insert(Estimate {
+                at_least,
+                at_most,
                 logged: 0,
             });
-            estimate.best = estimate.best.max(ahead);
-            // So small a difference may be only the delay in reading.
-            let offset = if estimate.best.unsigned_abs() > TOLERANCE {
-                estimate.best
-            } else {
-                0
-            };
-            (offset.abs_diff(estimate.logged) > TOLERANCE / 2).then(|| {
-                estimate.logged = offset;
+            (it.at_least, it.at_most) = (it.at_least.max(at_least), it.at_most.max(at_most));
+            let is_wrong = it.at_least > TOLERANCE || it.at_most < -TOLERANCE;
+            let offset = if is_wrong { it.at_least } else { 0 };
+            (offset.abs_diff(it.logged) > TOLERANCE as u64 / 2).then(|| {
+                it.logged = offset;
                 (log, offset)
             })
         });
@@ -47,19 +56,27 @@ impl Clocks {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_slow_read_is_corrected_and_a_wrong_clock_is_kept() {
+    fn offsets(stamps_and_reads: &[(u64, u64)]) -> Vec<i64> {
         let mut clocks = Clocks::default();
-        let mut read = |log: &str, stamp, now| {
-            clocks
-                .corrections(vec![(log.into(), Time(stamp))], Time(now))
-                .pop()
-                .map(|(_, ahead)| ahead)
-        };
-        assert_eq!(read("late", 10_000, 13_000), Some(-3000));
-        assert_eq!(read("late", 14_000, 14_800), Some(0));
-        assert_eq!(read("late", 15_000, 19_000), None);
-        assert_eq!(read("ahead", 80_000, 20_200), Some(59_800));
-        assert_eq!(read("ahead", 81_000, 21_000), None);
+        clocks.corrections(Vec::new(), Time(100_000)..Time(100_000));
+        let each = stamps_and_reads.iter().flat_map(|&(stamp, read)| {
+            clocks.corrections(vec![("log".into(), Time(stamp))], Time(read)..Time(read))
+        });
+        each.map(|(_, ahead)| ahead).collect()
+    }
+
+    #[test]
+    fn a_wrong_clock_is_corrected_once() {
+        assert_eq!(offsets(&[(160_100, 100_250), (160_500, 100_500)]), [59_850]);
+        assert_eq!(offsets(&[(40_100, 100_250), (40_300, 100_500)]), [-60_150]);
+    }
+
+    #[test]
+    fn a_late_read_is_no_wrong_clock_and_a_late_write_is_forgiven() {
+        assert_eq!(offsets(&[(100_100, 104_000)]), [0; 0]);
+        assert_eq!(
+            offsets(&[(97_000, 100_250), (100_300, 100_500)]),
+            [-3250, 0]
+        );
     }
 }

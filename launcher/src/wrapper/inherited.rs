@@ -3,9 +3,14 @@
 //! Before `main`, Rust ignores SIGPIPE and opens /dev/null on closed standard descriptors. So the
 //! state is taken by a constructor.
 
+use std::fs::File;
 use std::mem::MaybeUninit;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
+
+use nix::unistd::{dup2_stdin, dup2_stdout};
+
+use crate::processes;
 
 struct Inherited {
     mask: libc::sigset_t,
@@ -45,6 +50,14 @@ pub fn is_ignored(signal: i32) -> bool {
         libc::sigaction(signal, null(), action.as_mut_ptr());
         action.assume_init().sa_sigaction == libc::SIG_IGN
     }
+}
+
+/// For when the job has its copies. The other end of a pipe must notice when the job closes its end.
+pub fn let_go_of_descriptors() {
+    if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
+        let _ = (dup2_stdin(&null), dup2_stdout(&null));
+    }
+    processes::close_inherited_descriptors();
 }
 
 /// For just before `exec`.

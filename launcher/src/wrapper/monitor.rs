@@ -21,7 +21,8 @@ use crate::{clock, folder, report, say};
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 /// A round is followed by a pause this many times as long, which bounds the share of a core.
 const REST: u32 = 20;
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// But a slow machine must not delay the verdict on a small job.
+const MOST_PAUSE_PER_NODE: Duration = Duration::from_millis(10);
 /// How long the job's end may be held up for the last words.
 const LAST_WORDS: Duration = Duration::from_secs(15);
 
@@ -140,7 +141,9 @@ impl Watch {
             if !self.closing {
                 self.round();
             }
-            pause = (cpu_time().saturating_sub(began) * REST).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            let longest =
+                SHORTEST_PAUSE + MOST_PAUSE_PER_NODE * self.reader.logs.nodes.len() as u32;
+            pause = (cpu_time().saturating_sub(began) * REST).clamp(SHORTEST_PAUSE, longest);
         }
     }
 
@@ -153,8 +156,8 @@ impl Watch {
     }
 
     fn refresh(&mut self) {
-        let grown = self.reader.refresh();
-        for (log, ahead) in self.clocks.corrections(grown, clock::now()) {
+        let (began, grown) = (clock::now(), self.reader.refresh());
+        for (log, ahead) in self.clocks.corrections(grown, began..clock::now()) {
             self.reader.logs.clocks.insert(log.clone(), ahead);
             self.log(JobEvent::Clock { log, ahead });
         }

@@ -15,6 +15,14 @@ use crate::shim;
 
 /// With this setting, Open MPI 4 takes any `-x` for a fatal error.
 const VARIABLE_LIST: &str = "mca_base_env_list";
+/// These name further files, in which that setting may stand.
+const FILE_PARAMETERS: &[&str] = &[
+    "mca_base_param_files",
+    "mca_param_files",
+    "mca_base_param_file_prefix",
+    "mca_base_envar_file_prefix",
+    "mca_base_override_param_file",
+];
 /// A command that Open MPI 4 puts in front of each rank.
 const FORK_AGENT: &str = "orte_fork_agent";
 /// Makes a variable one of Open MPI's own.
@@ -38,9 +46,7 @@ pub fn forward(prepared: &mut Prepared, shim: &Path, own_path: &Path) {
             words,
             prepared.variables.iter().map(|(name, _)| name.as_os_str()),
         );
-    } else if !is_set(FORK_AGENT, words, &launcher)
-        && !own_path.as_os_str().as_bytes().contains(&b' ')
-    {
+    } else if is_fork_agent_safe(words, &launcher, own_path) {
         let own = prepared
             .variables
             .iter()
@@ -90,25 +96,42 @@ fn contains(bytes: &[u8], text: &str) -> bool {
 
 /// `-x` would fail, be ignored, or change which ranks get the user's own preload.
 fn would_exports_harm(words: &[OsString], launcher: &Path) -> bool {
-    let reads_a_file = |word: &OsString| {
-        word.to_str().is_some_and(|word| {
-            word.starts_with('-') && ["app", "tune", "am"].contains(&word.trim_start_matches('-'))
-        })
-    };
-    env::var_os("LD_PRELOAD").is_some_and(|value| !value.is_empty())
+    ["LD_PRELOAD", "OPAL_SYSCONFDIR"]
+        .iter()
+        .any(|name| env::var_os(name).is_some_and(|value| !value.is_empty()))
+        || has_option(words, &["app", "tune", "am"])
         || words
             .iter()
-            .any(|word| reads_a_file(word) || word.as_bytes().starts_with(b"LD_PRELOAD"))
-        || is_set(VARIABLE_LIST, words, launcher)
+            .any(|word| word.as_bytes().starts_with(b"LD_PRELOAD"))
+        || [VARIABLE_LIST]
+            .iter()
+            .chain(FILE_PARAMETERS)
+            .any(|parameter| is_set(parameter, words, launcher))
+}
+
+/// It is split at spaces, and it finds the program without Open MPI's `--path`. If neither way is
+/// safe, only the ranks on this host are seen.
+fn is_fork_agent_safe(words: &[OsString], launcher: &Path, own_path: &Path) -> bool {
+    !is_set(FORK_AGENT, words, launcher)
+        && !has_option(words, &["path"])
+        && !own_path.as_os_str().as_bytes().contains(&b' ')
+}
+
+/// Long options take one dash or two.
+fn has_option(words: &[OsString], names: &[&str]) -> bool {
+    let mut options = words
+        .iter()
+        .filter_map(|word| word.to_str()?.strip_prefix('-'));
+    options.any(|option| names.contains(&option.trim_start_matches('-')))
 }
 
 /// Whether an MCA parameter is given on the command line, in the environment or in a file.
 fn is_set(parameter: &str, words: &[OsString], launcher: &Path) -> bool {
     let user = env::var_os("HOME").map(|home| Path::new(&home).join(".openmpi/mca-params.conf"));
-    let site = [
-        launcher.with_file_name("../etc/openmpi-mca-params.conf"),
-        "/etc/openmpi/openmpi-mca-params.conf".into(),
-    ];
+    let folders = [launcher.with_file_name("../etc"), "/etc/openmpi".into()];
+    let site = folders.iter().flat_map(|folder| {
+        ["", "-override"].map(|kind| folder.join(format!("openmpi-mca-params{kind}.conf")))
+    });
     let in_file = |path: PathBuf| {
         crate::host::read(path).is_some_and(|text| {
             text.lines()
@@ -117,7 +140,7 @@ fn is_set(parameter: &str, words: &[OsString], launcher: &Path) -> bool {
     };
     words.iter().any(|word| word == parameter)
         || env::var_os(format!("OMPI_MCA_{parameter}")).is_some()
-        || site.into_iter().chain(user).any(in_file)
+        || site.chain(user).any(in_file)
 }
 
 /// Each program of an MPMD command has options of its own.

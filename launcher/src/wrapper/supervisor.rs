@@ -1,6 +1,5 @@
 //! Minds the job's command: passes signals on, enforces `--timeout`, and learns its status.
 
-use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
 use std::process::{Command, ExitCode};
@@ -10,7 +9,7 @@ use fabwrap_record::log::{DumpReason, Ending, Status};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::time::TimeSpec;
-use nix::unistd::{Pid, dup2_stdin, dup2_stdout, getpgid, getpgrp};
+use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::inherited;
 use super::monitor::{Monitor, Order};
@@ -24,13 +23,16 @@ const NAP: Duration = Duration::from_millis(100);
 const DUMP_ON_SIGTERM: Duration = Duration::from_secs(8);
 const GRACE: Duration = Duration::from_secs(5);
 
+/// A child that has not stopped this long after it was asked to has declined.
+const TIME_TO_STOP: Duration = Duration::from_secs(2);
+
 struct Supervisor<'a> {
     child: i32,
     status: Option<Status>,
     monitor: &'a Monitor,
     witness: Option<Witness>,
-    /// The job-control signal by which the wrapper stops once the child has.
-    stop_asked: Option<i32>,
+    /// The job-control signal by which the wrapper stops once the child has, and when it came.
+    stop_asked: Option<(i32, Instant)>,
     child_stopped: bool,
     /// A SIGTERM is held back until the dump is done, or until then.
     held_sigterm: Option<Instant>,
@@ -48,12 +50,9 @@ pub fn supervise(
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
     let deadline = timeout.map(|timeout| Instant::now() + timeout);
     let child = command.spawn()?.id() as i32;
+    inherited::let_go_of_descriptors();
     // Started second, so that it cannot have seen a signal which the child has missed.
     let witness = Witness::start();
-    // The other end of a pipe must notice when the job closes its end.
-    if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
-        let _ = (dup2_stdin(&null), dup2_stdout(&null));
-    }
 
     let mut supervisor = Supervisor {
         child,
@@ -125,7 +124,9 @@ impl Supervisor<'_> {
             }
         }
         // The shell waits for the wrapper to stop. A child that someone else stopped is still to be watched.
-        if let Some(signal) = self.stop_asked.take_if(|_| self.child_stopped) {
+        self.stop_asked
+            .take_if(|(_, at)| at.elapsed() > TIME_TO_STOP);
+        if let Some((signal, _)) = self.stop_asked.take_if(|_| self.child_stopped) {
             self.child_stopped = false;
             take_default_action(signal);
         }
@@ -154,7 +155,9 @@ impl Supervisor<'_> {
                 .order(Order::NoteEnding(Ending::Signal(signal)));
         }
         match signal {
-            libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => self.stop_asked = Some(signal),
+            libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => {
+                self.stop_asked = Some((signal, Instant::now()))
+            }
             libc::SIGCONT => self.stop_asked = None,
             libc::SIGTERM if ends_job && !std::mem::replace(&mut self.dumped_on_sigterm, true) => {
                 self.monitor.dump(DumpReason::Sigterm);

@@ -39,6 +39,8 @@ pub enum NodeEvent {
     Alive,
     /// The agent itself did not run from this time until now, as in a suspended job.
     Paused(Time),
+    /// Something that the agent cannot see on this node, in words.
+    Unobserved(String),
     /// This many lines could not be written.
     Lost(u64),
     /// No process is left. Often missing, since Slurm kills the agent with the step.

@@ -1,1 +1,117 @@
+use crate::simulation::*;
 
+fn in_barrier() -> Simulation {
+    let mut job = Simulation::new(4);
+    job.at(10).all_wait_in(collective("MPI_Barrier"), 5);
+    job
+}
+
+#[test]
+fn the_rank_that_skipped_is_blamed_once_the_job_has_been_idle() {
+    let mut job = in_barrier();
+    assert_eq!(job.waits(2, receive(3), 4).at(100).verdict(), "");
+    assert_eq!(job.at(140).verdict(), "cause diverged-ranks n3 2");
+}
+
+#[test]
+fn a_job_that_is_ended_sooner_is_judged_as_it_was() {
+    let mut job = in_barrier();
+    job.waits(2, receive(3), 4).at(30).ending(Ending::Timeout);
+    job.moves(0)
+        .ends(0, Status::Signal(15))
+        .ends(2, Status::Signal(15))
+        .at(33);
+    assert_eq!(job.verdict(), "cause diverged-ranks n3 2");
+}
+
+#[test]
+fn a_watchdog_that_aborts_a_waiting_rank_does_not_make_it_guilty() {
+    let mut job = in_barrier();
+    job.waits(2, receive(3), 4)
+        .at(610)
+        .ends(0, Status::Signal(6))
+        .at(620);
+    assert_eq!(job.verdict(), "cause diverged-ranks n3 2");
+}
+
+#[test]
+fn the_minority_is_blamed_for_another_call_or_an_extra_one() {
+    assert_eq!(
+        in_barrier()
+            .waits(1, collective("MPI_Allreduce"), 5)
+            .at(140)
+            .verdict(),
+        "cause diverged-ranks n2 1"
+    );
+
+    let mut job = Simulation::new(4);
+    job.at(10)
+        .all_wait_in(receive(0), 4)
+        .waits(0, collective("MPI_Barrier"), 5);
+    assert_eq!(job.at(140).verdict(), "cause diverged-ranks n1 0");
+}
+
+#[test]
+fn a_rank_that_finalises_early_is_blamed() {
+    let finalize = call("MPI_Finalize", CallKind::SetUp, &[]);
+    assert_eq!(
+        in_barrier().waits(3, finalize, 4).at(140).verdict(),
+        "cause diverged-ranks n4 3"
+    );
+}
+
+#[test]
+fn skew_that_moves_is_no_fault() {
+    assert_eq!(
+        in_barrier()
+            .waits(2, receive(3), 4)
+            .at(130)
+            .moves(2)
+            .at(140)
+            .verdict(),
+        ""
+    );
+}
+
+/// Each rank has enqueued so many collectives, the last of that name, and now spins on its GPU.
+fn on_gpus(ranks: [(u64, &str); 3]) -> Simulation {
+    let mut job = Simulation::new(3);
+    job.at(10);
+    for (rank, (count, name)) in ranks.into_iter().enumerate() {
+        let last = Call {
+            communicator: Some("nccl-1".into()),
+            ..collective(name)
+        };
+        let calls = Calls {
+            current: Vec::new(),
+            last: Some(last.clone()),
+            ..job.calls(rank, last, count)
+        };
+        job.quiet(
+            rank,
+            Quiet {
+                doing: Doing::Computing,
+                calls: Some(calls),
+                ..Quiet::default()
+            },
+        );
+    }
+    job.at(140);
+    job
+}
+
+#[test]
+fn nccl_ranks_are_dumped_when_they_disagree_and_judged_by_their_stacks() {
+    let is_due = |job: &Simulation| crate::idle_time(&crate::Job::new(&job.logs)).is_some();
+    assert!(!is_due(&on_gpus([(8, "ncclAllReduce"); 3])));
+
+    for (odd, verdict) in [
+        ((8, "ncclBroadcast"), "suspect diverged-ranks n2 1"),
+        ((7, "ncclAllReduce"), "suspect idle-hang n2 1"),
+    ] {
+        let mut job = on_gpus([(8, "ncclAllReduce"), odd, (8, "ncclAllReduce")]);
+        assert_eq!((job.verdict(), is_due(&job)), (String::new(), true));
+        (0..3).for_each(|rank| _ = job.dump(rank, &["main cudaStreamSynchronize"]));
+        assert_eq!(job.verdict(), verdict);
+    }
+}

@@ -26,6 +26,6 @@ build_workloads() {
 
 # compile SOURCE PROGRAM ARGUMENT...: a library is linked only if the program calls it.
 compile() {
-  cc -O2 -g -Wall -Wextra -Werror -ffile-prefix-map="$WORKLOAD_SOURCE"=tests/lab/workloads \
+  cc -O2 -g -Wall -Wextra -Werror -ffile-prefix-map="$WORKLOAD_SOURCE"=tests/lab/workloads -fdebug-prefix-map="$PWD"=. \
     -Wl,--as-needed,--allow-shlib-undefined -o "bin/$2" "$1" "${@:3}"
 }

@@ -1,0 +1,148 @@
+//! `fabwrap report` on folders that are stored, damaged or no job's at all.
+
+use serde_json::json;
+
+use crate::report::{Report, ranks_in};
+use crate::sandbox::Sandbox;
+
+/// A copy of a folder in format 1, from an NCCL ring in the lab with RDMA between n2 and n3 cut.
+fn stored() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.output("cp -r $TESTS/cli/folders/format-1 job");
+    sandbox
+}
+
+const VERDICT: &str = "cause stalled-pair n2,n3 1,2";
+
+#[test]
+fn a_folder_in_format_1_opens_whole() {
+    let report = stored().report();
+    assert_eq!(report.verdict(), VERDICT);
+    report.saw_all(4);
+    assert_eq!(report.list("pairs").len(), 8);
+    assert_eq!(
+        report.pair(1, 2)["to"],
+        json!({ "rank": 2, "host": "n3", "device": "rxe0", "port": 1 })
+    );
+    assert!(!ranks_in(report.dump("stall"), "run_round").is_empty());
+}
+
+#[test]
+fn the_text_gives_the_verdict_first() {
+    let output = stored().run("fabwrap report job");
+    assert_eq!(output.status.code(), Some(1));
+    assert!(
+        output
+            .out
+            .starts_with("cause[stalled-pair]: RDMA between n2 and n3"),
+        "{}",
+        output.out
+    );
+    assert!(output.out.contains("4 of 4 ranks on 4 hosts, 8 RDMA pairs"));
+}
+
+#[test]
+fn what_is_no_job_folder_gets_a_message_that_says_why() {
+    let sandbox = stored();
+    sandbox.output("mkdir empty garbled; touch file; echo nonsense >garbled/job.jsonl");
+    let cases = [
+        ("absent", "No such file"),
+        ("empty", "is not a job folder"),
+        ("file", "Not a directory"),
+        ("garbled", "it is damaged"),
+        (".", "but holds some, such as"),
+    ];
+    for (folder, words) in cases {
+        let output = sandbox.run(&format!("fabwrap report {folder}"));
+        assert_eq!((output.status.code(), output.out.as_str()), (Some(2), ""));
+        assert!(output.err.contains(words), "{folder}: {}", output.err);
+    }
+}
+
+#[test]
+fn damage_costs_only_what_it_hit_and_is_named() {
+    let cases = [
+        ("truncate -s -9 job/nodes/n1-*", "ends in a torn line"),
+        (
+            "sed -i '1s/^/x/' job/nodes/n2-*",
+            "1 damaged or unknown line",
+        ),
+        (
+            r#"echo '{"at":1,"event":{"of_the_future":1}}' >>job/job.jsonl"#,
+            "1 damaged or unknown line",
+        ),
+        ("rm job/job.jsonl", "job.jsonl is missing"),
+        ("truncate -s 0 job/nodes/n4-*", "rank 3 left no record"),
+        ("mkfifo job/nodes/pipe.jsonl", "not a regular file"),
+    ];
+    for (damage, words) in cases {
+        let sandbox = stored();
+        sandbox.output(damage);
+        let report = sandbox.report();
+        assert_eq!(report.verdict(), VERDICT, "{damage}");
+        assert!(
+            report.json["coverage"]["unobserved"]
+                .to_string()
+                .contains(words),
+            "{damage}: {}",
+            report.json["coverage"]
+        );
+    }
+}
+
+#[test]
+fn a_log_that_is_cut_anywhere_still_gives_a_report() {
+    let sandbox = stored();
+    let path = sandbox.path(sandbox.output("ls job/nodes/n2-*").trim());
+    let whole = std::fs::read(&path).unwrap();
+    for length in (0..whole.len()).step_by(whole.len() / 60) {
+        std::fs::write(&path, &whole[..length]).unwrap();
+        assert!(
+            sandbox.report().json["coverage"]["ranks_seen"].as_u64() >= Some(3),
+            "{length}"
+        );
+    }
+}
+
+#[test]
+fn a_folder_that_has_been_through_windows_or_macos_is_unharmed() {
+    let sandbox = stored();
+    sandbox.output(r"sed -i 's/$/\r/; 1s/^/\xef\xbb\xbf/' job/job.jsonl job/nodes/*; echo x >job/nodes/._n1.jsonl");
+    assert_eq!(sandbox.report().json, stored().report().json);
+}
+
+#[test]
+fn a_newer_format_is_said_and_read_as_far_as_it_goes() {
+    let sandbox = stored();
+    let output = sandbox.run(
+        r#"sed -i 's/"format":1,/"format":2,"novel":[1],/' job/job.jsonl; fabwrap report job"#,
+    );
+    assert_eq!(output.status.code(), Some(2));
+    assert!(
+        output.err.contains("format 2, which is newer")
+            && output.out.starts_with("cause[stalled-pair]"),
+        "{}",
+        output.err
+    );
+}
+
+#[test]
+fn folders_of_one_launch_are_joined() {
+    let sandbox = stored();
+    sandbox.output("mkdir -p collected/nodes; mv job/nodes/n3-* collected/nodes; cp job/nodes/n2-* collected/nodes");
+    assert_eq!(
+        Report::of(&[sandbox.path("collected"), sandbox.path("job")]).json,
+        stored().report().json
+    );
+}
+
+#[test]
+fn a_finished_job_cannot_be_dumped() {
+    let output = Sandbox::new().run("fabwrap env RANK=0 true 2>/dev/null; fabwrap dump job");
+    assert_eq!(output.status.code(), Some(2));
+    assert!(
+        output.err.contains("no rank of the job in job is running"),
+        "{}",
+        output.err
+    );
+}

@@ -1,0 +1,12 @@
+//! The binary as a user meets it, on this machine alone and without root.
+
+mod hangs;
+mod job_folder;
+mod ranks;
+#[path = "../support/report.rs"]
+mod report;
+mod sandbox;
+mod shim;
+mod signals;
+mod verbs;
+mod wrapper;

@@ -1,0 +1,150 @@
+//! Boots the lab, and runs a scenario's script and checks in it.
+
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+use std::{env, fs};
+
+use libtest_mimic::Failed;
+
+use crate::report::{FABWRAP, Report};
+
+/// Names the folder of a lab that is up already, to be used in place of a new one.
+pub const RUNNING_LAB: &str = "FABWRAP_LAB";
+const SECONDS_PER_SCENARIO: &str = "240";
+
+pub struct Scenario {
+    pub name: String,
+    /// Bash, with the functions of scenario.sh and of the lab.
+    script: String,
+    check: Box<dyn Fn(&Outcome) + Send>,
+    /// Run only with `--ignored`.
+    pub is_long: bool,
+}
+
+pub fn scenario(
+    name: impl Into<String>,
+    script: impl Into<String>,
+    check: impl Fn(&Outcome) + Send + 'static,
+) -> Scenario {
+    Scenario {
+        name: name.into(),
+        script: script.into(),
+        check: Box::new(check),
+        is_long: false,
+    }
+}
+
+/// The folder in which a script has run.
+pub struct Outcome(pub PathBuf);
+
+impl Outcome {
+    pub fn file(&self, name: &str) -> String {
+        fs::read_to_string(self.0.join(name))
+            .unwrap_or_else(|error| panic!("{name}: {error}"))
+            .trim()
+            .into()
+    }
+
+    pub fn report(&self) -> Report {
+        Report::of(&[self.0.join("job")])
+    }
+
+    /// The lines that fabwrap began on the job's standard error.
+    pub fn announcements(&self) -> Vec<String> {
+        self.file("err")
+            .lines()
+            .filter_map(|line| Some(line.strip_prefix("fabwrap: ")?.into()))
+            .collect()
+    }
+}
+
+pub struct Lab {
+    folder: PathBuf,
+    is_own: bool,
+}
+
+fn lab(subcommand: &str, folder: &Path) -> Command {
+    let mut command = Command::new(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../tests/lab/cluster/lab"
+    ));
+    command.arg(subcommand).arg(folder);
+    command
+}
+
+fn succeed(command: &mut Command) -> Result<(), String> {
+    match command.status() {
+        Ok(status) if status.success() => Ok(()),
+        other => Err(format!("{command:?}: {other:?}")),
+    }
+}
+
+impl Lab {
+    pub fn boot() -> Result<Self, String> {
+        let (running, pid) = (env::var_os(RUNNING_LAB), std::process::id());
+        let folder = running.clone().map_or_else(
+            || env::temp_dir().join(format!("fabwrap-lab-{pid}")),
+            PathBuf::from,
+        );
+        let this = Self {
+            folder,
+            is_own: running.is_none(),
+        };
+        if this.is_own {
+            succeed(lab("up", &this.folder).args(["--owner", &pid.to_string()]))?;
+        }
+        // Each node keeps its copy in memory.
+        let stripped = this.folder.join("fabwrap");
+        succeed(Command::new("strip").arg("-o").arg(&stripped).arg(FABWRAP))?;
+        succeed(lab("install", &this.folder).arg(stripped))?;
+        Ok(this)
+    }
+
+    pub fn try_out(&self, scenario: &Scenario) -> Result<(), Failed> {
+        let name = scenario.name.replace("::", "-");
+        let outcome = Outcome(self.folder.join("job").join(&name));
+        let _ = fs::remove_dir_all(&outcome.0);
+        let prologue = format!("reset_lab || exit\nset -e\nmkdir -m 777 {name}\ncd {name}");
+        let script = [include_str!("scenario.sh"), &prologue, &scenario.script].join("\n");
+
+        let began = Instant::now();
+        let mut shell = lab("run", &self.folder)
+            .arg(SECONDS_PER_SCENARIO)
+            .stdin(Stdio::piped())
+            .spawn()?;
+        shell
+            .stdin
+            .take()
+            .expect("it was asked for")
+            .write_all(script.as_bytes())?;
+        let status = shell.wait()?;
+        print!("({} s) ", began.elapsed().as_secs());
+        if status.success() && catch_unwind(AssertUnwindSafe(|| (scenario.check)(&outcome))).is_ok()
+        {
+            return Ok(());
+        }
+        let [out, err] =
+            ["out", "err"].map(|name| fs::read_to_string(outcome.0.join(name)).unwrap_or_default());
+        let report = Command::new(FABWRAP)
+            .arg("report")
+            .arg(outcome.0.join("job"))
+            .output()?
+            .stdout;
+        Err(format!(
+            "script: {status}\n-- out\n{out}-- err\n{err}-- report\n{}",
+            String::from_utf8_lossy(&report)
+        )
+        .into())
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if self.is_own && succeed(&mut lab("down", &self.folder)).is_ok() {
+            let _ = fs::remove_dir_all(&self.folder);
+        }
+    }
+}

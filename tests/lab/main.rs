@@ -1,0 +1,32 @@
+//! Runs real jobs, with real faults, in the lab. docs/lab.md says how to add a scenario.
+
+mod driver;
+#[path = "../support/report.rs"]
+mod report;
+mod scenarios;
+
+use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
+
+use driver::Lab;
+use libtest_mimic::{Arguments, Trial};
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads = Some(1);
+    let enabled = report::wants_all() || std::env::var_os(driver::RUNNING_LAB).is_some();
+    if !enabled && !arguments.list {
+        report::leave_out("the lab's scenarios, which need root and QEMU; tests/run runs them");
+    }
+
+    // It boots when the first scenario needs it.
+    let lab = Arc::new(OnceLock::new());
+    let trials = scenarios::all().into_iter().map(|scenario| {
+        let (lab, is_ignored) = (lab.clone(), !enabled || scenario.is_long);
+        let trial = Trial::test(scenario.name.clone(), move || {
+            lab.get_or_init(Lab::boot).as_ref()?.try_out(&scenario)
+        });
+        trial.with_ignored_flag(is_ignored)
+    });
+    libtest_mimic::run(&arguments, trials.collect()).exit_code()
+}

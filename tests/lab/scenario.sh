@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# What scenario scripts are written with, beside the lab's own helpers. Each runs in a folder of its own.
+
+# start ARGUMENT...: runs fabwrap in the background, with the job folder `job`, until the workload runs.
+start() {
+  fabwrap --dir job "$@" >out 2>err &
+  WRAPPER=$!
+  await running out
+}
+
+# run ARGUMENT...: the same to its end, which may be a failure.
+run() {
+  fabwrap --dir job "$@" >out 2>err &
+  WRAPPER=$!
+  finish
+}
+
+# finish: waits for the wrapper and keeps its status.
+finish() {
+  local status=0
+  wait "$WRAPPER" || status=$?
+  echo "$status" >status
+}
+
+# cancel: ends the job as a user would.
+cancel() {
+  kill -TERM "$WRAPPER"
+  finish
+}
+
+# await TEXT [FILE]: waits for a line, by default on the job's standard error, and keeps the milliseconds it took.
+await() {
+  local text=$1 file=${2:-err} began=${EPOCHREALTIME/./}
+  until [[ -e $file && $(<"$file") == *"$text"* ]]; do
+    if [[ ! -e /proc/$WRAPPER && $(<"$file") != *"$text"* ]]; then
+      echo "the job ended without '$text' in $file" >&2
+      return 1
+    fi
+    pause 0.1
+  done
+  echo $(((${EPOCHREALTIME/./} - began) / 1000)) >waited
+}
+
+# pause SECONDS: sleep(1) would start a process, which is slow on an emulated CPU.
+pause() {
+  [[ -n ${NEVER:-} ]] || exec {NEVER}<> <(:)
+  read -rt "$1" -u "$NEVER" || true
+}
+
+# signal_rank SIGNAL RANK
+signal_rank() {
+  local host pid
+  read -r _ _ _ host _ < <(fabwrap report --verbose job | grep "^rank $2 on ")
+  pid=$(fabwrap report --verbose job | sed -n "s/^rank $2 on .*, pid //p")
+  on "${host%,}" kill "-$1" "$pid"
+}
+
+# list_leftovers: fabwrap's processes and the shared-memory files on all nodes, into `leftovers`.
+list_leftovers() {
+  local node
+  for node in 1 2 3 4; do
+    on "$node" 'cat /proc/[0-9]*/comm 2>/dev/null | grep -x -e "fabwrap.*" -e exe || true; ls /dev/shm'
+  done >leftovers
+}

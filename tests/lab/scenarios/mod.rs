@@ -1,0 +1,25 @@
+mod cuts;
+mod dumps;
+mod failures;
+mod healthy;
+mod waits;
+
+use crate::driver::Scenario;
+
+pub fn all() -> Vec<Scenario> {
+    let groups = [
+        ("healthy", healthy::all()),
+        ("cuts", cuts::all()),
+        ("waits", waits::all()),
+        ("failures", failures::all()),
+        ("dumps", dumps::all()),
+    ];
+    let mut all = Vec::new();
+    for (group, mut scenarios) in groups {
+        scenarios
+            .iter_mut()
+            .for_each(|scenario| scenario.name = format!("{group}::{}", scenario.name));
+        all.extend(scenarios);
+    }
+    all
+}

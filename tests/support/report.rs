@@ -1,0 +1,142 @@
+//! Reads `fabwrap report --format json` as a user's script would.
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use std::io::Write;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+pub const FABWRAP: &str = env!("CARGO_BIN_EXE_fabwrap");
+
+/// Says what a test cannot do here. With `FABWRAP_TEST_ALL=1` nothing may be left out.
+pub fn leave_out(what: &str) {
+    assert!(!wants_all(), "cannot run: {what}");
+    // Not through `eprintln`, whose output the test harness hides.
+    let _ = writeln!(std::io::stderr(), "left out: {what}");
+}
+
+pub fn wants_all() -> bool {
+    std::env::var_os("FABWRAP_TEST_ALL").is_some_and(|value| value == "1")
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value
+        .as_array()
+        .unwrap_or_else(|| panic!("{value} is no list"))
+}
+
+fn words(value: &Value) -> String {
+    let all = list(value)
+        .iter()
+        .map(|item| item.as_str().map_or_else(|| item.to_string(), String::from));
+    all.collect::<Vec<_>>().join(",")
+}
+
+pub struct Report {
+    pub json: Value,
+    pub code: i32,
+}
+
+impl Report {
+    pub fn of<P: AsRef<Path>>(folders: &[P]) -> Self {
+        let mut command = Command::new(FABWRAP);
+        let output = command
+            .args(["report", "--format", "json"])
+            .args(folders.iter().map(AsRef::as_ref))
+            .output()
+            .unwrap();
+        let json = serde_json::from_slice(&output.stdout)
+            .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
+        Self {
+            json,
+            code: output.status.code().unwrap(),
+        }
+    }
+
+    pub fn list(&self, key: &str) -> &[Value] {
+        list(&self.json[key])
+    }
+
+    /// All findings above a note, as in `cause stalled-pair n1,n2 0,1; ...`.
+    pub fn verdict(&self) -> String {
+        let findings = self
+            .list("findings")
+            .iter()
+            .filter(|finding| finding["level"] != "note");
+        let lines = findings.map(|it| {
+            format!(
+                "{} {} {} {}",
+                it["level"].as_str().unwrap(),
+                it["rule"].as_str().unwrap(),
+                words(&it["hosts"]),
+                words(&it["ranks"])
+            )
+        });
+        let verdict = lines.collect::<Vec<_>>().join("; ");
+        assert_eq!(
+            self.code,
+            i32::from(!verdict.is_empty()),
+            "the exit status for '{verdict}'"
+        );
+        verdict
+    }
+
+    /// Asserts that the first finding's summary or evidence has each of these.
+    #[track_caller]
+    pub fn says(&self, phrases: &[&str]) {
+        let finding = &self.json["findings"][0];
+        let text = format!("{}\n{}", finding["summary"], words(&finding["evidence"]));
+        phrases
+            .iter()
+            .for_each(|phrase| assert!(text.contains(phrase), "'{phrase}' is not in: {text}"));
+    }
+
+    /// The pair from one rank to another, of which there must be one.
+    #[track_caller]
+    pub fn pair(&self, from: u64, to: u64) -> &Value {
+        let found: Vec<_> = self
+            .list("pairs")
+            .iter()
+            .filter(|pair| pair["from"]["rank"] == from && pair["to"]["rank"] == to)
+            .collect();
+        assert_eq!(
+            found.len(),
+            1,
+            "pairs from {from} to {to} in {}",
+            self.json["pairs"]
+        );
+        found[0]
+    }
+
+    /// Asserts that this many ranks were announced and seen, and that nothing went unobserved.
+    #[track_caller]
+    pub fn saw_all(&self, ranks: u64) {
+        let whole =
+            serde_json::json!({ "ranks_expected": ranks, "ranks_seen": ranks, "unobserved": [] });
+        assert_eq!(self.json["coverage"], whole);
+    }
+
+    pub fn dump(&self, reason: &str) -> &Value {
+        let dump = self
+            .list("dumps")
+            .iter()
+            .find(|dump| dump["reason"] == reason);
+        dump.unwrap_or_else(|| panic!("there is no dump for '{reason}'"))
+    }
+}
+
+/// The ranks of each main-thread stack in a dump that passes through `function`.
+pub fn ranks_in(dump: &Value, function: &str) -> Vec<String> {
+    let has = |stack: &&Value| {
+        stack["main_thread"] == true
+            && list(&stack["frames"])
+                .iter()
+                .any(|frame| frame["function"] == function)
+    };
+    list(&dump["stacks"])
+        .iter()
+        .filter(has)
+        .map(|stack| words(&stack["ranks"]))
+        .collect()
+}

@@ -12,11 +12,11 @@ static struct ibv_qp *sender;
 static int completions;
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **bad) {
+    sender = qp;
     for (; request; request = request->next) {
         if (request->num_sge > 1) return *bad = request, ENOMEM;
         completions += request->send_flags & IBV_SEND_SIGNALED && !getenv("LOSE");
     }
-    sender = qp;
     return 0;
 }
 

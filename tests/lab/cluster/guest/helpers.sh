@@ -1,9 +1,13 @@
 # shellcheck shell=bash disable=SC2034
 # What a script of `lab run` finds in its shell. A NODE is written 2 or n2.
 
+# shellcheck source=node.sh
 source /usr/local/lib/lab/node.sh
+# shellcheck source=environment.sh
 source /usr/local/lib/lab/environment.sh
+# shellcheck source=faults.sh
 source /usr/local/lib/lab/faults.sh
+# shellcheck source=reset.sh
 source /usr/local/lib/lab/reset.sh
 
 # node_id NODE: sets REPLY to the node's number.

@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2034
 # What a node does to itself, at boot or when a helper or the host asks it to.
 
+# shellcheck source=network.sh
 source /usr/local/lib/lab/network.sh
 
 CGROUPS=/sys/fs/cgroup

@@ -24,7 +24,7 @@ lab_up() {
     owner_identity=("$owner" "$REPLY")
   fi
   use_folder "$folder"
-  lab_setup
+  "$LAB_SOURCE/setup/build"
 
   # The lab's processes inherit the lock, so it is free exactly when the last of them has ended.
   # The wait covers a lab that is just following its owner.

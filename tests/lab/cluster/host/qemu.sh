@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2153
 # The virtual machine of one node. It is emulated, because KVM is missing or hangs on many CI machines.
 
 # Emulating AVX and five-level paging, which `max` has, is slower than doing without them.

@@ -88,7 +88,7 @@ pub fn all() -> Vec<Scenario> {
             assert_eq!([&report.pair(0, 1)["bytes"], &report.pair(1, 0)["completions"]], [409_600, 100]);
         }),
         look_alike("idle_unpolled_and_unsignalled_queues_are_no_stall", "run --stall 2s srun -N2 verbs_pair look-alikes 8", 2),
-        look_alike("one_slow_message_is_no_stall", "slow_pair 1 2 rate 4mbit; run --stall 3s srun -N2 verbs_pair big-write 4", 2),
+        look_alike("one_slow_message_is_no_stall", "slow_pair 1 2 rate 4mbit; run --stall 3s srun -N2 -K verbs_pair big-write 4", 2),
         scenario("a_long_checkpoint_is_no_hang", "run --stall 2s --idle 4s srun --mpi=pmi2 -N4 mpi_faults.mpich checkpoint 10", |outcome| {
             assert_eq!(quiet(outcome, 4).json["dumps"], json!([]));
         }),

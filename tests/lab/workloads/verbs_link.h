@@ -7,7 +7,10 @@
 
 #include "exchange.h"
 
-enum { PORT = 1, QUEUE_DEPTH = 32, ACK_TIMEOUT = 14, RNR_TIMER = 12, RETRY_FOR_EVER = 7 };
+enum { PORT = 1, QUEUE_DEPTH = 32, RNR_TIMER = 12, RETRY_FOR_EVER = 7 };
+
+/* 67 ms an attempt. */
+static int ack_timeout = 14;
 
 #define VERB(name) ((__typeof__(&name))find_verb(#name))
 
@@ -115,7 +118,7 @@ static inline void connect_link(struct link *link, const char *name, int retry_c
 
     struct ibv_qp_attr sending = {
         .qp_state = IBV_QPS_RTS,
-        .timeout = ACK_TIMEOUT,
+        .timeout = ack_timeout,
         .retry_cnt = retry_count,
         .rnr_retry = RETRY_FOR_EVER,
         .sq_psn = own.first_psn,

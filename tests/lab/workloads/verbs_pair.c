@@ -83,6 +83,7 @@ static void look_alikes(double seconds) {
 
 static void big_write(double mebibytes) {
     if (mebibytes < 1 || mebibytes > 512) fail("MIB must be from 1 to 512");
+    ack_timeout = 20; /* retransmits would overflow a shaped link's queue, which Soft-RoCE takes for an error */
     struct link link = open_plain_link((size_t)mebibytes << 20);
     start_together();
     if (rank == 1) return;

@@ -77,6 +77,18 @@ pub fn now() -> u64 {
     time.tv_sec as u64 * 1000 * MILLISECOND + time.tv_nsec as u64
 }
 
+/// As [`now`], but through the C library, which needs no system call. Not for constructors: a
+/// sanitizer may not be ready for it then.
+pub fn quick_now() -> u64 {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` is writable.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1000 * MILLISECOND + time.tv_nsec as u64
+}
+
 /// Waits at most `nanoseconds` for input on `fd`; with a negative `fd` it only sleeps.
 pub fn wait_for_input(fd: c_int, nanoseconds: u64) -> bool {
     let mut watched = libc::pollfd {

@@ -5,7 +5,7 @@ use fabwrap_record::log::Time;
 
 use crate::job::{Job, RankId};
 
-/// In the order in which findings of one level and time are listed.
+/// Those on hangs come first. Among the rest, a fault comes before its symptoms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
     RankDied,
@@ -18,6 +18,20 @@ pub enum Rule {
     DivergedRanks,
     IdleHang,
     MissingRanks,
+    GidInvalid,
+    GidMismatch,
+    MtuMismatch,
+    PathMtu,
+    TrafficClassDrift,
+    LinkDegraded,
+    PcieDegraded,
+    LinkErrors,
+    OddDevice,
+    HostQosDrift,
+    SlowHost,
+    SlowPair,
+    PacketLoss,
+    PortCongested,
     Straggler,
 }
 
@@ -35,8 +49,27 @@ impl Rule {
             Self::DivergedRanks => "diverged-ranks",
             Self::IdleHang => "idle-hang",
             Self::MissingRanks => "missing-ranks",
+            Self::GidInvalid => "gid-invalid",
+            Self::GidMismatch => "gid-mismatch",
+            Self::MtuMismatch => "mtu-mismatch",
+            Self::PathMtu => "path-mtu",
+            Self::TrafficClassDrift => "traffic-class-drift",
+            Self::LinkDegraded => "link-degraded",
+            Self::PcieDegraded => "pcie-degraded",
+            Self::LinkErrors => "link-errors",
+            Self::OddDevice => "odd-device",
+            Self::HostQosDrift => "host-qos-drift",
+            Self::SlowHost => "slow-host",
+            Self::SlowPair => "slow-pair",
+            Self::PacketLoss => "packet-loss",
+            Self::PortCongested => "port-congested",
             Self::Straggler => "straggler",
         }
+    }
+
+    /// Whether it is about a job that stands, rather than one that crawls or is at risk.
+    pub fn is_hang(self) -> bool {
+        self <= Self::MissingRanks
     }
 }
 
@@ -67,6 +100,9 @@ pub enum State {
     Cleared,
 }
 
+/// Lines, beyond which symptoms add none.
+const MOST_EVIDENCE: usize = 10;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
     pub rule: Rule,
@@ -74,6 +110,10 @@ pub struct Finding {
     pub state: State,
     /// When the fault began.
     pub since: Time,
+    /// Index into the job's steps.
+    pub step: Option<usize>,
+    /// The job cannot go on, or has failed, because of it.
+    pub stops_job: bool,
     /// The blamed, never those who only wait.
     pub ranks: BTreeSet<RankId>,
     pub hosts: BTreeSet<String>,
@@ -96,6 +136,8 @@ impl Finding {
             level: Level::Cause,
             state: State::Ongoing,
             since,
+            step: ranks.first().map(|&rank| job[rank].step),
+            stops_job: rule.is_hang(),
             hosts: ranks
                 .iter()
                 .map(|&rank| job[rank].node.host.into())
@@ -107,12 +149,35 @@ impl Finding {
         }
     }
 
+    /// Takes in a finding that follows from this one. Harm that was seen makes this a cause.
+    pub(crate) fn absorb(&mut self, symptom: Self) {
+        let is_harm =
+            symptom.is_above_note() && (symptom.rule.is_hang() || symptom.rule >= Rule::SlowHost);
+        if is_harm {
+            self.level = Level::Cause;
+        }
+        self.stops_job |= symptom.stops_job && symptom.state == State::Ongoing;
+        // The words of other symptoms are in their evidence.
+        let has_summary =
+            symptom.rule.is_hang() || matches!(symptom.rule, Rule::SlowHost | Rule::SlowPair);
+        let lines = has_summary
+            .then_some(symptom.summary)
+            .into_iter()
+            .chain(symptom.evidence)
+            .take(3);
+        let new: Vec<_> = lines.filter(|line| !self.evidence.contains(line)).collect();
+        self.evidence.extend(
+            new.into_iter()
+                .take(MOST_EVIDENCE.saturating_sub(self.evidence.len())),
+        );
+    }
+
     pub fn is_above_note(&self) -> bool {
         self.level < Level::Note
     }
 
     /// Whether this keeps the job from going on.
     pub fn is_ongoing_cause(&self) -> bool {
-        (self.level, self.state) == (Level::Cause, State::Ongoing)
+        self.stops_job && (self.level, self.state) == (Level::Cause, State::Ongoing)
     }
 }

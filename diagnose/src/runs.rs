@@ -28,8 +28,11 @@ fn is_hang(finding: &Finding) -> bool {
         Rule::IdleHang,
         Rule::PeerUnreachable,
         Rule::RetryExceeded,
+        Rule::GidMismatch,
+        Rule::MtuMismatch,
+        Rule::PathMtu,
     ];
-    rules.contains(&finding.rule) && finding.state == State::Ongoing
+    rules.contains(&finding.rule) && finding.stops_job && finding.state == State::Ongoing
 }
 
 pub fn compare(runs: &[(Job, Vec<Finding>)]) -> Comparison {

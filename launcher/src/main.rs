@@ -7,6 +7,8 @@ mod clock;
 mod dump_request;
 mod folder;
 mod host;
+mod netlink;
+mod port;
 mod processes;
 mod report;
 mod shim;

@@ -109,13 +109,23 @@ pub struct QpAttr {
 /// Longer than any library's `ibv_port_attr`, since the library fills it.
 #[repr(C, align(8))]
 pub struct PortAttr {
-    _before_lid: [u16; 17],
+    _before_mtu: [u32; 2],
+    pub active_mtu: u32,
+    _before_lid: [u16; 11],
     pub lid: u16,
     _sm_lid: u16,
     pub lmc: u8,
     _before_link_layer: [u8; 7],
     pub link_layer: u8,
     _room: [u8; 81],
+}
+
+#[repr(C)]
+pub struct AsyncEvent {
+    /// Only for an event about a port.
+    pub port: c_int,
+    _rest_of_union: c_int,
+    pub kind: u32,
 }
 
 #[repr(C)]
@@ -165,6 +175,10 @@ pub type CreateQpEx = unsafe extern "C" fn(*mut Context, *mut QpInitEx) -> *mut 
 pub type QueryPort = unsafe extern "C" fn(*mut Context, u8, *mut PortAttr) -> c_int;
 pub type QueryGid = unsafe extern "C" fn(*mut Context, u8, c_int, *mut u128) -> c_int;
 
+pub const IBV_EVENT_PORT_KINDS: [u32; 7] = [9, 10, 11, 12, 13, 17, 18];
+/// Connection established, send queue drained, receive queue low, last request reached.
+pub const IBV_EVENT_ROUTINE_KINDS: [u32; 4] = [4, 5, 15, 16];
+pub const IBV_WR_RDMA_READ: u32 = 4;
 pub const IBV_QPT_UD: u32 = 4;
 pub const IBV_QPS_RESET: u32 = 0;
 pub const IBV_QP_INIT_ATTR_SEND_OPS_FLAGS: u32 = 1 << 6;

@@ -70,7 +70,8 @@ fn layouts_match_the_header() {
             state = qp_state, mtu = path_mtu, remote_number = dest_qp_num, path = ah_attr,
             port = port_num, timeout = timeout, retry_count = retry_cnt, rnr_retry = rnr_retry,
         }
-        PortAttr = ibv_port_attr { lid = lid, lmc = lmc, link_layer = link_layer }
+        PortAttr = ibv_port_attr { active_mtu = active_mtu, lid = lid, lmc = lmc, link_layer = link_layer }
+        AsyncEvent = ibv_async_event { port = element.port_num, kind = event_type }
         Sge = ibv_sge { length = length }
         SendWr = ibv_send_wr {
             next = next, sges = sg_list, sge_count = num_sge, opcode = opcode, flags = send_flags,

@@ -2,9 +2,9 @@
 
 use core::ffi::{c_int, c_void};
 use core::ptr::null;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use fabwrap_record::shared::{QpSlot, flag};
+use fabwrap_record::shared::{LARGE, QpSlot, flag};
 
 use super::abi::*;
 use super::context::ContextId;
@@ -34,11 +34,43 @@ pub unsafe extern "C" fn post_send(
         };
         let counts = count_sends(session, slot, first, 1);
         slot.posted.add(sys::thread(), counts);
+        if counts[0] >= LARGE
+            && slot.flags.load(Relaxed) & (flag::ARMED | flag::SENT_LARGE) != flag::SENT_LARGE
+        {
+            note_large_send(session, slot, first, counts[0], counts[2]);
+        }
         let result = real(qp, first, bad);
         if result != 0 {
             take_back_sends(session, slot, first, bad, result);
         }
         result
+    }
+}
+
+/// For the first one, and for the next after the agent has asked for one to be timed.
+#[cold]
+unsafe fn note_large_send(
+    session: &Session,
+    slot: &QpSlot,
+    first: *const SendWr,
+    bytes: u64,
+    signalled: u64,
+) {
+    if slot.flags.load(Relaxed) & flag::SENT_LARGE == 0 {
+        let [.., so_far] = slot.posted.read();
+        slot.before_large
+            .store(so_far.wrapping_sub(signalled), Relaxed);
+        slot.flags.fetch_or(flag::SENT_LARGE, Release);
+    }
+    if signalled > 0 {
+        // SAFETY: a chain with bytes in it has a first request.
+        let is_read = unsafe { (*first).opcode } == IBV_WR_RDMA_READ;
+        session.shared.head.status.stopwatch.start(
+            slot,
+            bytes / signalled,
+            is_read,
+            sys::quick_now(),
+        );
     }
 }
 
@@ -51,7 +83,8 @@ unsafe fn take_back_sends(
     bad: *mut *const SendWr,
     errno: c_int,
 ) {
-    slot.failed_post.note(errno);
+    slot.failed_send.note(errno);
+    session.shared.head.status.stopwatch.cancel(slot);
     // SAFETY: the call has returned the chain to its caller.
     unsafe {
         let refused = first_refused(first, bad, |request| request.next);
@@ -155,7 +188,7 @@ pub unsafe extern "C" fn post_recv(
         slot.receives_posted.add(sys::thread(), [length(first)]);
         let result = real(qp, first, bad);
         if result != 0 {
-            slot.failed_post.note(result);
+            slot.failed_receive.note(result);
             let refused = length(first_refused(first, bad, |request| request.next));
             slot.receives_posted
                 .add(sys::thread(), [refused.wrapping_neg()]);
@@ -194,9 +227,23 @@ pub unsafe fn poll_cq(
             });
         } else if found == 0 && room > 0 {
             session.shared.head.polls.polled_in_vain(cq as u64);
+            if session.shared.head.status.stopwatch.is_running() {
+                note_empty_poll(session, cq);
+            }
         }
     }
     found
+}
+
+#[cold]
+#[inline(never)]
+fn note_empty_poll(session: &Session, cq: *mut c_void) {
+    session
+        .shared
+        .head
+        .status
+        .stopwatch
+        .polled_in_vain(cq as u64, sys::quick_now());
 }
 
 #[inline(never)]
@@ -213,10 +260,24 @@ fn count_completions(session: &Session, context: ContextId, completions: &[Compl
         let received = matches!(completion.opcode, IBV_WC_RECV | IBV_WC_RECV_RDMA_WITH_IMM);
         slot.completed
             .add(sys::thread(), [u64::from(!received), u64::from(received)]);
-        if received && slot.flags.load(Relaxed) & flag::DATAGRAM != 0 {
+        let flags = slot.flags.load(Relaxed);
+        if received && flags & flag::DATAGRAM != 0 {
             count_arrival(session, slot, completion);
+        } else if flags & flag::TIMING != 0 {
+            note_timed_completion(session, slot);
         }
     }
+}
+
+#[cold]
+#[inline(never)]
+fn note_timed_completion(session: &Session, slot: &QpSlot) {
+    session
+        .shared
+        .head
+        .status
+        .stopwatch
+        .stop_if_done(slot, sys::quick_now);
 }
 
 #[inline(never)]

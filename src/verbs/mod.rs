@@ -7,13 +7,14 @@ mod abi;
 mod context;
 mod data_path;
 mod datagram;
+mod events;
 mod set_up;
 mod slots;
 mod source;
 
 use core::ffi::{c_int, c_uint, c_void};
 
-use abi::{AhAttr, Context, Device, Pd, Qp, QpAttr, QpInit};
+use abi::{AhAttr, AsyncEvent, Context, Device, Pd, Qp, QpAttr, QpInit};
 
 use crate::sys;
 
@@ -48,4 +49,6 @@ hooks! {
         => set_up::modify_qp, otherwise libc::ENOSYS;
     c"IBVERBS_1.1" fn ibv_destroy_qp(qp: *mut Qp) -> c_int
         => set_up::destroy_qp, otherwise libc::ENOSYS;
+    c"IBVERBS_1.1" fn ibv_get_async_event(context: *mut Context, event: *mut AsyncEvent) -> c_int
+        => events::get_async_event, otherwise -1;
 }

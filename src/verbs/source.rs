@@ -45,6 +45,7 @@ pub unsafe fn of_port(
                 && transmute::<usize, QueryPort>(query)(context, port, &mut attr) == 0
             {
                 (source.lid, source.lmc, source.link_layer) = (attr.lid, attr.lmc, attr.link_layer);
+                source.active_mtu = attr.active_mtu as u8;
             }
             let mut gid = 0;
             if let Some(query) = function(c"ibv_query_gid")
@@ -121,6 +122,7 @@ unsafe fn find_or_add(
         lid: 0,
         lmc: 0,
         link_layer: 0,
+        active_mtu: 0,
     };
     query(&mut source);
     cell.set(&source);

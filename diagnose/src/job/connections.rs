@@ -83,6 +83,11 @@ impl fmt::Display for PortName<'_> {
 }
 
 impl Connection<'_> {
+    pub fn bytes(&self) -> u64 {
+        self.datagrams
+            .map_or(self.from.qp.counts.bytes, |flow| flow.bytes)
+    }
+
     /// The far end's address, as the near end was given it.
     pub fn address(&self) -> String {
         match Address::of(&self.remote) {
@@ -180,14 +185,10 @@ impl<'a> Directory<'a> {
                 continue;
             }
             // A peer may use any of the port's addresses, not only the one that this end sends from.
-            let table = end
-                .node
-                .log
-                .ports
-                .iter()
-                .filter(|it| it.device == port.device && Some(it.port) == port.port);
-            let gids = table
-                .flat_map(|it| it.gids.iter().copied())
+            let gids = end
+                .port_log()
+                .into_iter()
+                .flat_map(|log| log.addresses.iter().copied())
                 .chain(local.gid)
                 .map(Address::Gid);
             let lids = local.lid.into_iter().flat_map(|base| {

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fabwrap_record::log::FORMAT;
+use fabwrap_record::log::{ClassFile, FORMAT};
 
+use super::ports::{UsedPort, port_list, used_ports};
 use super::{Job, Member, RankId, Step};
 use crate::text;
 
@@ -49,6 +50,8 @@ pub fn coverage(job: &Job) -> Coverage {
             .into_iter()
             .map(|(what, hosts)| format!("{}: {what}", text::host_list(hosts))),
     );
+
+    unobserved.extend(port_gaps(job));
 
     let with_queue_pairs: BTreeSet<_> = job.ends.iter().map(|end| end.rank).collect();
     let posts_unseen: BTreeSet<_> = job
@@ -124,10 +127,38 @@ pub fn coverage(job: &Job) -> Coverage {
     }
 }
 
+fn port_gaps(job: &Job) -> impl Iterator<Item = String> {
+    type Gap = (fn(&UsedPort) -> bool, &'static str);
+    const GAPS: [Gap; 3] = [
+        (
+            |port| port.facts.state.is_none(),
+            "sysfs does not show this port, so its rate, class override and counters are unknown",
+        ),
+        (
+            |port| port.facts.class_file == ClassFile::Unreadable,
+            "its traffic_class file cannot be read, so the class on the wire is unknown",
+        ),
+        (
+            |port| !port.log.counts.saturated.is_empty(),
+            "some counters are stuck at their maximum, so their growth is unknown",
+        ),
+    ];
+    let ports = used_ports(job);
+    GAPS.into_iter().filter_map(move |(applies, what)| {
+        let list = port_list(
+            ports
+                .iter()
+                .filter(|port| applies(port))
+                .map(|port| port.name),
+        );
+        (!list.is_empty()).then(|| format!("{list}: {what}"))
+    })
+}
+
 fn may_bypass_verbs(rank: &Member) -> bool {
     let (verbs, log) = (&rank.process.verbs, rank.node.log);
     // Device names can be changed, but an mlx5 adapter that UCX drives shows no queue pair at all.
-    let on_mlx5 = log.ports.iter().any(|port| port.device.starts_with("mlx5"))
+    let on_mlx5 = log.ports.keys().any(|device| device.starts_with("mlx5"))
         || (verbs.devices_opened > 0 && log.queue_pairs.is_empty());
     on_mlx5
         && ["libuct_ib", "libmlx5"]

@@ -1,11 +1,13 @@
 //! One job, joined from the logs of all its nodes. Times here are those of the wrapper's clock.
 
+pub mod classes;
 mod connections;
 pub mod coverage;
 pub mod differences;
 pub mod dumps;
 mod numbering;
 pub mod pairs;
+pub mod ports;
 mod ranks;
 pub mod stacks;
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fabwrap_record::log::{CompletionError, Dscp};
 
+use super::classes::class;
 use super::{Job, PortName, RankId};
 
 /// All that one rank has posted through one port to one peer's port.
@@ -15,6 +16,7 @@ pub struct Pair<'a> {
     /// Of signalled sends on connected queue pairs.
     pub completions: u64,
     pub first_error: Option<CompletionError>,
+    /// Effective.
     pub dscp: BTreeSet<Dscp>,
     pub service_levels: BTreeSet<u8>,
 }
@@ -49,16 +51,11 @@ pub fn pairs<'a>(job: &Job<'a>) -> Vec<Pair<'a>> {
             dscp: BTreeSet::new(),
             service_levels: BTreeSet::new(),
         });
-        let (bytes, requests, completions, error) = match connection.datagrams {
-            Some(flow) => (flow.bytes, flow.datagrams, 0, None),
-            None => (
-                qp.counts.bytes,
-                qp.counts.requests,
-                qp.counts.sends_completed,
-                qp.error(),
-            ),
+        let (requests, completions, error) = match connection.datagrams {
+            Some(flow) => (flow.datagrams, 0, None),
+            None => (qp.counts.requests, qp.counts.sends_completed, qp.error()),
         };
-        pair.bytes = pair.bytes.saturating_add(bytes);
+        pair.bytes = pair.bytes.saturating_add(connection.bytes());
         pair.requests = pair.requests.saturating_add(requests);
         pair.completions = pair.completions.saturating_add(completions);
         pair.first_error = pair
@@ -67,7 +64,7 @@ pub fn pairs<'a>(job: &Job<'a>) -> Vec<Pair<'a>> {
             .chain(error)
             .min_by_key(|error| error.at);
         pair.dscp
-            .extend(connection.remote.dscp(qp.description.local.link));
+            .extend(class(job, connection).map(|class| class.dscp()));
         pair.service_levels.insert(connection.remote.service_level);
     }
     pairs.into_values().collect()

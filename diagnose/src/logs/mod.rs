@@ -1,6 +1,7 @@
 //! What the lines of a job folder add up to. Times here are still those of each writer's clock.
 
 mod node;
+mod port;
 mod queue_pair;
 
 use std::collections::BTreeMap;
@@ -8,7 +9,8 @@ use std::collections::BTreeMap;
 use fabwrap_record::log::{Ending, JobEvent, Launch, Line, Status, Time};
 
 pub use node::{NodeLog, ProcessLog, Spell};
-pub use queue_pair::{Debt, Expectation, FlowLog, Growth, QpLog, Sending};
+pub use port::PortLog;
+pub use queue_pair::{Debt, Expectation, FlowLog, Growth, QpLog, Sending, Window};
 
 #[derive(Default)]
 pub struct Logs {

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use fabwrap_record::log::*;
 
-use super::QpLog;
+use super::{PortLog, QpLog, Window};
 
 #[derive(Default)]
 pub struct NodeLog {
@@ -18,7 +18,8 @@ pub struct NodeLog {
     pub unobserved: Vec<String>,
     pub processes: BTreeMap<ProcessId, ProcessLog>,
     pub queue_pairs: BTreeMap<QpId, QpLog>,
-    pub ports: Vec<Port>,
+    /// By device and number.
+    pub ports: BTreeMap<String, BTreeMap<u8, PortLog>>,
     pub dumps: Vec<NodeDump>,
 }
 
@@ -63,7 +64,32 @@ impl NodeLog {
                 let process = self.processes.get_mut(&verbs.process)?;
                 process.verbs = verbs;
             }
-            NodeEvent::Port(port) => self.ports.push(port),
+            NodeEvent::Port(port) => self.port(&port.device, port.port, at).addresses = port.gids,
+            NodeEvent::PortFacts(facts) => {
+                self.port(&facts.device, facts.port, at).add_facts(*facts)
+            }
+            NodeEvent::PortCounts(counts) => {
+                let port = self.port(&counts.device, counts.port, at);
+                (port.counted_at, port.counts) = (at, counts);
+            }
+            NodeEvent::Paces(paces) => {
+                for Pace {
+                    queue_pair,
+                    traffic,
+                    at_least,
+                    at_most,
+                } in paces
+                {
+                    let window = Window {
+                        end: at,
+                        at_least,
+                        at_most,
+                    };
+                    self.queue_pairs
+                        .entry(queue_pair)
+                        .and_modify(|qp| qp.paces.entry(traffic).or_default().push(window));
+                }
+            }
             NodeEvent::QueuePair(description) => {
                 let qp = self
                     .queue_pairs
@@ -109,6 +135,14 @@ impl NodeLog {
             NodeEvent::End => self.ended = true,
         }
         Some(())
+    }
+
+    fn port(&mut self, device: &str, number: u8, at: Time) -> &mut PortLog {
+        let ports = self.ports.entry(device.into()).or_default();
+        ports.entry(number).or_insert_with(|| PortLog {
+            first_seen: at,
+            ..PortLog::default()
+        })
     }
 
     fn add_counts(&mut self, at: Time, counts: Counts) {

@@ -85,7 +85,7 @@ pub fn judge(job: &Job, stalls: &[Stall]) -> Vec<Finding> {
     findings
 }
 
-fn ever_worked(connection: &Connection) -> bool {
+pub fn ever_worked(connection: &Connection) -> bool {
     let ends = [Some(connection.from), connection.to].into_iter().flatten();
     ends.map(|end| end.qp.counts)
         .any(|counts| counts.sends_completed > 0 || counts.receives_completed > 0)

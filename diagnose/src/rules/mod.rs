@@ -5,6 +5,7 @@
 
 mod completion_errors;
 mod diverged_ranks;
+mod fabric;
 mod idle_hang;
 mod missing_ranks;
 mod places;
@@ -17,8 +18,10 @@ mod straggler;
 mod wait_graph;
 
 use crate::job::dumps::{Dump, dumps};
+use crate::job::ports::used_ports;
 use crate::job::{Job, Step};
 use crate::{Finding, Level};
+use fabric::Fabric;
 use stalls::Stall;
 use standstill::Standstill;
 use wait_graph::WaitGraph;
@@ -29,17 +32,33 @@ pub use standstill::idle_time;
 /// Best first.
 pub fn judge(job: &Job) -> Vec<Finding> {
     let (stalls, dumps) = (stalls::find(job), dumps(job));
+    let ports = used_ports(job);
+    let fabrics = Fabric::by_step(job, &ports);
     let mut findings = stalled_pair::judge(job, &stalls);
     findings.extend(completion_errors::judge(job, &stalls));
     for (index, step) in job.steps.iter().enumerate() {
-        let of_step = |finding: &Finding| finding.ranks.iter().any(|&rank| job[rank].step == index);
         let mut own: Vec<_> = findings
-            .extract_if(.., |finding| of_step(finding))
+            .extract_if(.., |finding| finding.step == Some(index))
             .collect();
         judge_step(job, step, &stalls, &dumps, &mut own);
-        findings.extend(own);
+        fabrics[index].judge(&mut own);
+        if own.iter().all(|finding| finding.level != Level::Cause) {
+            own.extend(straggler::judge(job, step));
+        }
+        findings.extend(own.into_iter().map(|finding| Finding {
+            step: Some(index),
+            ..finding
+        }));
     }
-    findings.sort_by_key(|finding| (finding.level, finding.state, finding.since, finding.rule));
+    findings.sort_by_key(|finding| {
+        (
+            finding.level,
+            finding.state,
+            !finding.stops_job,
+            finding.since,
+            finding.rule,
+        )
+    });
     findings
 }
 
@@ -73,10 +92,6 @@ fn judge_step(
     };
     findings
         .extend(death.filter(|death| !findings.iter().any(|finding| follows_from(death, finding))));
-
-    if findings.iter().all(|finding| finding.level != Level::Cause) {
-        findings.extend(straggler::judge(job, step));
-    }
 }
 
 fn explain(job: &Job, step: &Step, standstill: &Standstill) -> Vec<Finding> {

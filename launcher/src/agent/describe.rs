@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use fabwrap_record::log::*;
-use fabwrap_record::shared::{self, Failure, Head, Path, QpSlot, flag};
+use fabwrap_record::shared::{self, EventKey, Failure, Head, Path, QpSlot, flag};
 
 use crate::{clock, host};
 
@@ -20,17 +20,22 @@ const STATES: [QpState; 7] = [
 ];
 
 /// Grows whenever [`queue_pair`] would give something new, apart from a repeated failure to post.
-pub fn revision(slot: &QpSlot) -> [u64; 5] {
+pub fn revision(slot: &QpSlot) -> [u64; 7] {
     let failures = |failure: &Failure| u64::from(failure.count.load(Acquire));
+    // A full queue is routine for some programs, so that is logged ever more rarely.
+    let doublings = |failure| {
+        failures(failure)
+            .checked_ilog2()
+            .map_or(0, |power| u64::from(power) + 1)
+    };
     [
         slot.revision.load(Acquire).into(),
         slot.first_error.load(Relaxed),
         failures(&slot.failed_modify),
         failures(&slot.failed_destroy),
-        // A full send queue is routine for some programs, so this is logged ever more rarely.
-        failures(&slot.failed_post)
-            .checked_ilog2()
-            .map_or(0, |power| u64::from(power) + 1),
+        doublings(&slot.failed_send),
+        doublings(&slot.failed_receive),
+        (slot.flags.load(Acquire) & flag::SENT_LARGE).into(),
     ]
 }
 
@@ -48,7 +53,8 @@ pub fn queue_pair(head: &Head, slot: &QpSlot, before: &QueuePair, now: Time) -> 
     let error = slot.first_error.load(Relaxed);
     let failures = [
         ("ibv_modify_qp", &slot.failed_modify),
-        ("ibv_post_send or ibv_post_recv", &slot.failed_post),
+        ("ibv_post_send", &slot.failed_send),
+        ("ibv_post_recv", &slot.failed_receive),
         ("ibv_destroy_qp", &slot.failed_destroy),
     ];
     QueuePair {
@@ -67,9 +73,7 @@ pub fn queue_pair(head: &Head, slot: &QpSlot, before: &QueuePair, now: Time) -> 
             .path
             .get()
             .map(|path| remote(head, path, slot.remote_number.load(Relaxed))),
-        mtu: Some(slot.mtu.load(Relaxed))
-            .filter(|mtu| (1..=5).contains(mtu))
-            .map(|mtu| 128 << mtu),
+        mtu: mtu(slot.mtu.load(Relaxed)),
         timeout: known(flag::HAS_TIMEOUT, slot.timeout.load(Relaxed)),
         retry_count: known(flag::HAS_RETRY_COUNT, slot.retry_count.load(Relaxed)),
         rnr_retry: known(flag::HAS_RNR_RETRY, slot.rnr_retry.load(Relaxed)),
@@ -84,7 +88,13 @@ pub fn queue_pair(head: &Head, slot: &QpSlot, before: &QueuePair, now: Time) -> 
             at: before.first_error.map_or(now, |known| known.at),
         }),
         posts_unseen: flags & flag::POSTS_UNSEEN != 0,
+        before_large: (flags & flag::SENT_LARGE != 0).then(|| slot.before_large.load(Relaxed)),
     }
+}
+
+/// The bytes of an `ibv_mtu`.
+fn mtu(code: u8) -> Option<u16> {
+    (1..=5).contains(&code).then(|| 128 << code)
 }
 
 pub fn counts(slot: &QpSlot) -> QpCounts {
@@ -126,6 +136,7 @@ fn local(head: &Head, source: usize) -> Local {
         gid_index: source.gid_index,
         lid: lid(source.lid, link),
         lmc: source.lmc & 7,
+        active_mtu: mtu(source.active_mtu),
     }
 }
 
@@ -155,6 +166,26 @@ pub fn verbs_use(head: &Head, process: ProcessId) -> VerbsUse {
         ),
         overflowed: status.overflowed(),
         libraries: Vec::new(),
+        events: status
+            .events
+            .counts()
+            .map(|(key, count)| event(head, key, count))
+            .collect(),
+    }
+}
+
+fn event(head: &Head, key: EventKey, count: u32) -> AsyncEvent {
+    const NAMES: &str = "CQ_ERR QP_FATAL QP_REQ_ERR QP_ACCESS_ERR COMM_EST SQ_DRAINED PATH_MIG PATH_MIG_ERR \
+        DEVICE_FATAL PORT_ACTIVE PORT_ERR LID_CHANGE PKEY_CHANGE SM_CHANGE SRQ_ERR SRQ_LIMIT_REACHED \
+        QP_LAST_WQE_REACHED CLIENT_REREGISTER GID_CHANGE WQ_FATAL";
+    AsyncEvent {
+        device: local(head, key.source.into()).device,
+        port: (key.port != 0).then_some(key.port),
+        name: NAMES
+            .split(' ')
+            .nth(key.kind.into())
+            .map_or_else(|| key.kind.to_string(), String::from),
+        count,
     }
 }
 
@@ -173,7 +204,9 @@ fn failed_calls<'a>(failures: impl IntoIterator<Item = (&'a str, &'a Failure)>) 
 
 /// The communication libraries that `pid` has mapped.
 pub fn libraries(pid: u32) -> Vec<String> {
-    const NAMES: [&str; 12] = [
+    const NAMES: [&str; 14] = [
+        "libmlx5",
+        "librdmacm.",
         "libmpi.",
         "libmpich.",
         "libmpi_cray.",

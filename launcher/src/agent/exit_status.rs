@@ -10,9 +10,8 @@ use std::time::Duration;
 use fabwrap_record::log::Status;
 use nix::sys::socket::{self, MsgFlags, NetlinkAddr};
 
-use super::netlink;
-use crate::host;
 use crate::processes::Stat;
+use crate::{host, netlink};
 
 /// A descriptor that becomes readable when `pid` ends. Needs Linux 5.3.
 pub fn open_pidfd(pid: u32) -> Option<OwnedFd> {

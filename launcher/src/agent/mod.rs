@@ -13,11 +13,12 @@ mod flows;
 mod inbox;
 mod journal;
 mod memory;
-mod netlink;
 mod node;
+mod paces;
 mod ports;
 mod process;
 mod queue_pairs;
+mod rdma_netlink;
 mod registration;
 mod sequences;
 

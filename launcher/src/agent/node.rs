@@ -24,6 +24,8 @@ use crate::{folder, host, processes};
 
 /// A gap between ticks this long means that the agent itself was stopped.
 const PAUSE: Duration = Duration::from_secs(3);
+/// For timed sends.
+const WINDOW: Duration = Duration::from_secs(4);
 const COUNT_EVERY: Duration = Duration::from_secs(1);
 /// A rank's script may run any number of commands that each look like a new rank.
 const MOST_CANDIDATES_PER_RANK: u32 = 16;
@@ -58,10 +60,12 @@ pub struct Node {
     dumper: Dumper,
     /// Present if no wrapper will ask for dumps.
     own_dumps: Option<Backoff>,
-    /// Bytes of log for counts, and for lines about quiet processes.
+    /// Bytes of log for counts, for paces, and for lines about quiet processes.
     counts_budget: Budget,
+    paces_budget: Budget,
     quiet_budget: Budget,
     counted_at: Time,
+    window_began: Time,
     last_tick: Time,
 }
 
@@ -104,7 +108,9 @@ impl Node {
             own_dumps: None,
             counts_budget: Budget::new(192 << 10, 80),
             quiet_budget: Budget::new(64 << 10, 30),
+            paces_budget: Budget::new(256 << 10, 60),
             counted_at: now,
+            window_began: now,
             last_tick: now,
         })
     }
@@ -202,6 +208,7 @@ impl Node {
             process.read_counters(&mut self.around, now);
             process.log_verbs_use(Duration::ZERO, &mut self.around, now);
             self.log_counts(now);
+            self.around.ports.log_now(&mut self.around.journal, now);
         }
     }
 
@@ -295,6 +302,7 @@ impl Node {
 
     fn dump(&mut self, id: String, reason: DumpReason, only: Option<&[ProcessId]>, now: Time) {
         self.log_counts(now);
+        self.around.ports.log_now(&mut self.around.journal, now);
         for process in self.processes.values_mut() {
             if process.news(self.around.thresholds.stall, now).is_some() {
                 process.log_quiet(&mut self.around, now);
@@ -331,7 +339,7 @@ impl Node {
             self.end_process(pid, None, now);
         }
 
-        self.around.ports.look(now);
+        self.around.ports.look(&mut self.around.journal, now);
         for process in self.processes.values_mut() {
             process.read_counters(&mut self.around, now);
             process.log_verbs_use(
@@ -355,6 +363,7 @@ impl Node {
             &mut self.around,
             now,
         );
+        self.log_paces(now);
         self.log_quiet_processes(now);
         self.log_counts_or_heartbeat(now);
 
@@ -367,6 +376,26 @@ impl Node {
             self.around
                 .journal
                 .write(now, NodeEvent::Dump(Box::new(dump)));
+        }
+    }
+
+    /// A window grows longer while the budget is spent.
+    fn log_paces(&mut self, now: Time) {
+        if now < self.window_began + WINDOW || !self.paces_budget.allows(now) {
+            return;
+        }
+        self.window_began = now;
+        let counters = self
+            .processes
+            .values_mut()
+            .filter_map(|process| process.counters.as_mut());
+        let paces: Vec<_> = counters
+            .flat_map(|counters| counters.queue_pairs.iter_mut())
+            .flat_map(|qp| qp.paces.take_news(qp.description.id))
+            .collect();
+        if !paces.is_empty() {
+            self.paces_budget
+                .spend(self.around.journal.write(now, NodeEvent::Paces(paces)));
         }
     }
 

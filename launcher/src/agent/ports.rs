@@ -1,166 +1,159 @@
-//! Reads sysfs for the ports that the job's queue pairs use.
+//! Follows the ports that the job's queue pairs use.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use fabwrap_record::log::{Gid, Local, Port, PortDump, Resends, Time};
+use fabwrap_record::log::*;
 
+use super::journal::Journal;
 use crate::host;
+use crate::port::PortFolder;
+use crate::port::counters::{self, Counters};
 
-/// Each driver's names for packets sent again after a timeout: mlx5, mlx4, rxe, bnxt_re, irdma.
-const TIMEOUTS: &[&str] = &[
-    "local_ack_timeout_err",
-    "roce_adp_retrans",
-    "sq_num_to",
-    "completer_retry_err",
-    "to_retransmits",
-    "tcpRetransSegs",
-];
-/// The same for "receiver not ready" answers that this port got.
-const NOT_READY: &[&str] = &[
-    "rnr_nak_retry_err",
-    "sq_num_rnr",
-    "rcvd_rnr_err",
-    "rnr_naks_rcvd",
-];
-const SAMPLE_EVERY: Duration = Duration::from_secs(1);
-/// GID tables have hundreds of entries, nearly all empty, and gaps in containers.
-const GIDS_READ: u32 = 32;
+/// A stall's evidence must be fresh. The rest is read less often the longer the job runs.
+const RESENDS_EVERY: Duration = Duration::from_secs(1);
+const SHORTEST_GAP: Duration = Duration::from_secs(4);
+const LONGEST_GAP: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Ports(Vec<Watched>);
 
 struct Watched {
-    device: String,
-    port: u8,
-    folder: PathBuf,
-    timeouts: Vec<PathBuf>,
-    not_ready: Vec<PathBuf>,
-    totals: Resends,
+    folder: PortFolder,
+    gid_indexes: BTreeSet<u8>,
+    counters: Counters,
+    since: Time,
+    resends_sampled: Time,
     sampled: Time,
+    logged_facts: PortFacts,
+    logged_counts: (Time, PortCounts),
 }
 
 impl Ports {
-    /// Returns the port's addresses when it is met for the first time.
-    pub fn watch(&mut self, local: &Local) -> Option<Port> {
-        let port = local
-            .port
-            .filter(|_| self.position(local).is_none() && !local.device.contains('/'))?;
-        let folder = host::sysfs().join(format!("class/infiniband/{}/ports/{port}", local.device));
-        let present = |names: &[&str]| {
-            names
-                .iter()
-                .map(|name| folder.join("hw_counters").join(name))
-                .filter(|path| path.exists())
-                .collect()
-        };
-        let gids = (0..GIDS_READ).filter_map(|index| {
-            host::read(folder.join(format!("gids/{index}")))?
-                .parse()
-                .ok()
+    /// Logs the port when it, or this entry of its GID table, is met for the first time.
+    pub fn watch(&mut self, local: &Local, journal: &mut Journal, now: Time) -> Option<()> {
+        let port = local.port.filter(|_| !local.device.contains('/'))?;
+        let index = self.position(local).unwrap_or_else(|| {
+            self.0.push(Watched::new(
+                PortFolder::new(&host::sysfs(), &local.device, port),
+                now,
+            ));
+            self.0.len() - 1
         });
-        let mut gids: Vec<_> = gids
-            .map(Gid)
-            .filter(|gid| gid.0.to_bits() as u64 != 0)
-            .collect();
-        gids.dedup();
-
-        let (timeouts, not_ready) = (present(TIMEOUTS), present(NOT_READY));
-        let mut watched = Watched {
-            device: local.device.clone(),
-            port,
-            folder,
-            timeouts,
-            not_ready,
-            totals: Resends::default(),
-            sampled: Time::default(),
-        };
-        watched.sample(Time::default());
-        self.0.push(watched);
-        Some(Port {
-            device: local.device.clone(),
-            port,
-            gids,
-        })
+        let watched = &mut self.0[index];
+        watched
+            .gid_indexes
+            .insert(local.gid_index)
+            .then(|| watched.log_facts(journal, now))
     }
 
-    pub fn look(&mut self, now: Time) {
-        self.0
+    pub fn look(&mut self, journal: &mut Journal, now: Time) {
+        for port in &mut self.0 {
+            if now >= port.sampled + (now.since(port.since) / 8).clamp(SHORTEST_GAP, LONGEST_GAP) {
+                port.log_facts(journal, now);
+                port.log_counts(false, journal, now);
+            } else if now >= port.resends_sampled + RESENDS_EVERY {
+                port.sample_resends(now);
+            }
+        }
+    }
+
+    /// For a dump or a rank's end. Ranks end together, and one reading serves them all.
+    pub fn log_now(&mut self, journal: &mut Journal, now: Time) {
+        for port in self
+            .0
             .iter_mut()
-            .filter(|port| now >= port.sampled + SAMPLE_EVERY)
-            .for_each(|port| port.sample(now));
+            .filter(|port| now >= port.logged_counts.0 + RESENDS_EVERY / 2)
+        {
+            port.log_counts(true, journal, now);
+        }
     }
 
     /// As of the last look.
     pub fn resend_totals(&self, local: &Local) -> Resends {
+        let totals = |port: &Watched| Resends {
+            timeouts: port.counters.growth(Counter::Retransmits),
+            not_ready: port.counters.growth(Counter::NotReady),
+        };
         self.position(local)
-            .map(|index| self.0[index].totals)
+            .map(|index| totals(&self.0[index]))
             .unwrap_or_default()
     }
 
     pub fn fresh_resend_totals(&mut self, local: &Local, now: Time) -> Resends {
         if let Some(index) = self
             .position(local)
-            .filter(|&index| self.0[index].sampled < now)
+            .filter(|&index| self.0[index].resends_sampled < now)
         {
-            self.0[index].sample(now);
+            self.0[index].sample_resends(now);
         }
         self.resend_totals(local)
     }
 
     pub fn dump(&self) -> Vec<PortDump> {
-        self.0.iter().map(Watched::dump).collect()
+        let dump = |folder: &PortFolder| PortDump {
+            device: folder.device.clone(),
+            port: folder.port,
+            state: host::read(folder.path("state")),
+            counters: counters::all_totals(folder),
+        };
+        self.0.iter().map(|port| dump(&port.folder)).collect()
     }
 
     fn position(&self, local: &Local) -> Option<usize> {
         self.0
             .iter()
-            .position(|port| Some(port.port) == local.port && port.device == local.device)
+            .position(|it| Some(it.folder.port) == local.port && it.folder.device == local.device)
     }
 }
 
 impl Watched {
-    fn sample(&mut self, now: Time) {
-        let sum = |paths: &[PathBuf]| {
-            paths
-                .iter()
-                .filter_map(|path| counter(path))
-                .reduce(u64::saturating_add)
-        };
-        self.totals = Resends {
-            timeouts: sum(&self.timeouts),
-            not_ready: sum(&self.not_ready),
-        };
-        self.sampled = now;
+    fn new(folder: PortFolder, now: Time) -> Self {
+        Self {
+            counters: Counters::start(&folder),
+            folder,
+            gid_indexes: BTreeSet::new(),
+            since: now,
+            resends_sampled: now,
+            sampled: now,
+            logged_facts: PortFacts::default(),
+            logged_counts: Default::default(),
+        }
     }
 
-    fn dump(&self) -> PortDump {
-        let files = ["counters", "hw_counters"]
-            .into_iter()
-            .flat_map(|name| fs::read_dir(self.folder.join(name)))
-            .flatten()
-            .flatten();
-        let mut counters: BTreeMap<String, u64> = files
-            .filter_map(|file| Some((file.file_name().into_string().ok()?, counter(&file.path())?)))
-            .collect();
-        // How long the driver caches its counters.
-        counters.remove("lifespan");
-        PortDump {
-            device: self.device.clone(),
-            port: self.port,
-            state: host::read(self.folder.join("state")),
-            counters,
+    fn sample_resends(&mut self, now: Time) {
+        self.counters
+            .sample(|counter| matches!(counter, Counter::Retransmits | Counter::NotReady));
+        self.resends_sampled = now;
+    }
+
+    fn log_facts(&mut self, journal: &mut Journal, now: Time) {
+        let facts = self.folder.facts(self.gid_indexes.iter().copied());
+        if facts != self.logged_facts {
+            self.logged_facts = facts.clone();
+            journal.write(now, NodeEvent::PortFacts(Box::new(facts)));
+        }
+    }
+
+    fn log_counts(&mut self, at_once: bool, journal: &mut Journal, now: Time) {
+        self.counters.sample(|_| true);
+        (self.sampled, self.resends_sampled) = (now, now);
+        let (counts, (logged_at, logged)) =
+            (self.counters.counts(&self.folder), &self.logged_counts);
+        // Counters that grow steadily are logged each time that they have doubled.
+        let has_doubled = counts.growth.iter().any(|(counter, &growth)| {
+            logged
+                .growth
+                .get(counter)
+                .is_none_or(|&before| growth / 2 >= before && growth > 0)
+        });
+        if counts != *logged && (at_once || has_doubled || now >= *logged_at + LONGEST_GAP * 20) {
+            self.logged_counts = (now, counts.clone());
+            journal.write(now, NodeEvent::PortCounts(counts));
         }
     }
 }
 
-fn counter(path: &Path) -> Option<u64> {
-    host::read(path)?.parse().ok()
-}
-
-/// A counter that was reset or has wrapped gives no figure.
 pub fn growth(before: Resends, after: Resends) -> Resends {
     let grown = |before: Option<u64>, after: Option<u64>| after?.checked_sub(before?);
     Resends {

@@ -12,7 +12,7 @@ use super::exit_status::{self, OomKills};
 use super::flows::Flows;
 use super::memory::Memory;
 use super::node::Surroundings;
-use super::queue_pairs::{QueuePairs, Traffic};
+use super::queue_pairs::{Movement, QueuePairs};
 use crate::processes::Stat;
 
 /// After this long without progress all of a process's queues are asked about.
@@ -96,7 +96,7 @@ impl Watched {
             return;
         };
         let segment = counters.memory.segment();
-        let traffic = counters.queue_pairs.look(segment, self.id, around, now);
+        let movement = counters.queue_pairs.look(segment, self.id, around, now);
         counters
             .flows
             .look(segment.head, &counters.queue_pairs.ids_by_serial, now);
@@ -106,9 +106,9 @@ impl Watched {
             .ask(&segment.head.polls, quiet, around.thresholds.stall, now);
 
         let calls = counters.calls.look(segment, now);
-        if calls.progressed || is_progress(&traffic, calls.waiting) {
+        if calls.progressed || is_progress(&movement, calls.waiting) {
             self.note_progress(around, now);
-        } else if traffic.polled || calls.waiting {
+        } else if movement.polled || calls.waiting {
             self.activity.note_wait(now);
         }
     }
@@ -197,7 +197,7 @@ impl Watched {
 }
 
 /// A library sends keep-alives while a call hangs, so inside a call it takes more than a trickle.
-fn is_progress(traffic: &Traffic, in_call: bool) -> bool {
+fn is_progress(movement: &Movement, in_call: bool) -> bool {
     let (events, bytes) = if in_call { (32, 4096) } else { (1, 1) };
-    traffic.set_up || traffic.events >= events || traffic.bytes >= bytes
+    movement.set_up || movement.events >= events || movement.bytes >= bytes
 }

@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use fabwrap_record::log::*;
-use fabwrap_record::shared::{Head, Life, PollQuestions, QpSlot, Segment};
+use fabwrap_record::shared::{Head, Life, PollQuestions, Probe, QpSlot, Segment, flag};
 
 use super::describe;
 use super::node::Surroundings;
+use super::paces::Paces;
 use super::sequences::Schedule;
 
 /// One answer could come from a poll that was interrupted just before its completion arrived.
@@ -16,7 +17,7 @@ const POLLS_IN_VAIN: u32 = 2;
 
 pub struct Tracked {
     pub description: QueuePair,
-    revision: Option<[u64; 5]>,
+    revision: Option<[u64; 7]>,
     pub counts: QpCounts,
     logged_counts: QpCounts,
     /// The send and the receive completion queue.
@@ -26,6 +27,7 @@ pub struct Tracked {
     pub last_completion: Option<Time>,
     debt: Option<Debt>,
     pub schedule: Schedule,
+    pub paces: Paces,
 }
 
 /// Signalled sends are outstanding, and nothing has moved on the queue pair since `since`.
@@ -37,7 +39,7 @@ struct Debt {
 
 /// How much has moved since the last look.
 #[derive(Default)]
-pub struct Traffic {
+pub struct Movement {
     pub bytes: u64,
     /// Requests and completions on connected queue pairs, and datagrams that arrived.
     pub events: u64,
@@ -72,15 +74,15 @@ impl QueuePairs {
         process: ProcessId,
         around: &mut Surroundings,
         now: Time,
-    ) -> Traffic {
+    ) -> Movement {
         let (asked, asked_at) = std::mem::take(&mut self.asked);
         let polled: BTreeSet<_> = asked
             .into_iter()
             .filter(|&queue| segment.head.polls.answered(queue))
             .collect();
-        let mut traffic = Traffic {
+        let mut movement = Movement {
             polled: !polled.is_empty(),
-            ..Traffic::default()
+            ..Movement::default()
         };
 
         let used = segment.head.status.slots_used.load(Acquire) as usize;
@@ -98,27 +100,30 @@ impl QueuePairs {
                 tracked.revision = None;
             }
             if tracked.describe(segment.head, slot, around, now) {
-                traffic.set_up = true;
+                movement.set_up = true;
                 if tracked.description.kind == QpKind::Ud {
                     self.ids_by_serial
                         .insert(slot.serial.load(Relaxed), tracked.description.id);
                 }
             }
-            tracked.count(describe::counts(slot), &mut traffic, around, now);
+            tracked.count(describe::counts(slot), &mut movement, around, now);
             if polled.contains(&tracked.queues[0]) {
                 tracked.polled_in_vain(asked_at, around, now);
             }
+            let stopwatch = &segment.head.status.stopwatch;
+            tracked.paces.look(stopwatch, slot, now);
             if life == Life::Retired as u8 {
+                stopwatch.cancel(slot);
                 around.journal.write(
                     now,
                     NodeEvent::Closed(tracked.description.id, tracked.counts),
                 );
                 self.by_slot.remove(&index);
                 slot.life.store(Life::Free as u8, Release);
-                traffic.set_up = true;
+                movement.set_up = true;
             }
         }
-        traffic
+        movement
     }
 
     /// Asks whether queues are polled: those of overdue sends, and with `all` every other too.
@@ -165,6 +170,10 @@ impl QueuePairs {
 
 impl Tracked {
     fn new(slot: &QpSlot, id: QpId, process: ProcessId, now: Time) -> Self {
+        // A datagram completes when it has left, so its time says nothing of the path.
+        if slot.flags.load(Relaxed) & flag::DATAGRAM == 0 {
+            Probe::arm(slot);
+        }
         Self {
             description: QueuePair {
                 id,
@@ -180,6 +189,7 @@ impl Tracked {
             last_completion: None,
             debt: None,
             schedule: Schedule::default(),
+            paces: Paces::default(),
         }
     }
 
@@ -196,9 +206,9 @@ impl Tracked {
             return false;
         }
         self.description = describe::queue_pair(head, slot, &self.description, now);
-        if let Some(port) = around.ports.watch(&self.description.local) {
-            around.journal.write(now, NodeEvent::Port(port));
-        }
+        around
+            .ports
+            .watch(&self.description.local, &mut around.journal, now);
         around.journal.write(
             now,
             NodeEvent::QueuePair(Box::new(self.description.clone())),
@@ -209,7 +219,7 @@ impl Tracked {
     fn count(
         &mut self,
         counts: QpCounts,
-        traffic: &mut Traffic,
+        movement: &mut Movement,
         around: &mut Surroundings,
         now: Time,
     ) {
@@ -221,12 +231,12 @@ impl Tracked {
             .abs_diff(before.receives_completed);
         // A datagram leaves, and completes, whether or not anyone gets it.
         if self.description.kind != QpKind::Ud {
-            traffic.bytes = traffic
+            movement.bytes = movement
                 .bytes
                 .saturating_add(counts.bytes.abs_diff(before.bytes));
-            traffic.events = traffic.events.saturating_add(posted).saturating_add(sent);
+            movement.events = movement.events.saturating_add(posted).saturating_add(sent);
         }
-        traffic.events = traffic.events.saturating_add(received);
+        movement.events = movement.events.saturating_add(received);
 
         if posted > 0 {
             self.last_post = Some(now);

@@ -10,10 +10,10 @@ use std::time::Duration;
 use fabwrap_record::log::{NodeEvent, Psn, QpKind, Resends, Sequence, Time};
 
 use super::budget::Budget;
-use super::netlink::Netlink;
 use super::node::Surroundings;
 use super::ports::growth;
 use super::queue_pairs::Tracked;
+use super::rdma_netlink::Netlink;
 
 /// Readings in a row, whatever the budget, once a series has begun: two show that a number stands
 /// still, and the last comes after `--stall`.

@@ -1,12 +1,14 @@
 //! The report for scripts. docs/formats.md describes it; keys may be added, never changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
+use fabwrap_diagnose::job::classes::{Class, class};
 use fabwrap_diagnose::job::coverage::coverage;
 use fabwrap_diagnose::job::pairs::{Pair, pairs};
+use fabwrap_diagnose::job::ports::{UsedPort, used_ports};
 use fabwrap_diagnose::job::{End, Member, PortName, RankId, dumps};
 use fabwrap_diagnose::{Finding, Job, State};
-use fabwrap_record::log::{CompletionError, Ending, QpCounts, Status};
+use fabwrap_record::log::{ClassFile, CompletionError, Ending, QpCounts, Status};
 use serde_json::{Value, json};
 
 use super::dump_json;
@@ -16,11 +18,24 @@ pub const SCHEMA: u32 = 1;
 pub fn report(job: &Job, findings: &[Finding]) -> Value {
     let coverage = coverage(job);
     let mut queue_pairs = BTreeMap::<RankId, Vec<Value>>::new();
+    let connected = job
+        .connections
+        .iter()
+        .filter(|connection| connection.datagrams.is_none());
+    let classes: HashMap<_, _> = connected
+        .filter_map(|it| {
+            Some((
+                (it.from.node.name, it.from.qp.description.id),
+                class(job, it)?,
+            ))
+        })
+        .collect();
     for end in &job.ends {
+        let class = classes.get(&(end.node.name, end.qp.description.id));
         queue_pairs
             .entry(end.rank)
             .or_default()
-            .push(queue_pair(end));
+            .push(queue_pair(end, class));
     }
     let ranks = job.ranks.iter().map(|member| {
         rank(
@@ -40,6 +55,7 @@ pub fn report(job: &Job, findings: &[Finding]) -> Value {
         "findings": Value::from_iter(findings.iter().map(|one| finding(job, one))),
         "ranks": Value::from_iter(ranks),
         "pairs": Value::from_iter(pairs(job).iter().map(|one| pair(job, one))),
+        "ports": Value::from_iter(used_ports(job).iter().map(|one| port(job, one))),
         "dumps": Value::from_iter(dumps::dumps(job).iter().map(|dump| dump_json::dump(job, dump))),
     })
 }
@@ -72,7 +88,7 @@ fn finding(job: &Job, finding: &Finding) -> Value {
         "since": finding.since,
         "hosts": finding.hosts,
         "ranks": numbers(job, &finding.ranks),
-        "step": finding.ranks.first().and_then(|&rank| job.step_of(rank).name.as_ref()),
+        "step": finding.step.and_then(|step| job.steps[step].name.as_ref()),
         "summary": finding.summary,
         "evidence": finding.evidence,
         "fix": finding.fix,
@@ -105,12 +121,43 @@ fn rank(job: &Job, rank: &Member, queue_pairs: Vec<Value>) -> Value {
         "limits": record.limits,
         "libraries": rank.process.verbs.libraries,
         "failed_calls": rank.process.verbs.failed_calls,
+        "events": rank.process.verbs.events,
         "queue_pairs": queue_pairs,
         "exit": exit,
     })
 }
 
-fn queue_pair(end: &End) -> Value {
+fn port(job: &Job, port: &UsedPort) -> Value {
+    let facts = port.facts;
+    let (class_file, global, rules) = match &facts.class_file {
+        ClassFile::Absent => ("absent", None, &[][..]),
+        ClassFile::Unreadable => ("unreadable", None, &[][..]),
+        ClassFile::Present { global, rules } => ("present", *global, &rules[..]),
+    };
+    json!({
+        "step": job.steps[port.step].name,
+        "host": port.name.host,
+        "device": port.name.device,
+        "port": port.name.port,
+        "link": facts.link,
+        "state": facts.state,
+        "rate": facts.rate,
+        "interface_mtu": facts.interface_mtu,
+        "gids": facts.gids,
+        "pcie": facts.pcie,
+        "class_override": { "file": class_file, "global": global, "rules": rules },
+        "qos": facts.qos,
+        "growth": port.log.counts.growth,
+        "saturated": port.log.counts.saturated,
+    })
+}
+
+fn queue_pair(end: &End, class: Option<&Class>) -> Value {
+    let class = class.map(|class| json!({ "requested": class.requested, "effective": class.effective, "origin": class.origin.id(), "inferred": true }));
+    let paces = end.qp.paces.iter().filter_map(|(traffic, windows)| {
+        let latest = windows.last()?;
+        Some(json!({ "size": traffic.size, "read": traffic.is_read, "picoseconds_per_byte": [latest.at_least, latest.at_most] }))
+    });
     let qp = &end.qp.description;
     let remote = qp
         .remote
@@ -129,13 +176,16 @@ fn queue_pair(end: &End) -> Value {
         "remote": remote,
         "traffic_class": qp.remote.and_then(|remote| remote.traffic_class),
         "service_level": qp.remote.map(|remote| remote.service_level),
+        "class": class,
         "mtu": qp.mtu,
+        "active_mtu": qp.local.active_mtu,
         "timeout": qp.timeout,
         "retry_count": qp.retry_count,
         "rnr_retry": qp.rnr_retry,
         "states": Value::from_iter(states),
         "failed_calls": qp.failed_calls,
         "counts": counts(end.qp.counts),
+        "paces": Value::from_iter(paces),
         "first_error": qp.first_error.map(error),
     })
 }

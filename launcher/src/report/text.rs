@@ -15,7 +15,7 @@ use super::dump_text;
 use super::page::Page;
 
 /// Without `--verbose`.
-const MOST_ROWS: usize = 16;
+const MOST_ROWS: usize = 12;
 
 pub fn finding(job: &Job, finding: &Finding) -> String {
     let mut page = Page::default();
@@ -29,9 +29,8 @@ pub fn finding(job: &Job, finding: &Finding) -> String {
         ),
     );
     let step = finding
-        .ranks
-        .first()
-        .and_then(|&rank| job.step_of(rank).name.as_ref())
+        .step
+        .and_then(|step| job.steps[step].name.as_ref())
         .map(|name| format!("step {name}"));
     let hosts = Some(text::host_list(finding.hosts.iter().map(String::as_str)))
         .filter(|hosts| !hosts.is_empty());
@@ -171,6 +170,7 @@ pub fn report(job: &Job, findings: &[Finding], verbose: bool) -> String {
 
     let dumps = dumps(job);
     if verbose {
+        super::ports_text::write(&mut page, job);
         job.ranks
             .iter()
             .for_each(|rank| rank_details(&mut page, job, rank));
@@ -192,7 +192,7 @@ pub fn report(job: &Job, findings: &[Finding], verbose: bool) -> String {
             .for_each(|dump| dump_text::write(&mut page, job, dump, false));
         if !job.ranks.is_empty() {
             page.heading(format!(
-                "--verbose adds each rank's settings{}",
+                "--verbose adds each port's state and each rank's settings{}",
                 if dumps.is_empty() {
                     ""
                 } else {
@@ -308,4 +308,14 @@ fn rank_details(page: &mut Page, job: &Job, rank: &Member) {
             .map(|(name, value)| format!("{name}={value}")),
     );
     page.labelled("libraries", rank.process.verbs.libraries.iter().cloned());
+    page.labelled(
+        "events",
+        rank.process.verbs.events.iter().map(|event| {
+            format!(
+                "{} on {}",
+                count(event.count, &format!("{} event", event.name)),
+                event.device
+            )
+        }),
+    );
 }

@@ -19,7 +19,10 @@ pub struct DumpPolicy {
 }
 
 fn is_stall(finding: &Finding) -> bool {
-    finding.is_ongoing_cause() && matches!(finding.rule, Rule::StalledPair | Rule::ReceiverNotReady)
+    // A stall that a fault of the link or the addresses explains goes by that rule's name.
+    finding.is_ongoing_cause()
+        && (matches!(finding.rule, Rule::StalledPair | Rule::ReceiverNotReady)
+            || !finding.rule.is_hang())
 }
 
 /// Whether `--on-hang kill` applies. After an error or a death the job may yet end, or go on, by itself.
@@ -28,10 +31,9 @@ pub fn is_hung(job: &Job, findings: &[Finding]) -> bool {
         is_stall(finding) || (finding.is_ongoing_cause() && finding.rule == Rule::RankStuck)
     };
     findings.iter().any(is_stuck)
-        || (findings
-            .iter()
-            .any(|finding| finding.is_above_note() && finding.state == State::Ongoing)
-            && idle_time(job).is_some())
+        || (findings.iter().any(|finding| {
+            finding.stops_job && finding.is_above_note() && finding.state == State::Ongoing
+        }) && idle_time(job).is_some())
 }
 
 impl DumpPolicy {

@@ -13,7 +13,13 @@ pub enum NodeEvent {
     Process(Box<Process>),
     /// Repeated when it changes.
     Verbs(VerbsUse),
+    /// Only read: [`Self::PortFacts`] has taken its place.
     Port(Port),
+    /// Repeated when they change.
+    PortFacts(Box<PortFacts>),
+    PortCounts(PortCounts),
+    /// The end of a window in which sends were timed.
+    Paces(Vec<Pace>),
     /// Repeated when it changes.
     QueuePair(Box<QueuePair>),
     /// Totals so far, of all that has changed since the last such line.

@@ -52,6 +52,8 @@ pub struct VerbsUse {
     pub overflowed: bool,
     /// Paths of the communication libraries that are mapped.
     pub libraries: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<super::AsyncEvent>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

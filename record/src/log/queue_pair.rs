@@ -26,6 +26,9 @@ pub struct QueuePair {
     /// Sends may be posted through functions that are not counted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub posts_unseen: bool,
+    /// How many signalled sends came before the first of 2 KiB or more, once there has been one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before_large: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,9 +65,12 @@ pub struct Local {
     pub lid: Option<Lid>,
     /// The port owns 2^lmc LIDs, from `lid` on.
     pub lmc: u8,
+    /// In bytes.
+    #[serde(default)]
+    pub active_mtu: Option<u16>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Link {
     InfiniBand,
@@ -218,4 +224,28 @@ impl Resends {
     pub fn any(&self) -> bool {
         self.timeouts > Some(0) || self.not_ready > Some(0)
     }
+}
+
+/// A pace that has held for this many windows is not logged again until it changes.
+pub const STEADY_WINDOWS: usize = 3;
+
+/// Sends whose times can be compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Traffic {
+    /// They have from this many bytes to four times as many.
+    pub size: u64,
+    /// RDMA reads, whose data comes from the peer.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_read: bool,
+}
+
+/// How long sends stayed outstanding in one window: medians, in picoseconds a byte.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pace {
+    pub queue_pair: QpId,
+    pub traffic: Traffic,
+    /// Until the last poll that did not find the completion.
+    pub at_least: u64,
+    /// Until the poll that found it.
+    pub at_most: u64,
 }

@@ -5,14 +5,18 @@
 
 pub mod calls;
 mod datagram;
+mod events;
 mod queue_pair;
 mod tally;
+mod timing;
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 
 pub use datagram::{Flow, FlowKey};
+pub use events::{EventKey, Events};
 pub use queue_pair::{Life, Path, PathCell, QpSlot, Source, SourceCell, flag};
 pub use tally::Tally;
+pub use timing::{LARGE, Probe, Sample, Stopwatch};
 
 pub const MAX_QUEUE_PAIRS: usize = 65_536;
 const POLL_QUESTIONS: usize = 4096;
@@ -41,6 +45,8 @@ pub struct Status {
     pub devices_opened: AtomicU32,
     /// Failures of the calls that belong to no queue pair, indexed by [`Call`].
     pub failures: [Failure; Call::ALL.len()],
+    pub events: Events,
+    pub stopwatch: Stopwatch,
 }
 
 impl Status {

@@ -1,6 +1,6 @@
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::*};
 
-use super::{Failure, Tally};
+use super::{Failure, Probe, Tally};
 
 /// One queue pair from its creation, or from a reset, to its destruction or next reset.
 #[repr(C, align(64))]
@@ -22,9 +22,13 @@ pub struct QpSlot {
     /// Status in the upper half and vendor code in the lower, of the first failed completion.
     /// A flush only stands here until a real error is known.
     pub first_error: AtomicU64,
+    pub probe: Probe,
+    /// Signalled sends before the first large one. Counts once `SENT_LARGE` is set.
+    pub before_large: AtomicU64,
     pub failed_completions: AtomicU32,
     pub failed_modify: Failure,
-    pub failed_post: Failure,
+    pub failed_send: Failure,
+    pub failed_receive: Failure,
     pub failed_destroy: Failure,
     /// Counts this process's queue pairs from 1.
     pub serial: AtomicU32,
@@ -65,6 +69,11 @@ pub mod flag {
     pub const HAS_TIMEOUT: u32 = 1 << 3;
     pub const HAS_RETRY_COUNT: u32 = 1 << 4;
     pub const HAS_RNR_RETRY: u32 = 1 << 5;
+    pub const SENT_LARGE: u32 = 1 << 6;
+    /// The stages of timing a send: the next large one is wanted, is under way, has a result.
+    pub const ARMED: u32 = 1 << 7;
+    pub const TIMING: u32 = 1 << 8;
+    pub const TIMED: u32 = 1 << 9;
 }
 
 /// An `ibv_ah_attr`: where packets go and how they are marked.
@@ -135,6 +144,8 @@ pub struct Source {
     pub lmc: u8,
     /// `IBV_LINK_LAYER_*`.
     pub link_layer: u8,
+    /// An `ibv_mtu`.
+    pub active_mtu: u8,
 }
 
 #[repr(C)]
@@ -155,6 +166,7 @@ impl SourceCell {
             gid_index,
             lmc,
             link_layer,
+            active_mtu,
             ..
         } = *source;
         let rest = [
@@ -165,14 +177,22 @@ impl SourceCell {
             gid_index,
             lmc,
             link_layer,
-            0,
+            active_mtu,
         ];
         self.rest.store(u64::from_le_bytes(rest), Release);
     }
 
     pub fn get(&self) -> Option<Source> {
-        let [marks, lid0, lid1, port, gid_index, lmc, link_layer, _] =
-            self.rest.load(Acquire).to_le_bytes();
+        let [
+            marks,
+            lid0,
+            lid1,
+            port,
+            gid_index,
+            lmc,
+            link_layer,
+            active_mtu,
+        ] = self.rest.load(Acquire).to_le_bytes();
         (marks & COMPLETE != 0).then(|| Source {
             device: self.device.each_ref().map(|cell| cell.load(Relaxed)),
             port,
@@ -181,6 +201,7 @@ impl SourceCell {
             lid: u16::from_le_bytes([lid0, lid1]),
             lmc,
             link_layer,
+            active_mtu,
         })
     }
 }

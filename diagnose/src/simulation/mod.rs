@@ -1,10 +1,13 @@
 //! Writes the logs of an imagined job, for the rules' tests. Each rank has a host of its own.
 
+mod fabric;
+
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 pub use fabwrap_record::log::*;
 
+use crate::logs::NodeLog;
 use crate::{Job, Logs, judge, text};
 
 const START: u64 = 1_000_000_000;
@@ -43,7 +46,7 @@ pub fn receive(peer: u32) -> Call {
     call("MPI_Recv", CallKind::Receive, &[peer])
 }
 
-fn address(rank: usize) -> Option<Gid> {
+pub fn address(rank: usize) -> Option<Gid> {
     Some(Gid(
         Ipv4Addr::from_bits(0xc000_0201 + rank as u32).to_ipv6_mapped()
     ))
@@ -172,9 +175,11 @@ impl Simulation {
             local: Local {
                 device: "mlx5_0".into(),
                 port: Some(1),
+                link: Some(Link::Ethernet),
                 gid: address(rank),
                 ..Local::default()
             },
+            mtu: Some(4096),
             remote: peer.map(|peer| Remote {
                 number: QpNumber(rank as u32),
                 gid: address(peer),
@@ -258,18 +263,29 @@ impl Simulation {
     }
 
     pub fn fails(&mut self, from: usize, to: usize, status: u32) -> &mut Self {
-        let first_error = Some(CompletionError {
-            status,
-            vendor_code: 0,
-            at: self.now,
-        });
-        self.log(
-            from,
-            NodeEvent::QueuePair(Box::new(QueuePair {
-                first_error,
-                ..Self::description(from, toward(to), Some(to))
-            })),
-        )
+        let at = self.now;
+        self.change(from, to, |qp| {
+            qp.first_error = Some(CompletionError {
+                status,
+                vendor_code: 0,
+                at,
+            })
+        })
+    }
+
+    pub fn change(
+        &mut self,
+        from: usize,
+        to: usize,
+        change: impl FnOnce(&mut QueuePair),
+    ) -> &mut Self {
+        let mut description = self.node(from).queue_pairs[&toward(to)].description.clone();
+        change(&mut description);
+        self.log(from, NodeEvent::QueuePair(Box::new(description)))
+    }
+
+    fn node(&self, rank: usize) -> &NodeLog {
+        &self.logs.nodes[&self.hosts[rank]]
     }
 
     /// Totals so far.

@@ -1,0 +1,256 @@
+//! Works out the traffic class that a RoCE connection sends with, and who chose it.
+//!
+//! The vendor driver applies a port's override inside the kernel and does not give it back to a
+//! query. So the effective class is always inferred: from the request and the port's file.
+
+use std::fmt;
+
+use fabwrap_record::log::{ClassFile, ClassRule, Dscp, Gid};
+
+use super::{Connection, Job, Member, RankId};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Class<'a> {
+    pub requested: u8,
+    pub effective: u8,
+    /// Of the effective class.
+    pub origin: Origin<'a>,
+    /// The rank whose settings or host decided it. Unknown while the peer is.
+    pub chooser: Option<RankId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin<'a> {
+    PortGlobal,
+    PortRule,
+    Variable(&'a str),
+    /// NCCL gives both ends the class of the rank that connects.
+    Peer,
+    NcclDefault,
+    UcxDefault,
+    ConnectionManager,
+    Program,
+}
+
+pub const NCCL_CLASS: &str = "NCCL_IB_TC";
+/// For NCCL's control messages alone.
+pub const NCCL_CONTROL_CLASS: &str = "NCCL_IB_FIFO_TC";
+const UCX_DEFAULT: u8 = 106;
+
+impl Origin<'_> {
+    /// Scripts depend on these.
+    pub fn id(&self) -> &str {
+        match self {
+            Self::PortGlobal => "port",
+            Self::PortRule => "port-rule",
+            Self::Variable(name) => name,
+            Self::Peer => "peer",
+            Self::NcclDefault => "nccl-default",
+            Self::UcxDefault => "ucx-default",
+            Self::ConnectionManager => "connection-manager",
+            Self::Program => "program",
+        }
+    }
+}
+
+impl fmt::Display for Origin<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::PortGlobal => "the port's traffic_class file",
+            Self::PortRule => "an address rule in the port's traffic_class file",
+            Self::Variable(name) => name,
+            Self::Peer => "the connecting peer's setting",
+            Self::NcclDefault => "NCCL's default, as NCCL_IB_TC is unset",
+            Self::UcxDefault => "UCX's default",
+            Self::ConnectionManager => "the connection manager",
+            Self::Program => "the program",
+        })
+    }
+}
+
+impl Class<'_> {
+    pub fn dscp(&self) -> Dscp {
+        Dscp::of_class(self.effective)
+    }
+}
+
+/// As `strtol` reads it, which NCCL uses.
+pub fn number(text: &str) -> Option<u8> {
+    let text = text.trim();
+    match (
+        text.strip_prefix("0x").or(text.strip_prefix("0X")),
+        text.starts_with('0'),
+    ) {
+        (Some(digits), _) => u8::from_str_radix(digits, 16).ok(),
+        (None, true) => u8::from_str_radix(text, 8).ok(),
+        (None, false) => text.parse().ok(),
+    }
+}
+
+fn setting(rank: &Member, name: &str) -> Option<u8> {
+    number(rank.process.record.settings.get(name)?)
+}
+
+/// `None` on InfiniBand.
+pub fn class<'a>(job: &Job<'a>, connection: &Connection<'a>) -> Option<Class<'a>> {
+    let (from, remote) = (connection.from, connection.remote);
+    let requested = remote
+        .dscp(from.qp.description.local.link)
+        .and(remote.traffic_class)?;
+    let (effective, origin, chooser) = match overridden(connection) {
+        Some((class, origin)) => (class, origin, Some(from.rank)),
+        None => {
+            let (origin, chooser) = request_origin(
+                &job[from.rank],
+                connection.to.map(|to| &job[to.rank]),
+                requested,
+                connection.datagrams.is_some(),
+            );
+            (requested, origin, chooser)
+        }
+    };
+    Some(Class {
+        requested,
+        effective,
+        origin,
+        chooser,
+    })
+}
+
+/// The global value beats all. Rules apply to RoCE v2, the most specific first. Datagrams escape both.
+fn overridden(connection: &Connection) -> Option<(u8, Origin<'static>)> {
+    let (facts, local) = (
+        connection
+            .from
+            .port_facts()
+            .filter(|_| connection.datagrams.is_none())?,
+        &connection.from.qp.description.local,
+    );
+    let ClassFile::Present { global, rules } = &facts.class_file else {
+        return None;
+    };
+    let is_version_1 = facts
+        .gids
+        .iter()
+        .any(|entry| entry.index == local.gid_index && entry.version == Some(1));
+    let covers = |(network, bits): (Gid, u8)| {
+        connection.remote.gid.is_some_and(|gid| {
+            (gid.0.to_bits() ^ network.0.to_bits()).leading_zeros() >= bits.into()
+        })
+    };
+    let applies = |rule: &&ClassRule| {
+        !is_version_1
+            && rule.source.is_none_or(|source| Some(source) == local.gid)
+            && rule.destination.is_none_or(covers)
+    };
+    let best = rules.iter().filter(applies).max_by_key(|rule| {
+        (
+            rule.destination.is_some(),
+            rule.source.is_some(),
+            rule.destination.map(|(_, bits)| bits),
+        )
+    });
+    global
+        .map(|class| (class, Origin::PortGlobal))
+        .or(best.map(|rule| (rule.class, Origin::PortRule)))
+}
+
+fn request_origin<'a>(
+    rank: &Member<'a>,
+    peer: Option<&Member>,
+    requested: u8,
+    is_datagram: bool,
+) -> (Origin<'a>, Option<RankId>) {
+    let has = |library| {
+        rank.process
+            .verbs
+            .libraries
+            .iter()
+            .any(|path| path.contains(library))
+    };
+    let is_nccl = has("ccl.so") && !is_datagram;
+    let own = |origin| (origin, Some(rank.id));
+    let nccl_choice = |rank: &Member| {
+        [NCCL_CLASS, NCCL_CONTROL_CLASS]
+            .into_iter()
+            .find(|name| setting(rank, name) == Some(requested))
+    };
+    let by_default = |rank: &Member| requested == 0 && setting(rank, NCCL_CLASS).is_none();
+    let mut settings = rank.process.record.settings.iter();
+    let other_variable = settings.find(|(name, value)| {
+        ["_TRAFFIC_CLASS", "_TOS"]
+            .iter()
+            .any(|end| name.ends_with(end))
+            && number(value) == Some(requested)
+    });
+
+    if let Some(name) = nccl_choice(rank)
+        .filter(|_| is_nccl)
+        .or(other_variable.map(|(name, _)| name.as_str()))
+    {
+        own(Origin::Variable(name))
+    } else if is_nccl && by_default(rank) {
+        own(Origin::NcclDefault)
+    } else if is_nccl && peer.is_some_and(|peer| nccl_choice(peer).is_some() || by_default(peer)) {
+        (Origin::Peer, peer.map(|peer| peer.id))
+    } else if has("libuct_ib") && requested == UCX_DEFAULT {
+        own(Origin::UcxDefault)
+    } else if is_nccl {
+        // It may have come from a file, from the communicator's options, or from the peer's.
+        (Origin::Program, peer.map(|_| rank.id))
+    } else if has("librdmacm") && !has("libuct_ib") && !is_datagram {
+        own(Origin::ConnectionManager)
+    } else {
+        own(Origin::Program)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simulation::*;
+
+    fn effective(global: Option<u8>, rules: &[(Option<usize>, Option<u8>, u8)]) -> (u8, String) {
+        let rules = rules.iter().map(|&(source, bits, class)| ClassRule {
+            source: source.and_then(address),
+            destination: address(1).zip(bits),
+            class,
+        });
+        let class_file = ClassFile::Present {
+            global,
+            rules: rules.collect(),
+        };
+        let mut simulation = Simulation::new(2);
+        simulation
+            .connect_with_class(0, 1, 8)
+            .port(0, |facts| facts.class_file = class_file);
+        let job = Job::new(&simulation.logs);
+        class(&job, &job.connections[0])
+            .map(|class| (class.effective, class.origin.id().into()))
+            .unwrap()
+    }
+
+    #[test]
+    fn the_global_value_beats_the_most_specific_rule_which_beats_the_request() {
+        let rules = [
+            (Some(0), None, 32),
+            (None, Some(120), 64),
+            (None, Some(128), 96),
+            (Some(0), Some(104), 128),
+            (Some(7), Some(128), 160),
+        ];
+        assert_eq!(effective(Some(106), &rules), (106, "port".into()));
+        assert_eq!(effective(None, &rules), (128, "port-rule".into()));
+        assert_eq!(effective(None, &rules[..3]).0, 96);
+        assert_eq!(effective(None, &rules[..1]).0, 32);
+        assert_eq!(effective(None, &rules[4..]), (8, "program".into()));
+    }
+
+    #[test]
+    fn numbers_are_read_as_nccl_reads_them() {
+        assert_eq!(
+            ["106", " 0x6a", "0152", "0", "auto"].map(number),
+            [Some(106), Some(106), Some(106), Some(0), None]
+        );
+    }
+}

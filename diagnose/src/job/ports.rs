@@ -1,0 +1,91 @@
+//! The ports that a step's ranks have used.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fabwrap_record::log::{PortFacts, Time};
+
+use super::{End, Job, Node, PortName, RankId};
+use crate::logs::PortLog;
+use crate::text;
+
+pub struct UsedPort<'a> {
+    pub name: PortName<'a>,
+    pub step: usize,
+    pub node: Node<'a>,
+    pub log: &'a PortLog,
+    pub facts: &'a PortFacts,
+    pub ranks: BTreeSet<RankId>,
+    /// When it got its first connection.
+    pub since: Time,
+    /// Posted by this job.
+    pub bytes: u64,
+}
+
+impl<'a> End<'a> {
+    pub fn port_log(&self) -> Option<&'a PortLog> {
+        self.node
+            .log
+            .ports
+            .get(self.port().device)?
+            .get(&self.port().port?)
+    }
+
+    pub fn port_facts(&self) -> Option<&'a PortFacts> {
+        self.port_log()?.facts.as_ref()
+    }
+}
+
+/// Libraries open every device and make queue pairs on it, so only a connection counts as use.
+pub fn used_ports<'a>(job: &Job<'a>) -> Vec<UsedPort<'a>> {
+    let mut ports = BTreeMap::new();
+    for connection in &job.connections {
+        let (from, step) = (connection.from, job[connection.from.rank].step);
+        let Some((log, facts)) = from.port_log().zip(from.port_facts()) else {
+            continue;
+        };
+        let (name, since) = (from.port(), from.node.time(from.qp.created));
+        let port = ports.entry((step, name)).or_insert_with(|| UsedPort {
+            name,
+            step,
+            node: from.node,
+            log,
+            facts,
+            ranks: BTreeSet::new(),
+            since,
+            bytes: 0,
+        });
+        port.ranks.insert(from.rank);
+        port.since = port.since.min(since);
+        port.bytes = port.bytes.saturating_add(connection.bytes());
+    }
+    ports.into_values().collect()
+}
+
+/// As in `n[1-2] mlx5_[0-7]`. Hosts with the same ports are named together.
+pub fn port_list<'a>(ports: impl IntoIterator<Item = PortName<'a>>) -> String {
+    let mut by_host = BTreeMap::<&str, BTreeSet<String>>::new();
+    for PortName { host, device, port } in ports {
+        let number = port
+            .filter(|&port| port != 1)
+            .map(|port| format!(":{port}"));
+        by_host
+            .entry(host)
+            .or_default()
+            .insert(format!("{device}{}", number.unwrap_or_default()));
+    }
+    let mut by_devices = BTreeMap::<String, Vec<&str>>::new();
+    for (host, devices) in by_host {
+        by_devices
+            .entry(text::host_list(devices.iter().map(String::as_str)))
+            .or_default()
+            .push(host);
+    }
+    text::at_most(
+        3,
+        "group",
+        by_devices
+            .into_iter()
+            .map(|(devices, hosts)| format!("{} {devices}", text::host_list(hosts))),
+    )
+    .join(", ")
+}

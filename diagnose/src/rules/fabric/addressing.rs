@@ -1,0 +1,315 @@
+//! `mtu-mismatch`, `path-mtu`, `gid-mismatch` and `gid-invalid`: connections that were set up wrongly.
+//!
+//! Where such a connection has stalled or failed, this is the better name for that finding.
+
+use std::collections::BTreeSet;
+
+use fabwrap_record::log::{Link, QpKind};
+
+use super::Fabric;
+use crate::job::classes::number;
+use crate::job::{Connection, End, RankId};
+use crate::rules::completion_errors::ever_worked;
+use crate::rules::places::route;
+use crate::{Finding, Level, Rule, State, text};
+
+const GID_VARIABLES: [&str; 5] = [
+    "NCCL_IB_GID_INDEX",
+    "UCX_IB_GID_INDEX",
+    "MV2_DEFAULT_GID_INDEX",
+    "MVP_DEFAULT_GID_INDEX",
+    "FI_VERBS_GID_IDX",
+];
+
+struct Check {
+    rule: Rule,
+    /// What is wrong with a connection.
+    fault: fn(&Connection) -> Option<String>,
+    /// If nothing has failed.
+    level: Option<Level>,
+    summary: &'static str,
+    fix: &'static str,
+}
+
+const CHECKS: [Check; 4] = [
+    Check {
+        rule: Rule::GidInvalid,
+        fault: lost_gid,
+        level: Some(Level::Suspect),
+        summary: "the GID in use is no longer in its port's table",
+        fix: "find what changed the interface's addresses, and drop any fixed GID index",
+    },
+    Check {
+        rule: Rule::GidMismatch,
+        fault: unlike_gids,
+        level: None,
+        summary: "the GIDs in use cannot reach each other",
+        fix: "use the routable RoCE v2 entry on every host (show_gids); with NCCL 2.21 or later, unset NCCL_IB_GID_INDEX",
+    },
+    Check {
+        rule: Rule::MtuMismatch,
+        fault: unlike_mtus,
+        level: Some(Level::Suspect),
+        summary: "the MTUs of a connection disagree",
+        fix: "give all hosts' interfaces the same MTU",
+    },
+    Check {
+        rule: Rule::PathMtu,
+        fault: only_small_get_through,
+        level: None,
+        summary: "small messages get through and the first large one does not",
+        fix: "suspect a switch port on that path whose MTU is below the hosts'; ping -M do -s 4200 between them shows it",
+    },
+];
+
+pub fn judge(fabric: &Fabric, findings: &mut Vec<Finding>) {
+    for check in &CHECKS {
+        let connected = fabric
+            .connections
+            .iter()
+            .filter(|it| it.from.qp.description.kind != QpKind::Ud);
+        let mut faulty: Vec<_> = connected
+            .filter_map(|&it| Some((it, (check.fault)(it)?)))
+            .collect();
+        let lines = |faulty: &[(&Connection, String)]| {
+            text::at_most(
+                2,
+                "connection",
+                faulty
+                    .iter()
+                    .map(|(it, words)| format!("{}: {words}", route(fabric.job, it))),
+            )
+        };
+        let ends = |it: &Connection| {
+            [Some(it.from), it.to]
+                .into_iter()
+                .flatten()
+                .map(|end| end.rank)
+                .collect::<Vec<_>>()
+        };
+
+        for failure in findings.iter_mut().filter(|finding| is_failure(finding)) {
+            let is_concerned = |it: &Connection| {
+                let blamed = ends(it)
+                    .iter()
+                    .filter(|rank| failure.ranks.contains(rank))
+                    .count();
+                blamed >= failure.hosts.len().min(2) && has_failed(it)
+            };
+            let own: Vec<_> = faulty.extract_if(.., |(it, _)| is_concerned(it)).collect();
+            if !own.is_empty()
+                && (check.rule != Rule::PathMtu || no_large_got_through(fabric, &own))
+            {
+                failure.evidence.splice(..0, lines(&own));
+                failure.summary = format!("{}: {}", check.summary, failure.summary);
+                (failure.rule, failure.fix) = (check.rule, check.fix.into());
+            }
+        }
+        if let Some(level) = check.level.filter(|_| {
+            !faulty.is_empty() && findings.iter().all(|finding| finding.rule != check.rule)
+        }) {
+            let blamed = faulty.iter().flat_map(|(it, _)| {
+                if check.rule == Rule::GidInvalid {
+                    vec![it.from.rank]
+                } else {
+                    smaller_end(it).into_iter().collect()
+                }
+            });
+            let finding = Finding::blaming(fabric.job, check.rule, fabric.step.started, blamed);
+            let summary = format!(
+                "{}: {}",
+                text::host_list(finding.hosts.iter().map(String::as_str)),
+                check.summary
+            );
+            findings.push(Finding {
+                level,
+                summary,
+                evidence: lines(&faulty),
+                fix: check.fix.into(),
+                ..finding
+            });
+        }
+    }
+    findings.extend(empty_index(fabric));
+}
+
+/// The end with the smaller MTU, since a host that was not set up has the default.
+fn smaller_end(connection: &Connection) -> Option<RankId> {
+    let mtu = |end: &End| {
+        (end.qp
+            .description
+            .mtu
+            .into_iter()
+            .chain(end.qp.description.local.active_mtu))
+        .min()
+    };
+    [Some(connection.from), connection.to]
+        .into_iter()
+        .flatten()
+        .min_by_key(mtu)
+        .map(|end| end.rank)
+}
+
+fn is_failure(finding: &Finding) -> bool {
+    finding.state == State::Ongoing
+        && matches!(
+            finding.rule,
+            Rule::StalledPair | Rule::PeerUnreachable | Rule::RetryExceeded | Rule::AccessError
+        )
+}
+
+fn has_failed(connection: &Connection) -> bool {
+    let qp = connection.from.qp;
+    qp.error().is_some()
+        || qp.debts.last().is_some_and(|debt| debt.repaid.is_none())
+        || qp
+            .sendings
+            .last()
+            .is_some_and(|sending| sending.resends.any())
+}
+
+fn unlike_mtus(connection: &Connection) -> Option<String> {
+    let own = &connection.from.qp.description;
+    let (mtu, theirs) = (own.mtu?, connection.to.and_then(|to| to.qp.description.mtu));
+    let too_large = own
+        .local
+        .active_mtu
+        .filter(|&active| active < mtu)
+        .map(|active| format!("path MTU {mtu} on a port whose active MTU is {active}"));
+    too_large.or(theirs
+        .filter(|&theirs| theirs != mtu)
+        .map(|theirs| format!("path MTU {mtu} here and {theirs} there")))
+}
+
+fn only_small_get_through(connection: &Connection) -> Option<String> {
+    let (qp, completed) = (
+        &connection.from.qp.description,
+        connection.from.qp.counts.sends_completed,
+    );
+    let mtu = qp
+        .mtu
+        .filter(|&mtu| mtu > 1024 && qp.local.link != Some(Link::InfiniBand))?;
+    let is_at_first_large = qp.before_large == Some(completed)
+        && ever_worked(connection)
+        && connection
+            .from
+            .qp
+            .error()
+            .is_none_or(|error| error.status == 12);
+    is_at_first_large.then(|| format!("every send before the first of 2 KiB or more completed, and that one did not; the path MTU is {mtu}"))
+}
+
+/// Not on any connection between the same hosts, in either direction.
+fn no_large_got_through(fabric: &Fabric, stuck: &[(&Connection, String)]) -> bool {
+    let hosts = |it: &Connection| {
+        BTreeSet::from([
+            Some(it.from.node.host.to_string()),
+            it.to_port.map(|to| to.host.to_string()),
+        ])
+    };
+    let paths: BTreeSet<_> = stuck.iter().map(|(it, _)| hosts(it)).collect();
+    let has_sent_large = |it: &Connection| {
+        it.datagrams.is_none()
+            && it
+                .from
+                .qp
+                .description
+                .before_large
+                .is_some_and(|before| it.from.qp.counts.sends_completed > before)
+    };
+    !fabric
+        .connections
+        .iter()
+        .any(|it| has_sent_large(it) && paths.contains(&hosts(it)))
+}
+
+/// As in `RoCE v2 over IPv4`, and whether it crosses a router.
+fn gid_kind(end: &End) -> Option<(String, bool)> {
+    let local = &end.qp.description.local;
+    let gid = local.gid.filter(|_| local.link == Some(Link::Ethernet))?.0;
+    let version = end
+        .port_facts()?
+        .gids
+        .iter()
+        .find(|entry| entry.index == local.gid_index)?
+        .version?;
+    let family = if gid.to_ipv4_mapped().is_some() {
+        "IPv4"
+    } else if gid.is_unicast_link_local() {
+        "link-local IPv6"
+    } else {
+        "IPv6"
+    };
+    Some((
+        format!("RoCE v{version} over {family}"),
+        version == 2 && !gid.is_unicast_link_local(),
+    ))
+}
+
+fn unlike_gids(connection: &Connection) -> Option<String> {
+    let (own, is_routable) = gid_kind(&connection.from).filter(|_| !ever_worked(connection))?;
+    let index = connection.from.qp.description.local.gid_index;
+    match connection.to.as_ref().and_then(gid_kind) {
+        Some((theirs, _)) if theirs != own => Some(format!(
+            "GID index {index} is {own}, and the peer's is {theirs}"
+        )),
+        _ => (!is_routable).then(|| format!("GID index {index} is {own}, which no router passes")),
+    }
+}
+
+fn lost_gid(connection: &Connection) -> Option<String> {
+    let (local, port) = (
+        &connection.from.qp.description.local,
+        connection.from.port_log()?,
+    );
+    let is_ours = |entry: &&fabwrap_record::log::GidEntry| {
+        entry.index == local.gid_index && Some(entry.gid) == local.gid
+    };
+    let entry = port
+        .lost_gids
+        .iter()
+        .find(is_ours)
+        .filter(|_| local.link == Some(Link::Ethernet))?;
+    (!port
+        .facts
+        .as_ref()?
+        .gids
+        .iter()
+        .any(|entry| is_ours(&entry)))
+    .then(|| {
+        format!(
+            "GID index {} held {} when it connected",
+            entry.index, entry.gid
+        )
+    })
+}
+
+/// A connection with such an index is refused before it has a peer.
+fn empty_index(fabric: &Fabric) -> Option<Finding> {
+    let job = fabric.job;
+    let refused = job.ends.iter().filter(|end| {
+        std::ptr::eq(job.step_of(end.rank), fabric.step) && end.qp.description.remote.is_none()
+    });
+    let faults = refused.filter(|end| end.qp.description.failed_calls.iter().any(|failed| failed.call == "ibv_modify_qp")).filter_map(|end| {
+        let facts = end.port_facts().filter(|facts| facts.link == Some(Link::Ethernet) && !facts.gids.is_empty())?;
+        let settings = &job[end.rank].process.record.settings;
+        let mut chosen = GID_VARIABLES.iter().filter_map(|&name| Some((name, number(settings.get(name)?)?)));
+        let (name, index) = chosen.find(|&(_, index)| facts.gids.iter().all(|entry| entry.index != index))?;
+        let filled = text::ranges(facts.gids.iter().map(|entry| entry.index.into()));
+        Some((format!("{}: {name}={index}, but only entries {filled} are filled, and ibv_modify_qp failed", end.port()), end.rank))
+    });
+    let (lines, ranks): (BTreeSet<_>, Vec<_>) = faults.unzip();
+    let mut finding = Finding::blaming(job, Rule::GidInvalid, fabric.step.started, ranks);
+    finding.summary = format!(
+        "{} cannot connect: the GID index that was set is empty there",
+        job.placed(finding.ranks.iter().copied())
+    );
+    finding.evidence = text::at_most(3, "port", lines);
+    finding.fix = "drop the fixed index, since tables differ between hosts and containers".into();
+    finding.stops_job = !job.succeeded();
+    (!finding.ranks.is_empty()).then_some(finding)
+}
+
+#[cfg(test)]
+#[path = "tests/addressing.rs"]
+mod tests;

@@ -1,0 +1,86 @@
+//! `host-qos-drift`: a host's class override, trust mode, priority map or flow control is unlike the others'.
+
+use fabwrap_record::log::{ClassFile, Dscp, Trust};
+
+use super::Fabric;
+use super::like::{self, odd_ones};
+use crate::job::ports::UsedPort;
+use crate::{Finding, Level, Rule, text};
+
+/// A fact, whether a difference in it does harm by itself, and its value in words.
+type Fact = (&'static str, bool, fn(&UsedPort) -> Option<String>);
+
+const FACTS: [Fact; 4] = [
+    // The class that comes of the file is for `traffic-class-drift` to judge.
+    ("traffic_class", false, |port| {
+        match &port.facts.class_file {
+            ClassFile::Present {
+                global: Some(class),
+                ..
+            } => Some(format!("DSCP {}", Dscp::of_class(*class))),
+            ClassFile::Present { rules, .. } if rules.is_empty() => Some("empty".into()),
+            ClassFile::Present { .. } => Some("set by address".into()),
+            ClassFile::Absent => Some("absent".into()),
+            ClassFile::Unreadable => None,
+        }
+    }),
+    ("trust", true, |port| {
+        port.facts
+            .qos
+            .trust
+            .map(|trust| if trust == Trust::Dscp { "dscp" } else { "pcp" }.into())
+    }),
+    ("PFC", true, |port| {
+        let priorities = text::ranges((0..8).filter(|priority| {
+            port.facts
+                .qos
+                .pfc
+                .is_some_and(|mask| mask >> priority & 1 != 0)
+        }));
+        port.facts.qos.pfc.map(|mask| {
+            if mask == 0 {
+                "off".into()
+            } else {
+                format!("on for priority {priorities}")
+            }
+        })
+    }),
+    ("the priority map", true, |port| {
+        let changes: Vec<_> = port
+            .facts
+            .qos
+            .priorities
+            .iter()
+            .map(|(dscp, priority)| format!("DSCP {dscp} to {priority}"))
+            .collect();
+        (port.facts.qos.trust == Some(Trust::Dscp)).then(|| {
+            if changes.is_empty() {
+                "the default".into()
+            } else {
+                changes.join(", ")
+            }
+        })
+    }),
+];
+
+pub fn judge(fabric: &Fabric) -> Vec<Finding> {
+    let findings = [(true, Level::Suspect), (false, Level::Note)].into_iter().filter_map(|(harmful, level)| {
+        let facts = FACTS.iter().filter(|fact| fact.1 == harmful);
+        let differing: Vec<_> = facts.map(|&(name, _, value)| (name, odd_ones(&fabric.ports, value))).filter(|(_, odd)| !odd.is_empty()).collect();
+        let mut finding = fabric.suspect(Rule::HostQosDrift, differing.iter().flat_map(|(_, odd)| odd).map(|one| one.port));
+        let hosts = text::host_list(finding.hosts.iter().map(String::as_str));
+        let names: Vec<_> = differing.iter().map(|(name, _)| *name).collect();
+        finding.level = level;
+        finding.summary = format!("the QoS set-up of {hosts} is unlike other hosts' in {}", names.join(" and "));
+        for (name, odd) in &differing {
+            finding.evidence.extend(like::lines(odd, |ports, one| format!("{ports}: {name} is {} ({} on {})", one.value, one.usual, text::count(one.usual_hosts, "other host"))));
+        }
+        finding.fix = if harmful {
+            format!("apply the host's QoS set-up (mlnx_qos shows it); until then: scontrol update nodename={} state=drain reason='RoCE QoS differs'", text::quoted(&hosts))
+        } else {
+            "apply the host's QoS set-up before a job runs there that does not set its own class".into()
+        };
+        (!differing.is_empty()).then_some(finding)
+    });
+    findings.collect()
+}

@@ -1,0 +1,294 @@
+//! `link-degraded`, `link-errors`, `pcie-degraded` and `odd-device`: hardware below its like.
+
+use std::collections::BTreeMap;
+
+use fabwrap_record::log::{Counter, Rate};
+
+use super::Fabric;
+use super::like::{self, Odd, median, odd_ones};
+use crate::job::ports::{UsedPort, port_list};
+use crate::{Finding, Level, Rule, text};
+
+/// The specification allows a bit error now and then.
+const FEW_ERRORS: u64 = 10;
+/// With more hosts than this, a rule gives one finding for all.
+const MOST_HOSTS: usize = 3;
+
+pub fn judge(fabric: &Fabric) -> Vec<Finding> {
+    let slow = below_like(
+        fabric,
+        |port| port.facts.rate.clone().filter(|_| !is_software(port)),
+        |rate| rate.megabits.into(),
+    );
+    let mut degraded: Vec<_> = slow
+        .iter()
+        .map(|one| {
+            (
+                one.port,
+                format!(
+                    "runs at {}, and {} at {}",
+                    one.value,
+                    text::count(one.usual_hosts, "other host"),
+                    one.usual
+                ),
+            )
+        })
+        .collect();
+    let state = |port: &&UsedPort| {
+        port.facts
+            .state
+            .clone()
+            .filter(|state| !state.starts_with("ACTIVE"))
+    };
+    degraded.extend(
+        fabric
+            .ports
+            .iter()
+            .filter_map(|port| Some((*port, format!("is in use and in state {}", state(port)?)))),
+    );
+    let erring = fabric
+        .ports
+        .iter()
+        .filter_map(|&port| Some((port, errors(fabric, port)?)))
+        .collect();
+
+    let mut findings = by_host(
+        fabric,
+        Rule::LinkDegraded,
+        degraded,
+        "is below its like",
+        "check its cable and switch port; in state INIT, the subnet manager",
+    );
+    for finding in &mut findings {
+        if fabric
+            .ports
+            .iter()
+            .any(|port| finding.hosts.contains(port.name.host) && state(port).is_some())
+        {
+            finding.level = Level::Cause;
+        }
+    }
+    findings.extend(by_host(
+        fabric,
+        Rule::LinkErrors,
+        erring,
+        "has errors that climb",
+        "clean or replace its cable, and check its switch port",
+    ));
+    findings.extend(by_host(
+        fabric,
+        Rule::PcieDegraded,
+        narrow_slots(fabric),
+        "is held back by PCIe",
+        "reseat the adapter, and check its slot and firmware",
+    ));
+    findings.extend(odd_devices(fabric, &slow));
+    findings
+}
+
+/// Its rate is made up from the network interface's.
+fn is_software(port: &UsedPort) -> bool {
+    ["rxe", "siw"]
+        .iter()
+        .any(|name| port.name.device.starts_with(name))
+}
+
+/// A large minority is another generation of hardware.
+fn below_like<'p, V: Ord + Clone>(
+    fabric: &Fabric<'p, 'p>,
+    value: impl Fn(&UsedPort) -> Option<V>,
+    speed: impl Fn(&V) -> u64,
+) -> Vec<Odd<'p, V>> {
+    let mut odd = odd_ones(&fabric.ports, value);
+    odd.retain(|one| {
+        speed(&one.value) < speed(&one.usual) / 10 * 9
+            && (one.alike == 1 || one.alike * 3 <= one.usual_hosts)
+    });
+    odd
+}
+
+fn by_host(
+    fabric: &Fabric,
+    rule: Rule,
+    ports: Vec<(&UsedPort, String)>,
+    what: &str,
+    fix: &str,
+) -> Vec<Finding> {
+    let mut groups = BTreeMap::<&str, Vec<_>>::new();
+    ports.into_iter().for_each(|(port, words)| {
+        groups
+            .entry(port.name.host)
+            .or_default()
+            .push((port, words))
+    });
+    let groups: Vec<Vec<_>> = if groups.len() > MOST_HOSTS {
+        vec![groups.into_values().flatten().collect()]
+    } else {
+        groups.into_values().collect()
+    };
+    let findings = groups.into_iter().map(|group| {
+        let mut finding = fabric.suspect(rule, group.iter().map(|(port, _)| *port));
+        let hosts = text::host_list(finding.hosts.iter().map(String::as_str));
+        finding.summary = format!(
+            "the link of {} {what}",
+            port_list(group.iter().map(|(port, _)| port.name))
+        );
+        finding.evidence = text::at_most(
+            3,
+            "port",
+            group
+                .iter()
+                .map(|(port, words)| format!("{} {words}", port.name)),
+        );
+        finding.fix = format!(
+            "{fix}; until then: scontrol update nodename={} state=drain reason={}",
+            text::quoted(&hosts),
+            rule.id()
+        );
+        finding
+    });
+    findings.collect()
+}
+
+fn errors(fabric: &Fabric, port: &UsedPort) -> Option<String> {
+    let kinds = [
+        (Counter::LinkDowns, 1, "link failure"),
+        (Counter::LinkRecoveries, 1, "link retraining"),
+        (Counter::SymbolErrors, FEW_ERRORS, "symbol error"),
+        (Counter::ReceiveErrors, FEW_ERRORS, "bad packet"),
+    ];
+    let counted = kinds.into_iter().filter_map(|(counter, least, noun)| {
+        let is_saturated = port.log.counts.saturated.contains(&counter);
+        let growth = port
+            .log
+            .growth(counter)
+            .filter(|&growth| growth >= least || (growth > 0 && is_saturated))?;
+        Some(format!(
+            "{}{}",
+            if is_saturated { "at least " } else { "" },
+            text::count(growth, noun)
+        ))
+    });
+    let events = port
+        .ranks
+        .iter()
+        .flat_map(|&rank| &fabric.job[rank].process.verbs.events);
+    let own = events.filter(|event| {
+        event.device == port.name.device
+            && event
+                .port
+                .is_none_or(|number| Some(number) == port.name.port)
+    });
+    let event = own
+        .filter(|event| ["PORT_ERR", "DEVICE_FATAL"].contains(&event.name.as_str()))
+        .max_by_key(|event| event.count);
+    let all: Vec<_> = counted
+        .chain(event.map(|event| text::count(event.count, &format!("{} event", event.name))))
+        .collect();
+    (!all.is_empty()).then(|| format!("has had {} during this job", all.join(" and ")))
+}
+
+fn narrow_slots<'p>(fabric: &Fabric<'p, 'p>) -> Vec<(&'p UsedPort<'p>, String)> {
+    let below = below_like(
+        fabric,
+        |port| Some(port.facts.pcie.as_ref()?.narrowest),
+        |link| link.megabits(),
+    );
+    let narrow = fabric.ports.iter().filter_map(|&port| {
+        let (pcie, rate) = (port.facts.pcie.as_ref()?, port.facts.rate.as_ref());
+        let usual = below
+            .iter()
+            .find(|one| one.port.name == port.name)
+            .map(|one| format!("other hosts have {}", one.usual));
+        // An adapter that spans two slots has less than the port's rate in each, at its full width.
+        let too_little =
+            rate.is_some_and(|rate| pcie.narrowest.megabits() < u64::from(rate.megabits));
+        let capable = pcie
+            .capable
+            .filter(|capable| too_little && pcie.narrowest.megabits() < capable.megabits());
+        let against = usual.or(capable.map(|capable| format!("the adapter can do {capable}")))?;
+        let of_port = rate
+            .map(|rate| format!(" for a port of {rate}"))
+            .unwrap_or_default();
+        Some((
+            port,
+            format!(
+                "has {} at {}, about {} Gb/s{of_port}; {against}",
+                pcie.narrowest,
+                pcie.at,
+                pcie.narrowest.megabits() / 1000
+            ),
+        ))
+    });
+    narrow.collect()
+}
+
+/// A port that carries a real share of its host's traffic beside faster rails, or on another kind of fabric.
+fn odd_devices(fabric: &Fabric, degraded: &[Odd<Rate>]) -> Option<Finding> {
+    let mut by_host = BTreeMap::<&str, Vec<&UsedPort>>::new();
+    fabric
+        .ports
+        .iter()
+        .for_each(|&port| by_host.entry(port.name.host).or_default().push(port));
+    let kind = |port: &UsedPort| {
+        (
+            port.facts.rate.as_ref().map(|rate| rate.megabits),
+            port.facts.link,
+        )
+    };
+    let mut odd = Vec::new();
+    for own in by_host.into_values() {
+        let best = own
+            .iter()
+            .map(|port| kind(port))
+            .max_by_key(|&one| (one.0, own.iter().filter(|port| kind(port) == one).count()))?;
+        let (rails, others): (Vec<&UsedPort>, Vec<_>) =
+            own.into_iter().partition(|port| kind(port) == best);
+        let real_share = (median(rails.iter().map(|port| port.bytes).collect())? / 20).max(1 << 20);
+        let is_odd = |port: &&UsedPort| {
+            let is_unlike = port.facts.link != best.1
+                || kind(port)
+                    .0
+                    .zip(best.0)
+                    .is_some_and(|(own, best)| own <= best / 2);
+            is_unlike
+                && port.bytes >= real_share
+                && !degraded.iter().any(|one| one.port.name == port.name)
+        };
+        let words = |port: &UsedPort| {
+            format!(
+                "{} at {}",
+                port.facts
+                    .link
+                    .map_or("a link".into(), |link| format!("{link:?}")),
+                port.facts
+                    .rate
+                    .as_ref()
+                    .map_or("an unknown rate".into(), Rate::to_string)
+            )
+        };
+        odd.extend(others.into_iter().filter(is_odd).map(|port| Odd {
+            port,
+            value: words(port),
+            usual: words(rails[0]),
+            usual_hosts: 1,
+            alike: 1,
+        }));
+    }
+    odd.first()?;
+    let mut finding = fabric.suspect(Rule::OddDevice, odd.iter().map(|one| one.port));
+    finding.summary = format!(
+        "the job sends over {} beside its faster or different rails",
+        port_list(odd.iter().map(|one| one.port.name))
+    );
+    finding.evidence = like::lines(&odd, |ports, one| {
+        format!("{ports}: {}, beside {}", one.value, one.usual)
+    });
+    finding.fix =
+        "name the rails exactly, as in NCCL_IB_HCA==mlx5_0,mlx5_1 or UCX_NET_DEVICES".into();
+    Some(finding)
+}
+
+#[cfg(test)]
+#[path = "tests/links.rs"]
+mod tests;

@@ -1,0 +1,188 @@
+//! Rules on ports, classes and speed: what makes a job crawl rather than hang.
+//!
+//! Nothing is right everywhere, so they judge against like hosts. One fault shows in several ways,
+//! so a symptom is merged into the fault that explains it.
+
+mod addressing;
+mod host_qos_drift;
+mod like;
+mod links;
+mod packet_loss;
+mod port_congested;
+mod slow_pair;
+mod traffic_class_drift;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use fabwrap_record::log::Time;
+
+use crate::job::ports::UsedPort;
+use crate::job::{Connection, Job, Step};
+use crate::{Finding, Level, Rule, State};
+
+/// Hosts connect at different times, and the first few are no majority.
+const SETTLE: Duration = Duration::from_secs(3);
+const SETTLE_WITHOUT_ALL: Duration = Duration::from_secs(8);
+const SHARED_COUNTERS: &str = "port counters include other jobs' traffic";
+
+/// One step's use of the fabric.
+pub struct Fabric<'j, 'a> {
+    job: &'j Job<'a>,
+    step: &'j Step,
+    ports: Vec<&'j UsedPort<'a>>,
+    /// Those that leave their host.
+    connections: Vec<&'j Connection<'a>>,
+}
+
+impl<'j, 'a> Fabric<'j, 'a> {
+    pub fn by_step(job: &'j Job<'a>, ports: &'j [UsedPort<'a>]) -> Vec<Self> {
+        let mut fabrics: Vec<_> = job
+            .steps
+            .iter()
+            .map(|step| Self {
+                job,
+                step,
+                ports: Vec::new(),
+                connections: Vec::new(),
+            })
+            .collect();
+        ports
+            .iter()
+            .for_each(|port| fabrics[port.step].ports.push(port));
+        for connection in job
+            .connections
+            .iter()
+            .filter(|it| it.to_port.is_none_or(|to| to.host != it.from.node.host))
+        {
+            fabrics[job[connection.from.rank].step]
+                .connections
+                .push(connection);
+        }
+        fabrics
+    }
+
+    /// Adds to the step's findings on hangs, and merges them all.
+    pub fn judge(&self, findings: &mut Vec<Finding>) {
+        // Whoever sends to a peer that is cut off, dead or deaf retransmits.
+        let explains_loss = findings.iter().any(Finding::is_ongoing_cause);
+        addressing::judge(self, findings);
+        if self.is_settled() {
+            findings.extend(traffic_class_drift::judge(self));
+            findings.extend(host_qos_drift::judge(self));
+            findings.extend(links::judge(self));
+            findings.extend(slow_pair::judge(self));
+            findings.extend(port_congested::judge(self));
+            findings.extend(packet_loss::judge(self).filter(|_| !explains_loss));
+        }
+        *findings = merge(std::mem::take(findings));
+
+        // Too few for a finding of their own still show that a wrong class does harm.
+        let is_qos = |finding: &&mut Finding| {
+            matches!(finding.rule, Rule::TrafficClassDrift | Rule::HostQosDrift)
+                && finding.is_above_note()
+        };
+        for finding in findings.iter_mut().filter(is_qos).filter(|finding| {
+            !finding
+                .evidence
+                .iter()
+                .any(|line| line.contains(SHARED_COUNTERS))
+        }) {
+            finding.evidence.extend(packet_loss::beside(self, finding));
+        }
+    }
+
+    fn is_settled(&self) -> bool {
+        let mut firsts = BTreeMap::<&str, Time>::new();
+        for end in self.connections.iter().map(|connection| connection.from) {
+            let created = end.node.time(end.qp.created);
+            firsts
+                .entry(end.node.host)
+                .and_modify(|first| *first = created.min(*first))
+                .or_insert(created);
+        }
+        let mut firsts: Vec<_> = firsts.into_values().collect();
+        firsts.sort();
+        let members = self.job.members(self.step);
+        let hosts: BTreeSet<_> = members.iter().map(|rank| rank.node.host).collect();
+        let settled = firsts
+            .get(hosts.len() * 9 / 10)
+            .map(|&time| time + SETTLE)
+            .or(firsts.last().map(|&time| time + SETTLE_WITHOUT_ALL));
+        let is_over =
+            self.job.logs.exit.is_some() || members.iter().all(|rank| rank.exit().is_some());
+        is_over || settled.is_some_and(|settled| self.step.last_heard >= settled)
+    }
+
+    /// A suspect that blames these ports' hosts and the ranks that use them.
+    fn suspect<'p>(
+        &self,
+        rule: Rule,
+        ports: impl IntoIterator<Item = &'p UsedPort<'p>>,
+    ) -> Finding {
+        let ports: Vec<_> = ports.into_iter().collect();
+        let since = ports
+            .iter()
+            .map(|port| port.since)
+            .min()
+            .unwrap_or(self.step.started);
+        Finding {
+            level: Level::Suspect,
+            ..Finding::blaming(
+                self.job,
+                rule,
+                since,
+                ports.iter().flat_map(|port| port.ranks.iter().copied()),
+            )
+        }
+    }
+}
+
+/// Whether `symptom` follows from `fault` if both are in one place.
+fn explains(fault: &Finding, symptom: &Finding) -> bool {
+    use Rule::*;
+    let slows = matches!(
+        fault.rule,
+        TrafficClassDrift | HostQosDrift | LinkDegraded | LinkErrors | PcieDegraded | OddDevice
+    );
+    match symptom.rule {
+        _ if !fault.is_above_note() => false,
+        RankDied => fault.rule == GidInvalid && fault.level == Level::Cause,
+        HostQosDrift => fault.rule == TrafficClassDrift,
+        LinkErrors => fault.rule == LinkDegraded,
+        PacketLoss | PortCongested => slows || matches!(fault.rule, SlowHost | SlowPair),
+        SlowHost | SlowPair => slows,
+        StalledPair if symptom.state == State::Cleared => {
+            slows || matches!(fault.rule, SlowHost | SlowPair)
+        }
+        StalledPair | RetryExceeded | PeerUnreachable => {
+            fault.rule == LinkErrors || (fault.rule == LinkDegraded && fault.level == Level::Cause)
+        }
+        _ => false,
+    }
+}
+
+fn merge(mut findings: Vec<Finding>) -> Vec<Finding> {
+    findings.sort_by_key(|finding| (finding.rule.is_hang(), finding.rule));
+    let mut kept: Vec<Finding> = Vec::new();
+    for symptom in findings {
+        // A finding on a pair of hosts needs only one of them to be at fault.
+        let is_pair = symptom.hosts.len() == 2
+            && !matches!(
+                symptom.rule,
+                Rule::HostQosDrift | Rule::PacketLoss | Rule::LinkErrors
+            );
+        let is_at = |fault: &Finding| {
+            !fault.hosts.is_disjoint(&symptom.hosts)
+                && (is_pair || symptom.hosts.is_subset(&fault.hosts))
+        };
+        match kept
+            .iter_mut()
+            .find(|fault| explains(fault, &symptom) && is_at(fault))
+        {
+            Some(fault) => fault.absorb(symptom),
+            None => kept.push(symptom),
+        }
+    }
+    kept
+}

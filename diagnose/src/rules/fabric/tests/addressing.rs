@@ -1,0 +1,106 @@
+use crate::simulation::*;
+
+fn pair() -> Simulation {
+    let mut job = Simulation::new(2);
+    job.connect_all().all_ports(|_| {}).at(10);
+    job
+}
+
+#[test]
+fn unlike_mtus_are_a_suspect_and_name_the_failure_that_they_cause() {
+    let mut job = pair();
+    assert_eq!(
+        job.change(1, 0, |qp| qp.mtu = Some(1024)).verdict(),
+        "suspect mtu-mismatch n2 1"
+    );
+    assert_eq!(job.fails(0, 1, 9).verdict(), "cause mtu-mismatch n1 0");
+    assert_eq!(
+        pair()
+            .change(0, 1, |qp| qp.local.active_mtu = Some(1024))
+            .verdict(),
+        "suspect mtu-mismatch n1 0"
+    );
+}
+
+#[test]
+fn ports_that_differ_but_agreed_on_the_smaller_mtu_are_no_fault() {
+    let mut job = pair();
+    job.change(0, 1, |qp| {
+        (qp.mtu, qp.local.active_mtu) = (Some(1024), Some(4096))
+    });
+    assert_eq!(
+        job.change(1, 0, |qp| (qp.mtu, qp.local.active_mtu) =
+            (Some(1024), Some(1024)))
+            .verdict(),
+        ""
+    );
+}
+
+#[test]
+fn a_stall_at_the_first_large_message_points_to_the_paths_mtu() {
+    let stalled = |before_large| {
+        let mut job = pair();
+        job.sent(0, 1, 6, 5)
+            .change(0, 1, |qp| qp.before_large = before_large)
+            .owes(0, 1)
+            .at(16);
+        job
+    };
+    assert_eq!(stalled(Some(5)).verdict(), "cause path-mtu n[1-2] 0-1");
+    for before_large in [Some(2), None] {
+        assert_eq!(
+            stalled(before_large).verdict(),
+            "cause stalled-pair n[1-2] 0-1"
+        );
+    }
+    let large_came_back = stalled(Some(5))
+        .sent(1, 0, 3, 3)
+        .change(1, 0, |qp| qp.before_large = Some(0))
+        .verdict();
+    assert_eq!(large_came_back, "cause stalled-pair n[1-2] 0-1");
+    assert_eq!(
+        stalled(Some(5))
+            .after_milliseconds(-6000)
+            .ends(1, Status::Signal(9))
+            .verdict(),
+        "cause rank-died n2 1"
+    );
+}
+
+#[test]
+fn unlike_or_unroutable_gids_matter_only_where_nothing_gets_through() {
+    let version_1 = |facts: &mut PortFacts| facts.gids[0].version = Some(1);
+    assert_eq!(
+        pair().port(1, version_1).fails(0, 1, 12).verdict(),
+        "cause gid-mismatch n[1-2] 0-1"
+    );
+    assert_eq!(
+        pair().all_ports(version_1).fails(0, 1, 12).verdict(),
+        "cause gid-mismatch n[1-2] 0-1"
+    );
+    assert_eq!(pair().all_ports(version_1).sent(0, 1, 5, 5).verdict(), "");
+    assert_eq!(
+        pair().fails(0, 1, 12).verdict(),
+        "cause peer-unreachable n[1-2] 0-1"
+    );
+}
+
+#[test]
+fn a_gid_that_goes_while_in_use_is_named_and_another_entry_is_not() {
+    assert_eq!(
+        pair().port(0, |facts| facts.gids.clear()).verdict(),
+        "suspect gid-invalid n1 0"
+    );
+    let other = GidEntry {
+        index: 5,
+        gid: address(9).unwrap(),
+        version: Some(2),
+    };
+    assert_eq!(
+        pair()
+            .port(0, |facts| facts.gids.push(other))
+            .port(0, |facts| _ = facts.gids.pop())
+            .verdict(),
+        ""
+    );
+}

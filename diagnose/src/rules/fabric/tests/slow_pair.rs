@@ -1,0 +1,105 @@
+use crate::simulation::*;
+
+const FAST: [u64; 2] = [90, 100];
+const SLOW: [u64; 2] = [390, 400];
+
+/// An all-to-all job, with the pace of each pair in each window.
+fn job(size: usize, windows: u64, pace: impl Fn(u64, usize, usize) -> [u64; 2]) -> Simulation {
+    let mut job = Simulation::new(size);
+    job.connect_all().all_ports(|_| {});
+    (1..=windows)
+        .for_each(|window| _ = job.at(window * 4).window(|from, to| pace(window, from, to)));
+    job
+}
+
+fn one_way(windows: u64, pace: impl Fn(u64) -> [u64; 2]) -> Simulation {
+    job(4, windows, |window, from, to| {
+        if (from, to) == (1, 2) {
+            pace(window)
+        } else {
+            FAST
+        }
+    })
+}
+
+#[test]
+fn one_slow_direction_is_named_after_three_windows() {
+    assert_eq!(one_way(2, |_| SLOW).verdict(), "");
+    let job = one_way(3, |_| SLOW);
+    assert_eq!(job.verdict(), "cause slow-pair n[2-3] 1-2");
+    assert!(
+        job.text().contains("n2 mlx5_0:1 to n3 mlx5_0:1")
+            && job.text().contains("from its first measurement on; steady")
+    );
+}
+
+#[test]
+fn it_says_since_when_whether_noisy_and_whether_it_is_over() {
+    assert!(
+        one_way(8, |window| if window > 4 { SLOW } else { FAST })
+            .text()
+            .contains("a step down from 10.0 GB/s, by 20 s into the run; since then steady")
+    );
+    assert!(
+        one_way(6, |window| [[300; 2], [900; 2], [2000; 2]]
+            [window as usize % 3])
+        .text()
+        .contains("noisy")
+    );
+    assert_eq!(
+        one_way(8, |window| if window > 4 { FAST } else { SLOW }).verdict(),
+        "suspect slow-pair n[2-3] 1-2"
+    );
+}
+
+#[test]
+fn a_host_in_all_slow_pairs_is_named_once_even_if_they_are_half_of_all() {
+    assert_eq!(
+        job(4, 3, |_, from, to| if from == 2 || to == 2 {
+            SLOW
+        } else {
+            FAST
+        })
+        .verdict(),
+        "cause slow-host n3 2"
+    );
+}
+
+#[test]
+fn late_polls_a_blip_a_slow_phase_of_all_and_too_few_pairs_are_no_fault() {
+    assert_eq!(one_way(5, |_| [10, 50_000]).verdict(), "");
+    assert_eq!(
+        job(4, 5, |_, from, _| if from == 0 { FAST } else { [0, 900] }).verdict(),
+        ""
+    );
+    assert_eq!(
+        one_way(9, |window| if window % 3 == 0 { FAST } else { SLOW }).verdict(),
+        ""
+    );
+    assert_eq!(
+        job(4, 8, |window, _, _| if window > 3 { SLOW } else { FAST }).verdict(),
+        ""
+    );
+    assert_eq!(
+        job(2, 5, |_, from, _| if from == 0 { SLOW } else { FAST }).verdict(),
+        ""
+    );
+}
+
+#[test]
+fn a_root_that_gets_more_than_the_rest_may_queue() {
+    let mut gather = job(6, 4, |_, _, to| if to == 0 { SLOW } else { FAST });
+    (1..6).for_each(|rank| _ = gather.posted(rank, 0, 1 << 30));
+    assert_eq!(gather.verdict(), "");
+}
+
+#[test]
+fn a_slow_pair_does_not_hide_a_later_hang() {
+    let mut job = one_way(3, |_| SLOW);
+    job.all_wait_in(collective("MPI_Barrier"), 5)
+        .waits(0, receive(3), 4);
+    assert_eq!(
+        job.at(200).verdict(),
+        "cause diverged-ranks n1 0; cause slow-pair n[2-3] 1-2"
+    );
+}

@@ -1,0 +1,273 @@
+//! `traffic-class-drift`: some hosts or ranks mark their packets unlike the rest.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use fabwrap_record::log::Dscp;
+
+use super::Fabric;
+use crate::job::classes::{Class, NCCL_CLASS, NCCL_CONTROL_CLASS, Origin, class, number};
+use crate::job::ports::port_list;
+use crate::job::{Connection, Job, PortName, RankId};
+use crate::{Finding, Level, Rule, text};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Mark {
+    Dscp(Dscp),
+    ServiceLevel(u8),
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Dscp(dscp) => write!(out, "DSCP {dscp}"),
+            Self::ServiceLevel(level) => write!(out, "service level {level}"),
+        }
+    }
+}
+
+/// One rank's choice for what leaves one port, which with NCCL may be its peer's.
+#[derive(Clone, Copy)]
+struct Choice<'a> {
+    chooser: RankId,
+    port: PortName<'a>,
+    mark: Mark,
+    class: Option<Class<'a>>,
+}
+
+struct Drift<'a> {
+    odd: Vec<Choice<'a>>,
+    /// Absent in a tie.
+    usual: Option<(Choice<'a>, usize)>,
+}
+
+pub fn judge(fabric: &Fabric) -> Option<Finding> {
+    let job = fabric.job;
+    // Libraries have different defaults. So choices are also compared among those that asked for the same.
+    let mut groups = BTreeMap::<_, Vec<Choice>>::new();
+    for choice in fabric
+        .connections
+        .iter()
+        .filter_map(|connection| choice(job, connection))
+    {
+        let (program, requested) = (
+            job[choice.chooser].process.record.command.first(),
+            choice.class.map(|class| Dscp::of_class(class.requested)),
+        );
+        groups
+            .entry((program, requested.is_some(), None))
+            .or_default()
+            .push(choice);
+        requested.inspect(|_| {
+            groups
+                .entry((program, true, requested))
+                .or_default()
+                .push(choice)
+        });
+    }
+    let Drift { odd, usual } = groups
+        .values()
+        .filter_map(|choices| drift(job, choices))
+        .max_by_key(|drift| drift.usual.map(|(_, hosts)| hosts))?;
+
+    let choosers: BTreeSet<_> = odd.iter().map(|choice| choice.chooser).collect();
+    let since = fabric
+        .ports
+        .iter()
+        .filter(|port| !port.ranks.is_disjoint(&choosers))
+        .map(|port| port.since)
+        .min();
+    let mut finding = Finding {
+        level: Level::Suspect,
+        ..Finding::blaming(
+            job,
+            Rule::TrafficClassDrift,
+            since.unwrap_or(fabric.step.started),
+            choosers,
+        )
+    };
+    let hosts = text::host_list(finding.hosts.iter().map(String::as_str));
+    let is_whole_hosts = job
+        .members(fabric.step)
+        .iter()
+        .all(|rank| finding.ranks.contains(&rank.id) || !finding.hosts.contains(rank.node.host));
+    let is_by_setting = usual
+        .and_then(|(usual, _)| usual.class)
+        .is_some_and(|class| matches!(class.origin, Origin::Variable(_) | Origin::Peer));
+    let who = if is_whole_hosts && !is_by_setting {
+        hosts.clone()
+    } else {
+        job.placed(finding.ranks.iter().copied())
+    };
+
+    let marks: BTreeSet<_> = odd.iter().map(|choice| choice.mark).collect();
+    let marks = marks
+        .iter()
+        .map(Mark::to_string)
+        .collect::<Vec<_>>()
+        .join(" and ");
+    finding.summary = match usual {
+        Some((usual, 1)) => format!("{who} sends RDMA with {marks}; the rest use {}", usual.mark),
+        Some((usual, others)) => format!(
+            "{who} sends RDMA with {marks}; {others} other hosts use {}",
+            usual.mark
+        ),
+        None => format!(
+            "{hosts} disagree on how RDMA is marked, and neither side is a majority: {marks}"
+        ),
+    };
+    finding.evidence = evidence(job, &odd);
+    finding.evidence.extend(
+        usual.and_then(|(usual, _)| Some(format!("elsewhere: {}", class_words(usual.class?)))),
+    );
+    let expected = usual
+        .and_then(|(usual, _)| usual.class)
+        .map(|class| class.effective);
+    finding.fix = match (odd[0].class, expected) {
+        (Some(class), Some(expected)) if !is_by_setting || is_override(class) => format!(
+            "apply the host's QoS set-up, with its trust mode, and restart the job; until then: scontrol update nodename={} state=drain reason='RoCE traffic class {}, expected {expected}'",
+            text::quoted(&hosts),
+            class.effective
+        ),
+        (Some(_), Some(expected)) => format!("give every rank the same class, {expected}: see how the launcher passes variables on, and what this rank's script changes"),
+        (Some(_), None) => "find which class the switches keep lossless, and give it to both sides".into(),
+        (None, _) => "give every rank the same service level (NCCL_IB_SL, UCX_IB_SL), unless the subnet manager assigns them by path".into(),
+    };
+    Some(finding)
+}
+
+fn choice<'a>(job: &Job<'a>, connection: &Connection<'a>) -> Option<Choice<'a>> {
+    let (from, class) = (connection.from, class(job, connection));
+    let Some(known) = class else {
+        let level = connection.remote.service_level;
+        let asks_for = |rank: RankId| {
+            job[rank]
+                .process
+                .record
+                .settings
+                .get("NCCL_IB_SL")
+                .and_then(|text| number(text))
+                .unwrap_or(0)
+                == level
+        };
+        let chooser = connection
+            .to
+            .map(|to| to.rank)
+            .filter(|&peer| asks_for(peer) && !asks_for(from.rank))
+            .unwrap_or(from.rank);
+        return Some(Choice {
+            chooser,
+            port: from.port(),
+            mark: Mark::ServiceLevel(level),
+            class,
+        });
+    };
+    let chooser = known.chooser?;
+    let asked_by = |name| {
+        job[chooser]
+            .process
+            .record
+            .settings
+            .get(name)
+            .and_then(|text| number(text))
+            == Some(known.requested)
+    };
+    let is_control = asked_by(NCCL_CONTROL_CLASS) && !asked_by(NCCL_CLASS);
+    (!is_control).then_some(Choice {
+        chooser,
+        port: from.port(),
+        mark: Mark::Dscp(known.dscp()),
+        class,
+    })
+}
+
+/// A second class beside the usual one is another library or destination. To lack the usual one is drift.
+fn drift<'a>(job: &Job, choices: &[Choice<'a>]) -> Option<Drift<'a>> {
+    let mut voters = BTreeMap::<Mark, (BTreeSet<&str>, BTreeSet<RankId>)>::new();
+    let mut marks = BTreeMap::<_, BTreeSet<Mark>>::new();
+    for choice in choices {
+        let (hosts, ranks) = voters.entry(choice.mark).or_default();
+        hosts.insert(job[choice.chooser].node.host);
+        ranks.insert(choice.chooser);
+        marks
+            .entry((choice.chooser, choice.port))
+            .or_default()
+            .insert(choice.mark);
+    }
+    let votes = |mark: &Mark| (voters[mark].0.len(), voters[mark].1.len());
+    let most = voters.keys().map(votes).max()?;
+    let leading: Vec<_> = voters.keys().filter(|mark| votes(mark) == most).collect();
+    let lacks = |choice: &&Choice| {
+        let has = |mark: &&Mark| marks[&(choice.chooser, choice.port)].contains(mark);
+        // Of marks that all ranks choose, a port may well carry just one.
+        leading.iter().any(|mark| {
+            !has(mark) && (leading.len() == 1 || !voters[mark].1.contains(&choice.chooser))
+        })
+    };
+    let is_own_mark_rare = |choice: &&Choice| {
+        leading.len() > 1
+            || votes(&choice.mark).1 * 2 <= most.1
+            || voters[&choice.mark].1.is_disjoint(&voters[leading[0]].1)
+    };
+    let odd: Vec<_> = choices
+        .iter()
+        .filter(lacks)
+        .filter(is_own_mark_rare)
+        .copied()
+        .collect();
+    let example = |mark: Mark| {
+        choices
+            .iter()
+            .filter(|choice| choice.mark == mark)
+            .min_by_key(|choice| choice.class.map(|class| class.origin))
+    };
+    let usual = example(*leading[0])
+        .filter(|_| leading.len() == 1)
+        .map(|&choice| (choice, most.0));
+    (!odd.is_empty()).then_some(Drift { odd, usual })
+}
+
+fn is_override(class: Class) -> bool {
+    matches!(class.origin, Origin::PortGlobal | Origin::PortRule)
+}
+
+fn class_words(class: Class) -> String {
+    let note = if is_override(class) {
+        format!(
+            " (inferred from that file, not read back; {} was asked for)",
+            class.requested
+        )
+    } else {
+        String::new()
+    };
+    format!("class {} from {}{note}", class.effective, class.origin)
+}
+
+fn evidence(job: &Job, odd: &[Choice]) -> Vec<String> {
+    let mut ports = BTreeMap::<(bool, String), Vec<PortName>>::new();
+    for choice in odd {
+        let is_accepted = choice.port.host != job[choice.chooser].node.host;
+        let words = match choice.class {
+            _ if is_accepted => {
+                "not to blame: NCCL gave this end the connecting rank's choice".into()
+            }
+            Some(class) => class_words(class),
+            None => choice.mark.to_string(),
+        };
+        ports
+            .entry((is_accepted, words))
+            .or_default()
+            .push(choice.port);
+    }
+    text::at_most(
+        4,
+        "group",
+        ports
+            .into_iter()
+            .map(|((_, words), ports)| format!("{}: {words}", port_list(ports))),
+    )
+}
+
+#[cfg(test)]
+#[path = "tests/traffic_class_drift.rs"]
+mod tests;

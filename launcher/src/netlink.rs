@@ -1,0 +1,92 @@
+//! The framing that all netlink families share.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
+
+const HEADER: usize = 16;
+
+pub struct Socket(OwnedFd);
+
+impl Socket {
+    pub fn open(family: SockProtocol) -> Option<Self> {
+        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+        socket::socket(AddressFamily::Netlink, SockType::Raw, flags, family)
+            .ok()
+            .map(Self)
+    }
+
+    /// The payloads of the replies. The kernel makes them during the calls, so nothing is waited for.
+    pub fn ask(&self, kind: u16, flags: i32, payload: &[u8]) -> Option<Vec<Vec<u8>>> {
+        let fd = self.0.as_raw_fd();
+        socket::send(
+            fd,
+            &message(kind, libc::NLM_F_REQUEST | flags, payload),
+            MsgFlags::empty(),
+        )
+        .ok()?;
+        let (mut replies, mut buffer) = (Vec::new(), [0; 32 << 10]);
+        while let Ok(length) = socket::recv(fd, &mut buffer, MsgFlags::empty()) {
+            let wanted = messages(&buffer[..length])
+                .filter(|&(kind, _)| i32::from(kind) >= libc::NLMSG_MIN_TYPE);
+            replies.extend(wanted.map(|(_, payload)| payload.to_vec()));
+        }
+        Some(replies)
+    }
+}
+
+pub fn message(kind: u16, flags: i32, payload: &[u8]) -> Vec<u8> {
+    let length = (HEADER + payload.len()) as u32;
+    [
+        &length.to_ne_bytes()[..],
+        &kind.to_ne_bytes(),
+        &(flags as u16).to_ne_bytes(),
+        &[0; 8],
+        payload,
+    ]
+    .concat()
+}
+
+/// The kind and payload of each message in a datagram.
+pub fn messages(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
+        let length = u32::from_ne_bytes(*bytes.first_chunk()?) as usize;
+        let (kind, payload) = (
+            u16::from_ne_bytes(*bytes.get(4..)?.first_chunk()?),
+            bytes.get(HEADER..length)?,
+        );
+        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some((kind, payload))
+    })
+}
+
+/// One attribute.
+pub fn pack(kind: u16, value: &[u8]) -> Vec<u8> {
+    let mut bytes = [
+        &(4 + value.len() as u16).to_ne_bytes()[..],
+        &kind.to_ne_bytes(),
+        value,
+    ]
+    .concat();
+    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    bytes
+}
+
+pub fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
+        let &[length0, length1, kind0, kind1] = bytes.first_chunk()?;
+        let length = usize::from(u16::from_ne_bytes([length0, length1]));
+        let value = bytes.get(4..length)?;
+        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some((
+            u16::from_ne_bytes([kind0, kind1]) & libc::NLA_TYPE_MASK as u16,
+            value,
+        ))
+    })
+}
+
+pub fn attribute(bytes: &[u8], wanted: u16) -> Option<&[u8]> {
+    attributes(bytes)
+        .find(|&(kind, _)| kind == wanted)
+        .map(|(_, value)| value)
+}

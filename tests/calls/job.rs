@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{env, thread};
 
 use fabwrap_record::log::{Calls, Line, LineReader, NODES, NodeEvent};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+
+use crate::report::{FABWRAP, leave_out};
 
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/calls/programs");
 /// Only a failing test waits this long.
@@ -28,7 +29,7 @@ const SETTINGS: [(&str, &str); 7] = [
     ("UCX_TLS", "self,sm"),
 ];
 
-/// Whether all the programs are installed. Says so if not, past the test harness's capture.
+/// Whether all the programs are installed. Says so if not.
 pub fn installed(programs: &[&str]) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
     let absent = |name: &&&str| !env::split_paths(&path).any(|dir| dir.join(name).exists());
@@ -36,9 +37,7 @@ pub fn installed(programs: &[&str]) -> bool {
         return true;
     };
     let test = thread::current().name().unwrap_or("a test").to_owned();
-    let why = format!("{test}, since {missing} is not installed");
-    assert!(env::var("FABWRAP_TEST_ALL").as_deref() != Ok("1"), "{why}");
-    let _ = writeln!(io::stderr(), "left out: {why}");
+    leave_out(&format!("{test}, since {missing} is not installed"));
     false
 }
 
@@ -73,7 +72,7 @@ impl Bench {
 
     pub fn start(&self, script: &str) -> Job {
         let _ = fs::remove_dir_all(self.folder.join("job"));
-        let wrapper = Command::new(env!("CARGO_BIN_EXE_fabwrap"))
+        let wrapper = Command::new(FABWRAP)
             .args(["--dir", "job", "--stall", "1s", "--", "sh", "-c", script])
             .current_dir(&self.folder)
             .envs(SETTINGS)

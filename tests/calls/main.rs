@@ -2,6 +2,8 @@
 
 mod job;
 mod mpi;
+#[path = "../support/report.rs"]
+mod report;
 mod signatures;
 mod stand_ins;
 

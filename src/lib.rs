@@ -22,6 +22,8 @@
 )]
 
 #[macro_use]
+mod linkage;
+#[macro_use]
 mod loader;
 
 mod agent;
@@ -42,7 +44,9 @@ static CONSTRUCTOR: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
     sys::keeping_errno(loader::on_load);
-    process::on_load();
+    if loader::is_glibc() {
+        process::on_load();
+    }
 }
 
 /// No code path panics: a test checks that the built library does not import `abort`.

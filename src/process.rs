@@ -18,9 +18,7 @@ static CLAIMANT: AtomicU32 = AtomicU32::new(0);
 /// The agent that this process has allowed to trace it.
 static TRACER: AtomicU32 = AtomicU32::new(0);
 
-unsafe extern "C" {
-    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-}
+weak_import!(on_exit: unsafe extern "C" fn(extern "C" fn(c_int, *mut c_void), *mut c_void) -> c_int);
 
 pub extern "C" fn on_load() {
     sys::keeping_errno(register_if_outermost);
@@ -71,7 +69,9 @@ pub fn register(role: Role) -> Option<u32> {
     let agent = hello::with_message(role, CLAIMANT.load(Relaxed), |message| {
         agent::tell(message, memory, IfAbsent::Start)
     });
-    if REGISTERED.swap(sys::pid(), Relaxed) == 0 {
+    if REGISTERED.swap(sys::pid(), Relaxed) == 0
+        && let Some(on_exit) = on_exit()
+    {
         // SAFETY: the library is never unloaded, so the handler stays valid.
         unsafe { on_exit(say_goodbye, core::ptr::null_mut()) };
     }

@@ -51,7 +51,7 @@ pub fn start(moment: Moment) -> Option<&'static Session> {
     if TRIED.load(Acquire) == pid || own().is_some() {
         return own();
     }
-    environment::find(launch::LAUNCH)?;
+    environment::find(launch::LAUNCH).filter(|_| loader::is_glibc())?;
 
     // Threads that race each prepare a session, so that none has to wait for another.
     let prepared = prepare(pid);
@@ -84,10 +84,7 @@ pub fn start(moment: Moment) -> Option<&'static Session> {
 }
 
 fn may_have_chosen_tracer() -> bool {
-    let libraries = [c"PMPI_Init", c"uct_md_open", c"fi_getinfo", c"psm2_init"];
-    libraries
-        .into_iter()
-        .any(|name| loader::next_definition(name).is_some())
+    loader::has_any(&[c"PMPI_Init", c"uct_md_open", c"fi_getinfo", c"psm2_init"])
 }
 
 fn prepare(pid: u32) -> Option<(*mut Session, c_int)> {

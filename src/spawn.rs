@@ -17,18 +17,14 @@ const STACK: usize = 64 * 1024;
 /// The caller sleeps until the child runs a program or ends.
 const LIKE_VFORK: c_int = libc::CLONE_VM | libc::CLONE_VFORK;
 
-unsafe extern "C" {
-    /// `clone` under the name that sanitizers do not replace.
-    fn __clone(
-        run: extern "C" fn(*mut c_void) -> c_int,
-        stack: *mut u8,
-        flags: c_int,
-        argument: *mut c_void,
-        ...
-    ) -> c_int;
-}
+type Start = extern "C" fn(*mut c_void) -> c_int;
+type CloneCall = unsafe extern "C" fn(Start, *mut u8, c_int, *mut c_void, ...) -> c_int;
+
+// `clone` under the name that sanitizers do not replace.
+weak_import!(__clone: CloneCall);
 
 struct Plan {
+    clone: CloneCall,
     arguments: [*const c_char; 3],
     variables: [*const c_char; 5],
     listener: c_int,
@@ -51,6 +47,7 @@ pub fn start_agent(listener: c_int) -> Option<()> {
     sys::with_scratch(2 * STACK, |stacks| {
         let (first, second) = stacks.split_at_mut_checked(STACK)?;
         let plan = Plan {
+            clone: __clone()?,
             arguments: [program, launch::AGENT_COMMAND.as_ptr(), null()],
             variables,
             listener,
@@ -70,7 +67,7 @@ pub fn start_agent(listener: c_int) -> Option<()> {
             )
             .ok()?;
             let argument = (&raw const plan).cast_mut().cast();
-            let child = __clone(
+            let child = (plan.clone)(
                 go_between,
                 first.as_mut_ptr_range().end,
                 LIKE_VFORK,
@@ -95,7 +92,7 @@ extern "C" fn go_between(argument: *mut c_void) -> c_int {
     // SAFETY: see `start_agent`.
     unsafe {
         let plan = &*argument.cast::<Plan>();
-        __clone(
+        (plan.clone)(
             become_agent,
             plan.agent_stack,
             LIKE_VFORK | libc::SIGCHLD,

@@ -146,9 +146,33 @@ pub fn with_scratch<T>(size: usize, work: impl FnOnce(&mut [u8]) -> Option<T>) -
 /// answers EFAULT if there is no memory. Reading a page of shared memory allocates it.
 pub fn back<T: ?Sized>(part: &T) -> bool {
     let start = core::ptr::from_ref(part).cast::<u8>() as usize;
-    let pages = (start & !(PAGE - 1)..start + size_of_val(part)).step_by(PAGE);
-    pages.into_iter().all(|page| {
-        // SAFETY: the mask is only read, and the invalid action is refused after that.
-        unsafe { syscall!(SYS_rt_sigprocmask, -1isize, page, 0, 8) != Err(libc::EFAULT) }
-    })
+    let mut pages = (start & !(PAGE - 1)..start + size_of_val(part)).step_by(PAGE);
+    pages.all(is_readable)
+}
+
+/// Whether the word at `address`, which is not zero, can be read.
+pub fn is_readable(address: usize) -> bool {
+    // SAFETY: the mask is only read, and the invalid action is refused after that.
+    unsafe { syscall!(SYS_rt_sigprocmask, -1isize, address, 0, 8) != Err(libc::EFAULT) }
+}
+
+/// Whether the aligned word at `place` can be written, or `None` if the kernel will not say.
+pub fn is_writable(place: *mut usize) -> Option<bool> {
+    const ADD_ZERO: usize = 1 << 28;
+    let (unused, operation) = (0u32, libc::FUTEX_WAKE_OP | libc::FUTEX_PRIVATE_FLAG);
+    // SAFETY: the kernel adds zero to the word, atomically, and nobody waits on either address.
+    match unsafe {
+        syscall!(
+            SYS_futex,
+            &raw const unused,
+            operation,
+            0,
+            0,
+            place,
+            ADD_ZERO
+        )
+    } {
+        Ok(_) => Some(true),
+        Err(error) => (error == libc::EFAULT).then_some(false),
+    }
 }

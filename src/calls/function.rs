@@ -153,7 +153,7 @@ macro_rules! role {
     };
 }
 
-/// One exported name. The second entry point is for those who ask `dlsym` about a library.
+/// One exported name. The second entry point is for `dlsym` and for libraries opened later.
 macro_rules! export {
     ($wanted:ident, $($part:expr),+) => {{
         static ROUTE: Route = Route::new(concat!($($part),+));

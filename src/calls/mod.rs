@@ -16,7 +16,7 @@ mod threads;
 
 use core::ffi::{CStr, c_char};
 
-use crate::loader::{Library, Route, same_name};
+use crate::loader::{Loaded, Object, Route, same_name};
 
 /// What a process needs to make sense of its own handles.
 pub struct Lookups {
@@ -44,6 +44,6 @@ pub unsafe fn route_named(name: *const c_char) -> Option<(&'static Route, usize)
 }
 
 /// Whether the arguments of `library`'s function `name` are what [`list`] takes them for.
-pub fn understands(name: &CStr, library: Library) -> bool {
-    name.to_bytes().starts_with(b"nccl") || mpi::adopt(library).is_some()
+pub fn understands(name: &CStr, library: &Object, loaded: Loaded) -> bool {
+    name.to_bytes().starts_with(b"nccl") || mpi::adopt(library, loaded).is_some()
 }

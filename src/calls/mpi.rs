@@ -4,7 +4,7 @@ use core::ffi::{CStr, c_int};
 use core::mem::transmute;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 
-use crate::loader::Library;
+use crate::loader::{Loaded, Object};
 
 /// A communicator, group or request. MPICH's are zero-extended.
 pub type Handle = usize;
@@ -41,12 +41,12 @@ static IS_OPEN_MPI: AtomicBool = AtomicBool::new(false);
 static OPEN_MPI_NULL_REQUEST: AtomicUsize = AtomicUsize::new(0);
 
 /// Succeeds if `definer` is the process's one watched MPI, or a profiling tool in front of it.
-pub fn adopt(definer: Library) -> Option<()> {
+pub fn adopt(definer: &Object, loaded: Loaded) -> Option<()> {
     // A layer that translates between ABIs has this function too, but not the marks below.
     let [telltale, ..] = SYMBOLS;
     let library = match definer.find(telltale) {
         Some(_) => definer,
-        None => Library::at_start_with(telltale)?,
+        None => loaded.at_start_with(telltale)?,
     };
     // The `mpi.h` of each ABI refers to its mark, so every library of that ABI has it. Builds for
     // the standard ABI of MPI 5 may have it too.

@@ -16,38 +16,9 @@ struct Local {
     spare: ThreadCalls,
 }
 
-// Stable Rust has no thread-local variables without std.
-core::arch::global_asm!(
-    ".pushsection .tbss.fabwrap_thread, \"awT\", %nobits",
-    ".globl fabwrap_thread",
-    ".hidden fabwrap_thread",
-    ".type fabwrap_thread, %tls_object",
-    ".balign {align}",
-    "fabwrap_thread: .zero {size}",
-    ".popsection",
-    align = const align_of::<Local>(),
-    size = const size_of::<Local>(),
-);
-
-#[inline(always)]
-fn local() -> &'static Local {
-    let offset: u64;
-    // SAFETY: a preloaded library's variables lie at a fixed distance from the thread pointer.
-    // Zeroes are a valid `Local`, and the reference cannot leave the thread.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        core::arch::asm!(
-            "mov {}, qword ptr [rip + fabwrap_thread@GOTTPOFF]",
-            out(reg) offset, options(nostack, pure, nomem, preserves_flags),
-        );
-        #[cfg(target_arch = "aarch64")]
-        core::arch::asm!(
-            "adrp {0}, :gottprel:fabwrap_thread",
-            "ldr {0}, [{0}, :gottprel_lo12:fabwrap_thread]",
-            out(reg) offset, options(nostack, pure, nomem, preserves_flags),
-        );
-        &*(sys::thread().wrapping_add(offset) as *const Local)
-    }
+per_thread! {
+    // SAFETY: zeroes are a valid `Local`.
+    unsafe fn local() -> &Local
 }
 
 #[inline(always)]

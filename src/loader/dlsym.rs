@@ -12,11 +12,14 @@ use core::ffi::{CStr, c_char, c_void};
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::symbols::{self, same_name};
-use super::{Hook, Route, weak};
+use super::hook::Hooked;
+use super::list::{self, Loaded};
+use super::references;
 
-/// `dlvsym`, or `dlsym` with an argument that it ignores.
-type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> *mut c_void;
+/// `dlvsym`, or `dlsym` with an argument that it ignores. Only the shim's own use the last one,
+/// which is the caller's address.
+pub(super) type Lookup =
+    unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char, usize) -> *mut c_void;
 
 macro_rules! jump_to_choice {
     ($name:ident, $versioned:literal) => {
@@ -27,6 +30,7 @@ macro_rules! jump_to_choice {
             core::arch::naked_asm!(
                 ".cfi_startproc",
                 "endbr64",
+                "mov rcx, [rsp]",
                 "push rdi", ".cfi_adjust_cfa_offset 8",
                 "push rsi", ".cfi_adjust_cfa_offset 8",
                 "push rdx", ".cfi_adjust_cfa_offset 8",
@@ -34,6 +38,7 @@ macro_rules! jump_to_choice {
                 "pop rdx", ".cfi_adjust_cfa_offset -8",
                 "pop rsi", ".cfi_adjust_cfa_offset -8",
                 "pop rdi", ".cfi_adjust_cfa_offset -8",
+                "mov rcx, [rsp]",
                 "jmp rax",
                 ".cfi_endproc",
                 choose = sym choose::<$versioned>,
@@ -42,10 +47,12 @@ macro_rules! jump_to_choice {
             core::arch::naked_asm!(
                 "stp x0, x1, [sp, #-32]!",
                 "stp x2, x30, [sp, #16]",
+                "mov x3, x30",
                 "bl {choose}",
                 "mov x16, x0",
                 "ldp x2, x30, [sp, #16]",
                 "ldp x0, x1, [sp], #32",
+                "mov x3, x30",
                 "br x16",
                 choose = sym choose::<$versioned>,
             );
@@ -60,104 +67,89 @@ unsafe extern "C" fn choose<const VERSIONED: bool>(
     handle: *mut c_void,
     name: *const c_char,
     version: *const c_char,
+    caller: usize,
 ) -> Lookup {
     let in_library = handle != libc::RTLD_DEFAULT && handle != libc::RTLD_NEXT;
     if in_library {
-        weak::sweep_again();
+        references::sweep_again();
     }
     // SAFETY: the caller of `dlsym` passes C strings.
-    let Some(hook) = (unsafe { hook_for(name, if VERSIONED { version } else { null() }) }) else {
+    let Some(hook) = (unsafe { Hooked::named(name, if VERSIONED { version } else { null() }) })
+    else {
         return real::<VERSIONED>();
     };
     if in_library {
         return look_up_in_library::<VERSIONED>;
     }
-    // The global search finds the export, which is right only if something stands behind it.
-    match symbols::next_definition(hook.name()) {
-        Some(_) => real::<VERSIONED>(),
-        None => look_up_behind_shim::<VERSIONED>,
+    let after = (handle == libc::RTLD_NEXT).then_some(caller);
+    match list::between_loads(|loaded| Some(ends_at_bare_export(loaded, hook.name(), after))) {
+        Some(true) => look_up_behind_shim::<VERSIONED>,
+        _ => real::<VERSIONED>(),
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Hooked {
-    Verb(&'static Hook),
-    /// With the entry point that leads to the bound function.
-    Call(&'static Route, usize),
-}
-
-impl Hooked {
-    pub fn name(self) -> &'static CStr {
-        match self {
-            Self::Verb(hook) => hook.name,
-            Self::Call(route, _) => route.name(),
-        }
-    }
-
-    /// What to give a caller in place of `real`.
-    fn bind(self, real: usize) -> usize {
-        match self {
-            Self::Verb(hook) => hook.bind(real),
-            Self::Call(route, entry) if route.bind(real) => entry,
-            Self::Call(..) => real,
-        }
-    }
-}
-
-/// # Safety
-/// Both must be C strings where they are not null.
-pub(super) unsafe fn hook_for(name: *const c_char, version: *const c_char) -> Option<Hooked> {
-    if name.is_null() {
-        return None;
-    }
-    // SAFETY: up to the caller.
-    unsafe {
-        let verb = crate::verbs::HOOKS.iter().find(|hook| {
-            same_name(name, hook.name) && (version.is_null() || same_name(version, hook.version))
-        });
-        verb.map(Hooked::Verb).or_else(|| {
-            let (route, entry) = crate::calls::route_named(name)?;
-            Some(Hooked::Call(route, entry))
-        })
-    }
+/// Whether the global search, or its part `after` some code, would end at the shim's export with
+/// no library behind it that serves everyone.
+fn ends_at_bare_export(loaded: Loaded, name: &CStr, after: Option<usize>) -> bool {
+    let last_skipped = after.and_then(|caller| loaded.around(caller));
+    let skipped = last_skipped.and_then(|last| loaded.all().position(|it| it == last));
+    let mut searched = loaded.all().skip(skipped.map_or(0, |last| last + 1));
+    searched.find(|it| it.defines(name)) == list::shim() && loaded.at_start_with(name).is_none()
 }
 
 unsafe extern "C" fn look_up_in_library<const VERSIONED: bool>(
     handle: *mut c_void,
     name: *const c_char,
     version: *const c_char,
+    _: usize,
 ) -> *mut c_void {
     // SAFETY: the program's own arguments.
-    unsafe {
-        let found = real::<VERSIONED>()(handle, name, version);
-        match hook_for(name, null()) {
-            _ if found.is_null() => found,
-            // The main program's handle searches globally.
-            Some(hook) if symbols::is_export(hook.name(), found as usize) => {
-                match symbols::next_definition(hook.name()) {
-                    Some(_) => found,
-                    None => look_up_behind_shim::<VERSIONED>(handle, name, version),
-                }
-            }
-            Some(hook) => hook.bind(found as usize) as *mut c_void,
-            None => found,
-        }
+    let (found, hook) = unsafe {
+        let found = real::<VERSIONED>()(handle, name, version, 0);
+        (found, Hooked::named(name, null()))
+    };
+    let Some(hook) = hook.filter(|_| !found.is_null()) else {
+        return found;
+    };
+    // The main program's handle searches globally.
+    let is_global = hook.export() == Some(found as usize);
+    let answer = list::between_loads(|loaded| match is_global {
+        true => (loaded.at_start_with(hook.name())).map(|_| found as usize),
+        false => Some(hook.bind(loaded, found as usize)),
+    });
+    match answer {
+        Some(address) => address as *mut c_void,
+        // SAFETY: the program's own strings.
+        None => unsafe { look_up_behind_shim::<VERSIONED>(handle, name, version, 0) },
     }
 }
 
-/// Searches as if the shim's export did not exist, which also sets `dlerror` on failure.
+/// Searches as if the shim's export did not exist.
 unsafe extern "C" fn look_up_behind_shim<const VERSIONED: bool>(
-    _: *mut c_void,
+    handle: *mut c_void,
     name: *const c_char,
     version: *const c_char,
+    caller: usize,
 ) -> *mut c_void {
-    // SAFETY: the program's own strings.
-    let found = unsafe { real::<VERSIONED>()(libc::RTLD_NEXT, name, version) };
+    // SAFETY: the program's own string.
+    let hook = unsafe { Hooked::named(name, null()) };
+    let visible = list::between_loads(|loaded| {
+        let (hook, name) = (hook?, hook?.name());
+        let caller = (loaded.around(caller)).filter(|_| handle == libc::RTLD_DEFAULT);
+        let library = loaded.visible_with(name, caller)?;
+        loaded.keep_if_global(library);
+        Some(hook.bind(loaded, library.resolve(name)?))
+    });
+    if let Some(address) = visible {
+        return address as *mut c_void;
+    }
+    // SAFETY: the program's own strings. A failure sets `dlerror`.
+    let found = unsafe { real::<VERSIONED>()(libc::RTLD_NEXT, name, version, 0) };
     // Keeps the call from becoming a jump, so that "next" counts from the shim.
     core::hint::black_box(found)
 }
 
-pub(super) fn real<const VERSIONED: bool>() -> Lookup {
+fn real<const VERSIONED: bool>() -> Lookup {
     static DLSYM: AtomicUsize = AtomicUsize::new(0);
     static DLVSYM: AtomicUsize = AtomicUsize::new(0);
     let (cell, name): (_, &CStr) = if VERSIONED {
@@ -166,10 +158,8 @@ pub(super) fn real<const VERSIONED: bool>() -> Lookup {
         (&DLSYM, c"dlsym")
     };
     if cell.load(Relaxed) == 0 {
-        cell.store(
-            symbols::next_definition_at_start(name).unwrap_or(0),
-            Relaxed,
-        );
+        let next = list::library_with(name).and_then(|it| it.resolve(name));
+        cell.store(next.unwrap_or(0), Relaxed);
     }
     match cell.load(Relaxed) {
         0 => find_nothing,
@@ -178,6 +168,11 @@ pub(super) fn real<const VERSIONED: bool>() -> Lookup {
     }
 }
 
-extern "C" fn find_nothing(_: *mut c_void, _: *const c_char, _: *const c_char) -> *mut c_void {
+extern "C" fn find_nothing(
+    _: *mut c_void,
+    _: *const c_char,
+    _: *const c_char,
+    _: usize,
+) -> *mut c_void {
     null_mut()
 }

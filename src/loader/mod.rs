@@ -4,22 +4,39 @@
 //! for a function in a library that they opened, which ignores preloads, so those are hooked too.
 
 #[macro_use]
-mod hook;
-#[macro_use]
 mod trampoline;
+#[macro_use]
+mod hook;
 mod dlsym;
+mod list;
+mod object;
+mod references;
 mod route;
 mod scope;
-mod symbols;
-mod weak;
+
+use core::ffi::CStr;
 
 pub use hook::Hook;
+pub use list::{Loaded, is_glibc};
+pub use object::{Object, same_name};
 pub use route::{Route, padded};
-pub use scope::Library;
-pub use symbols::{next_definition, same_name, sibling_definition};
 pub use trampoline::{Frame, REGISTERS, resolve_keeping_arguments};
 
 pub fn on_load() {
-    scope::note_start();
-    weak::sweep();
+    list::note_start();
+    references::sweep_at_start();
+}
+
+/// Whether any library behind the shim defines one of `names`, whatever its scope.
+pub fn has_any(names: &[&CStr]) -> bool {
+    let has = |object: &Object| names.iter().any(|name| object.defines(name));
+    list::without_waiting(|loaded| loaded.behind_shim().any(has).then_some(())).is_some()
+}
+
+/// `name` from the library whose function `known` is at `address`, or else as that one sees it.
+pub fn sibling_definition(known: &CStr, address: usize, name: &CStr) -> Option<usize> {
+    list::without_waiting(|loaded| {
+        let library = loaded.with_function_at(known, address)?;
+        (library.find(name)).or_else(|| loaded.serving(name, library)?.find(name))
+    })
 }

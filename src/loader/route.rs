@@ -1,42 +1,27 @@
-//! Sends a call on to where it would have gone without the shim, and remembers the way.
+//! Sends a call that has reached an export on to where it would have gone without the shim.
 //!
-//! A library that is loaded at start serves every caller. Later ones may have local scope, and one
-//! Python process can hold both a real MPI and a serial stub. So those are looked up by caller.
+//! A library that is loaded at start serves every caller, for good, so the export remembers it.
+//! Later ones may have local scope and may be unloaded, and one Python process can hold both a
+//! real MPI and a serial stub. For those the way is kept in the caller: see [`references`].
 
 use core::ffi::CStr;
 use core::mem::offset_of;
-use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::*};
+use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::*};
 
-use super::scope;
-use crate::{calls, index, sys};
+use super::hook::Hooked;
+use super::list::{self, Loaded};
+use super::references;
 
-const NAME_BYTES: usize = 40;
+const NAME_BYTES: usize = 36;
 
-/// By export and the caller's page. Entries stay for good, as do the libraries that they lead to.
-static BY_CALLER: [(AtomicU64, AtomicUsize); 2048] =
-    [const { (AtomicU64::new(0), AtomicUsize::new(0)) }; 2048];
-
-/// The address of a real function, with the sign bit set unless its arguments are understood.
+/// The address of a real function for the handler, or with the sign bit set one to jump to.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Target(usize);
 
 impl Target {
-    const UNWATCHED: usize = 1 << 63;
-
-    fn new(name: &CStr, address: usize) -> Self {
-        match scope::keep_loaded(name, address) {
-            Some(library) if calls::understands(name, library) => Self(address),
-            _ => Self(address | Self::UNWATCHED),
-        }
-    }
-
-    fn stored_in(cell: &AtomicUsize) -> Option<Self> {
-        Some(Self(cell.load(Acquire))).filter(|target| target.0 != 0)
-    }
-
-    fn is_watched(self) -> bool {
-        self.0 & Self::UNWATCHED == 0
+    fn jump(address: usize) -> Self {
+        Self(address | 1 << 63)
     }
 }
 
@@ -46,15 +31,21 @@ pub extern "C" fn resolve(route: &Route, caller: usize) -> Target {
     extern "C" fn no_library() -> usize {
         2
     }
-    let missing = Target(no_library as *const () as usize | Target::UNWATCHED);
-    route.target_for(caller).unwrap_or(missing)
+    let hook = Hooked::of(route.name());
+    let found = list::without_waiting(|loaded| route.look_up(loaded, hook?, caller));
+    found.unwrap_or(Target::jump(match hook {
+        Some(Hooked::Verb(hook)) => hook.missing as usize,
+        _ => no_library as *const () as usize,
+    }))
 }
 
 /// One export. It holds no pointer, since relocating hundreds would slow each process's start.
 pub struct Route {
     for_everyone: AtomicUsize,
-    /// What `dlsym` found in a library, for those who were given the second entry point instead.
-    bound: AtomicUsize,
+    /// The function in a library that the second entry point leads to.
+    pub(super) bound: AtomicUsize,
+    /// How many calls in a row have come through no reference that could be redirected.
+    strays: AtomicU32,
     name: [u8; NAME_BYTES],
 }
 
@@ -66,6 +57,7 @@ impl Route {
         Self {
             for_everyone: AtomicUsize::new(0),
             bound: AtomicUsize::new(0),
+            strays: AtomicU32::new(0),
             name: padded(name),
         }
     }
@@ -74,42 +66,30 @@ impl Route {
         CStr::from_bytes_until_nul(&self.name).unwrap_or_default()
     }
 
-    /// Whether the second entry point now leads to `real`. It serves one library only.
-    pub fn bind(&self, real: usize) -> bool {
-        let target = sys::keeping_errno(|| Target::new(self.name(), real));
-        target.is_watched() && {
-            let taken = self.bound.compare_exchange(0, target.0, AcqRel, Acquire);
-            taken.err().is_none_or(|bound| bound == target.0)
-        }
-    }
-
-    fn target_for(&self, caller: usize) -> Option<Target> {
-        // All routes lie within a megabyte.
-        let key = (caller as u64 >> 12) << 20 | core::ptr::from_ref(self) as u64 & 0xf_ffff;
-        let cell = index::probe(&BY_CALLER, index::scatter(key)).find(|(owner, _)| {
-            let taken = match owner.load(Relaxed) {
-                0 => owner.compare_exchange(0, key, Relaxed, Relaxed).err(),
-                other => Some(other),
-            };
-            taken.is_none_or(|owner| owner == key)
-        });
-        let cell = cell.map(|(_, target)| target);
-        cell.and_then(Target::stored_in)
-            .or_else(|| sys::keeping_errno(|| self.look_up(caller, cell)))
-    }
-
-    #[cold]
-    fn look_up(&self, caller: usize, for_caller: Option<&AtomicUsize>) -> Option<Target> {
+    fn look_up(&self, loaded: Loaded, hook: Hooked, caller: usize) -> Option<Target> {
         let name = self.name();
-        let (address, cell) = match scope::definition_at_start(name) {
-            Some(address) => (address, Some(&self.for_everyone)),
-            None => (scope::later_definition(name, caller)?, for_caller),
-        };
-        let target = Target::new(name, address);
-        if let Some(cell) = cell {
-            cell.store(target.0, Release);
+        if let Some(library) = loaded.at_start_with(name) {
+            let real = library.resolve(name)?;
+            let target = match hook {
+                Hooked::Verb(_) => Target::jump(hook.bind(loaded, real)),
+                Hooked::Call(..) if hook.understands(loaded, real) => Target(real),
+                Hooked::Call(..) => Target::jump(real),
+            };
+            self.for_everyone.store(target.0, Release);
+            return Some(target);
         }
-        Some(target)
+        let mut source = loaded.around(caller)?;
+        // A copy of the export's address comes here on each call, and searching for
+        // references is slow. So it gets rarer, unless the call's way depends on it.
+        let strays = self.strays.fetch_add(1, Relaxed);
+        if (strays == 0 || strays.is_power_of_two() || loaded.has_rivals_for(name))
+            && let Some(owner) = references::redirect_call(loaded, hook, source)
+        {
+            self.strays.store(0, Relaxed);
+            source = owner;
+        }
+        let real = loaded.serving(name, source)?.resolve(name)?;
+        Some(Target::jump(hook.bind(loaded, real)))
     }
 }
 

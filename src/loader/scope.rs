@@ -1,111 +1,155 @@
-//! Works out which library's function a caller would have got from the loader.
+//! Works out which library's function an object would have got from the loader.
+//!
+//! The loader searches the global scope: what came with the program, then what was opened with
+//! `RTLD_GLOBAL`. After that it searches, breadth first, the library whose opening brought the
+//! object in and all that this one needs.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
-use core::mem::{transmute, zeroed};
+use core::mem::transmute;
+use core::ptr::from_ref;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::dlsym;
-use super::symbols::{self, Object, behind_shim, with_list_locked};
+use super::list::{self, Loaded};
+use super::object::Object;
 
-/// How many objects behind the shim came with the program. Those are global and never unloaded.
-static LOADED_AT_START: AtomicUsize = AtomicUsize::new(0);
+/// How many libraries of a local scope are searched.
+const LARGEST_SCOPE: usize = 256;
 
-/// An object that stays loaded.
-#[derive(Clone, Copy)]
-pub struct Library(&'static Object);
+/// The start of glibc's `_rtld_global`. It is private, so it is checked before use. The public
+/// way to the global scope is `dlsym`, which a hooked call may not use.
+#[repr(C)]
+struct Namespace {
+    first: *const Object,
+    count: u32,
+    global: *const SearchList,
+}
 
-impl Library {
-    pub fn at_start_with(name: &CStr) -> Option<Self> {
-        // SAFETY: only objects that are never unloaded are visited.
-        let objects = unsafe { behind_shim() }.take(LOADED_AT_START.load(Relaxed));
-        objects.map(Self).find(|it| it.find(name).is_some())
+#[repr(C)]
+struct SearchList {
+    objects: *const *const Object,
+    count: u32,
+}
+
+impl<'a> Loaded<'a> {
+    /// The first library with `name` among those behind the shim that came with the program.
+    /// Those are global and never unloaded.
+    pub fn at_start_with(self, name: &CStr) -> Option<&'a Object> {
+        let first = self.behind_shim().find(|it| it.defines(name))?;
+        self.came_with_program(first).then_some(first)
     }
 
-    pub fn find(self, name: &CStr) -> Option<usize> {
-        // SAFETY: the object is loaded.
-        unsafe { self.0.find(name) }
+    /// The library in which `user` would find `name`. Without a user only global ones count.
+    pub(super) fn visible_with(self, name: &CStr, user: Option<&'a Object>) -> Option<&'a Object> {
+        let definers = self.behind_shim().filter(|it| it.defines(name));
+        definers.clone().next()?;
+        let global = definers.filter_map(|it| Some((self.global_position(it)?, it)));
+        let first_global = global.min_by_key(|&(position, _)| position);
+        (first_global.map(|(_, it)| it)).or_else(|| self.local_with(name, user?))
     }
 
-    pub fn file_name(self) -> &'static [u8] {
-        // SAFETY: the loader gives each object a path, if only an empty one.
-        let path = unsafe { CStr::from_ptr(self.0.name) }.to_bytes();
-        path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
+    /// The library for a call that `user` makes, which must go somewhere.
+    pub(super) fn serving(self, name: &CStr, user: &'a Object) -> Option<&'a Object> {
+        let among_rivals = (self.has_rivals_for(name)).then(|| self.visible_with(name, Some(user)));
+        (among_rivals.flatten()).or_else(|| self.behind_shim().find(|it| it.defines(name)))
     }
-}
 
-pub fn note_start() {
-    // SAFETY: no object is unloaded while the list is locked.
-    let count = with_list_locked(&|| Some(unsafe { behind_shim() }.count()));
-    LOADED_AT_START.store(count.unwrap_or(0), Relaxed);
-}
-
-pub fn definition_at_start(name: &CStr) -> Option<usize> {
-    Library::at_start_with(name)?.find(name)
-}
-
-/// The definition among the objects that `dlopen` has added, as seen from the code at `caller`.
-pub fn later_definition(name: &CStr, caller: usize) -> Option<usize> {
-    let first = symbols::next_definition(name)?;
-    // SAFETY: no object is unloaded while the list is locked.
-    let rival = with_list_locked(&|| unsafe {
-        behind_shim().filter_map(|object| object.find(name)).nth(1)
-    });
-    if rival.is_none() {
-        return Some(first);
+    pub(super) fn has_rivals_for(self, name: &CStr) -> bool {
+        self.behind_shim().filter(|it| it.defines(name)).count() > 1
     }
-    let found = look_up(libc::RTLD_NEXT, name).or_else(|| among_dependencies(name, caller));
-    // The program would take our failed look-ups for its own.
-    if let Some(dlerror) = symbols::next_definition_at_start(c"dlerror") {
-        // SAFETY: that is the function's type.
-        unsafe { transmute::<usize, extern "C" fn() -> *mut c_char>(dlerror)() };
+
+    /// Whether the loader would have left a weak reference of `user` to `name` null.
+    pub(super) fn hides(self, name: &CStr, user: &'a Object) -> bool {
+        if !self.behind_shim().any(|it| it.defines(name)) {
+            return true;
+        }
+        match self.came_with_program(user) {
+            true => self.at_start_with(name).is_none(),
+            false => self.global_scope().is_some() && self.visible_with(name, Some(user)).is_none(),
+        }
     }
-    found.or(Some(first))
-}
 
-/// The library whose function `name` is at `address`, which from now on cannot be unloaded.
-pub fn keep_loaded(name: &CStr, address: usize) -> Option<Library> {
-    let at_start = Library::at_start_with(name).filter(|it| it.find(name) == Some(address));
-    at_start.or_else(|| {
-        // SAFETY: no object is unloaded while the list is locked.
-        let object = with_list_locked(&|| unsafe {
-            let object = behind_shim().find(|object| object.find(name) == Some(address))?;
-            Some(core::ptr::from_ref(object) as usize)
-        })?;
-        // SAFETY: the program is about to call into the object, so it does not unload it now.
-        let object = unsafe { &*(object as *const Object) };
-        open_again(object.name, libc::RTLD_NODELETE)?;
-        Some(Library(object))
-    })
-}
-
-/// The path of the object at `address`. This waits for any `dlopen` in another thread to end.
-pub fn path_at(address: usize) -> Option<*const c_char> {
-    type Dladdr = unsafe extern "C" fn(usize, *mut libc::Dl_info) -> c_int;
-    let dladdr = symbols::next_definition_at_start(c"dladdr")?;
-    // SAFETY: that is the function's type, and the structure holds only pointers.
-    unsafe {
-        let mut info: libc::Dl_info = zeroed();
-        (transmute::<usize, Dladdr>(dladdr)(address, &mut info) != 0).then_some(info.dli_fname)
+    /// The loader keeps a global library for those whom it has bound to it, but does not know of
+    /// the shim's bindings. Only for use under [`list::between_loads`].
+    pub(super) fn keep_if_global(self, library: &Object) -> Option<()> {
+        type Dlopen = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
+        self.global_position(library)?;
+        // Importing `dlopen` would tie the shim to the glibc that it was built with.
+        let dlopen = list::library_with(c"dlinfo")?.find(c"dlopen")?;
+        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+        // SAFETY: that is the function's type, and the path is the loader's own.
+        unsafe { transmute::<usize, Dlopen>(dlopen)(library.path, flags) };
+        Some(())
     }
-}
 
-fn among_dependencies(name: &CStr, caller: usize) -> Option<usize> {
-    let found = look_up(open_again(path_at(caller)?, libc::RTLD_NODELETE)?, name)?;
-    (!symbols::is_export(name, found)).then_some(found)
-}
+    /// Constructors that run before the shim's can open libraries, so these cannot just be
+    /// counted at start. They are the list up to the loader, and all that is needed from there.
+    fn came_with_program(self, object: &Object) -> bool {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        if COUNT.load(Relaxed) == 0 {
+            let loader = self.loader();
+            let certain = self.all().position(|it| Some(it) == loader).unwrap_or(0) + 1;
+            let rest = self.all().skip(certain);
+            let needed = rest.take_while(|it| self.first_to_need(it).is_some());
+            COUNT.store(certain + needed.count(), Relaxed);
+        }
+        self.all().take(COUNT.load(Relaxed)).any(|it| it == object)
+    }
 
-fn look_up(handle: *mut c_void, name: &CStr) -> Option<usize> {
-    // SAFETY: the handle is open or `RTLD_NEXT`, and the name is a C string.
-    let found = unsafe { dlsym::real::<false>()(handle, name.as_ptr(), core::ptr::null()) };
-    // Keeps the call from becoming a jump, so that "next" counts from the shim.
-    Some(core::hint::black_box(found) as usize).filter(|&found| found != 0)
-}
+    fn global_position(self, object: &Object) -> Option<usize> {
+        match self.global_scope() {
+            Some(mut scope) => scope.position(|it| it == from_ref(object)),
+            None => self.came_with_program(object).then_some(0),
+        }
+    }
 
-/// Importing `dlopen` would tie the shim to the glibc that it was built with.
-fn open_again(path: *const c_char, flags: c_int) -> Option<*mut c_void> {
-    type Dlopen = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
-    let dlopen = symbols::next_definition_at_start(c"dlopen")?;
-    let flags = flags | libc::RTLD_LAZY | libc::RTLD_NOLOAD;
-    // SAFETY: that is the function's type, and the path is the loader's own.
-    Some(unsafe { transmute::<usize, Dlopen>(dlopen)(path, flags) }).filter(|it| !it.is_null())
+    /// Another thread may be adding to it, so the entries are only good for comparing.
+    fn global_scope(self) -> Option<impl Iterator<Item = *const Object>> {
+        let program = from_ref(self.all().next()?);
+        let namespace = self.loader()?.find(c"_rtld_global")? as *const Namespace;
+        // SAFETY: the variable is far larger than its start, and the list is followed only if it
+        // is part of the program's own entry, as expected. glibc makes room before it counts up.
+        unsafe {
+            let Namespace { first, global, .. } = namespace.read_volatile();
+            if first != program || (global as usize).wrapping_sub(program as usize) > 2048 {
+                return None;
+            }
+            let count = (&raw const (*global).count).read_volatile() as usize;
+            let entry = move |at| {
+                let objects = (&raw const (*global).objects).read_volatile();
+                objects.add(at).read_volatile()
+            };
+            Some((0..count).map(entry))
+        }
+    }
+
+    fn local_with(self, name: &CStr, user: &'a Object) -> Option<&'a Object> {
+        let opened = core::iter::successors(Some(user), |it| self.first_to_need(it)).last()?;
+        let mut queue = [None; LARGEST_SCOPE];
+        *queue.first_mut()? = Some(opened);
+        for at in 0..LARGEST_SCOPE {
+            let object = (*queue.get(at)?)?;
+            // What came with the program is global, and has been searched.
+            if object.defines(name) && !self.came_with_program(object) {
+                return Some(object);
+            }
+            for needed in object.needed().filter_map(|it| self.answering_to(it)) {
+                let mut places = queue.iter_mut();
+                if let Some(place) = places.find(|place| place.is_none_or(|it| it == needed)) {
+                    *place = Some(needed);
+                }
+            }
+        }
+        None
+    }
+
+    /// The earlier object for whose sake `library` was loaded.
+    fn first_to_need(self, library: &Object) -> Option<&'a Object> {
+        let means_it = |name| library.answers_to(name) && self.answering_to(name) == Some(library);
+        let mut earlier = self.all().take_while(|&it| it != library);
+        earlier.find(|it| it.needed().any(means_it))
+    }
+
+    fn answering_to(self, name: &CStr) -> Option<&'a Object> {
+        self.all().find(|it| it.answers_to(name))
+    }
 }

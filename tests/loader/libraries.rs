@@ -1,0 +1,138 @@
+//! Which library a call or a look-up reaches.
+
+use crate::Programs;
+
+#[test]
+fn a_library_with_local_scope_is_found_only_by_those_who_need_it() {
+    let programs = Programs::with("");
+    let search = "default call:ncclGroupStart call:ibv_close_device program call:ncclGroupStart";
+    programs.prints(&format!("./host now:./lib1.so {search}"), "none none none");
+    programs
+        .prints(
+            &format!("./host now:./lib1.so global:./lib2.so {search}"),
+            "2 2 2",
+        )
+        .had_ranks(1);
+    programs
+        .prints("./host now:./lib1.so now:./uses2.so call:looked_up", "2")
+        .had_ranks(1);
+}
+
+#[test]
+fn a_weak_reference_sees_only_its_own_scope() {
+    let programs = Programs::with(
+        "shared weak.so $P/weak.c -Wl,-z,relro,-z,now
+         shared weak2.so $P/weak.c ./lib2.so
+         shared both.so -xc /dev/null -xnone ./weak.so ./lib2.so",
+    );
+    for (steps, expected) in [
+        ("now:./lib1.so now:./weak.so", "0"),
+        ("global:./lib1.so now:./weak.so", "11"),
+        ("now:./lib1.so now:./weak2.so", "22"),
+        ("now:./lib1.so now:./both.so", "22"),
+        ("now:./weak.so call:nccl close now:./weak.so", "0 0"),
+    ] {
+        programs.prints(&format!("./host {steps} call:nccl"), expected);
+    }
+}
+
+#[test]
+fn a_definition_ahead_of_the_shim_is_found() {
+    let programs = Programs::with("cc -DOWN -rdynamic -o own $P/host.c -ldl");
+    let search = "call:ncclGroupStart program call:ncclGroupStart";
+    programs.prints(&format!("./own {search}"), "9 9");
+    let preloaded = format!("sh -c 'LD_PRELOAD=./lib1.so:$LD_PRELOAD ./host {search}'");
+    programs.prints(&preloaded, "1 1");
+}
+
+#[test]
+fn each_plug_in_reaches_its_own_copy_also_by_a_tail_call() {
+    let programs =
+        Programs::with("for n in 1 2; do shared tail$n.so -O2 $P/plug_in.c ./lib$n.so -ldl; done");
+    let calls = "call:nccl call:verb call:nccl call:verb";
+    for (mode, kind) in [
+        ("now", "uses"),
+        ("lazy", "uses"),
+        ("now", "tail"),
+        ("lazy", "tail"),
+    ] {
+        let [one, two] = [1, 2].map(|copy| format!("{mode}:./{kind}{copy}.so"));
+        programs
+            .prints(
+                &format!("./host {one} {two} {calls} {one} {calls}"),
+                "2 2 2 2 1 1 1 1",
+            )
+            .had_ranks(1);
+    }
+}
+
+#[test]
+fn a_global_copy_comes_before_a_plug_ins_own() {
+    let programs = Programs::with("");
+    for mode in ["now", "lazy"] {
+        let steps = format!("now:./lib2.so global:./lib1.so {mode}:./uses2.so call:nccl call:verb");
+        programs.prints(&format!("./host {steps}"), "1 1");
+    }
+    let closed = "./host global:./lib1.so now:./uses2.so call:nccl now:./lib1.so close close";
+    programs.prints(&format!("{closed} now:./uses2.so call:nccl"), "1 1");
+}
+
+#[test]
+fn a_plug_in_does_not_inherit_the_ways_of_one_that_was_closed() {
+    let programs = Programs::with(
+        "for n in 1 2; do shared starts$n.so $P/constructor.c ./lib$n.so -pthread; done",
+    );
+    for mode in ["now", "lazy"] {
+        let [one, two] = [1, 2].map(|it| format!("{mode}:./uses{it}.so call:nccl call:verb close"));
+        programs.prints(
+            &format!("./host {one} {two} {one} {one}"),
+            "1 1 2 2 1 1 1 1",
+        );
+    }
+    let steps = "now:./starts1.so call:nccl close now:./starts2.so call:nccl";
+    programs.prints(&format!("./host {steps}"), "11 22");
+}
+
+#[test]
+fn a_library_that_an_earlier_constructor_opened_is_not_global() {
+    Programs::with(
+        "shared early.so $P/opens_early.c -ldl
+         cc -o early $P/host.c -Wl,--no-as-needed ./early.so -ldl",
+    )
+    .prints(
+        "./early call:ncclGroupStart now:./uses2.so call:nccl call:verb",
+        "none 2 2",
+    );
+}
+
+#[test]
+fn a_constructor_can_wait_for_a_thread_that_makes_the_first_call() {
+    let programs = Programs::with("shared starts.so $P/constructor.c ./lib2.so -pthread");
+    for rival in ["", "now:./lib1.so"] {
+        programs
+            .prints(&format!("./host {rival} now:./starts.so call:nccl"), "22")
+            .had_ranks(1);
+    }
+}
+
+#[test]
+fn a_first_call_leaves_a_pending_dlerror() {
+    let steps = "lazy:./uses1.so pending:nccl pending:verb lazy:./uses2.so pending:nccl";
+    Programs::with("").prints(&format!("./host {steps}"), "1 1 2");
+}
+
+#[test]
+fn an_indirect_function_is_called() {
+    let programs = Programs::with(
+        "shared lib1.so -DNUMBER=3 -DINDIRECT $P/library.c -Wl,--version-script=versions
+         cc -o linked $P/host.c -Wl,--no-as-needed ./uses1.so ./lib1.so -ldl",
+    );
+    let calls = "call:nccl call:ncclGroupStart call:looked_up";
+    for host in [
+        "./linked",
+        "./host now:./uses1.so",
+        "./host lazy:./uses1.so",
+    ] {
+        programs.prints(&format!("{host} {calls}"), "3 3 3");
+    }
+}

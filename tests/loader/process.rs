@@ -1,0 +1,39 @@
+//! Processes of unusual kinds.
+
+use crate::Programs;
+use crate::sandbox::Sandbox;
+
+#[test]
+fn neither_a_repeated_call_nor_a_forked_child_needs_the_list_lock() {
+    let programs = Programs::with(
+        "cc -o opens $P/list_lock.c -pthread -ldl
+         cc -o linked $P/list_lock.c -Wl,--no-as-needed ./lib1.so -pthread -ldl",
+    );
+    for program in ["./opens", "./linked"] {
+        programs.prints(program, "1 1 1 1 1 1").had_ranks(1);
+    }
+}
+
+#[test]
+fn a_musl_program_runs_unobserved() {
+    if Sandbox::prepared("musl-gcc --version", "a test that needs musl-tools").is_none() {
+        return;
+    }
+    let programs = Programs::with(
+        "CC=musl-gcc
+         for n in 1 2; do
+             shared lib$n.so -DNUMBER=$n $P/library.c
+             shared uses$n.so $P/plug_in.c ./lib$n.so
+         done
+         $CC -o host $P/host.c
+         $CC -o linked $P/host.c -Wl,--no-as-needed ./uses1.so ./lib1.so",
+    );
+    let calls = "call:nccl call:verb call:ncclGroupStart";
+    let opens = format!("call:ncclGroupStart now:./uses1.so {calls} now:./uses2.so {calls}");
+    programs
+        .prints(&format!("./host {opens}"), "none 1 1 1 2 2 2")
+        .had_ranks(0);
+    programs
+        .prints(&format!("env RANK=0 ./linked {calls}"), "1 1 1")
+        .had_ranks(0);
+}

@@ -1,0 +1,46 @@
+/* host STEP...: prints the result of each call. The steps are
+ *   now:PATH lazy:PATH global:PATH   open a library, which becomes the current one
+ *   program, default                 make the program's handle or RTLD_DEFAULT the current one
+ *   close                            close the current one
+ *   call:NAME                        call its function, or print "none" if dlsym says so
+ *   pending:NAME                     the same while an error is pending, which must survive */
+#define _GNU_SOURCE
+#include <assert.h>
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#ifdef OWN
+int ncclGroupStart(void) { return 9; }
+#endif
+
+static void *open_library(const char *path, int mode) {
+    void *handle = dlopen(path, mode);
+    assert(handle);
+    return handle;
+}
+
+static void call(void *handle, const char *name, int pending) {
+    int (*function)(void) = dlsym(handle, name);
+    assert(!function == !!dlerror());
+    if (pending) dlopen("./absent.so", RTLD_NOW);
+    function ? printf("%d ", function()) : printf("none ");
+    assert(pending == !!dlerror());
+}
+
+int main(int argc, char **argv) {
+    void *handle = RTLD_DEFAULT;
+    alarm(60);
+    for (int at = 1; at < argc; at++) {
+        char *step = strtok(argv[at], ":"), *word = strtok(NULL, "");
+        if (!strcmp(step, "now")) handle = open_library(word, RTLD_NOW);
+        else if (!strcmp(step, "lazy")) handle = open_library(word, RTLD_LAZY);
+        else if (!strcmp(step, "global")) handle = open_library(word, RTLD_NOW | RTLD_GLOBAL);
+        else if (!strcmp(step, "program")) handle = open_library(NULL, RTLD_NOW);
+        else if (!strcmp(step, "default")) handle = RTLD_DEFAULT;
+        else if (!strcmp(step, "close")) dlclose(handle);
+        else call(handle, word, !strcmp(step, "pending"));
+    }
+    return 0;
+}

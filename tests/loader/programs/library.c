@@ -1,0 +1,12 @@
+/* Stands in for both NCCL and libibverbs. Each function answers with this copy's NUMBER. */
+
+int ncclGetVersion(void) { return NUMBER; } /* not hooked */
+int ibv_close_device(void *context) { return NUMBER; }
+
+#ifdef INDIRECT
+static int start(void) { return NUMBER; }
+static void *choose(void) { return start; }
+int ncclGroupStart(void) __attribute__((ifunc("choose")));
+#else
+int ncclGroupStart(void) { return NUMBER; }
+#endif

@@ -27,9 +27,15 @@ pub enum IfAbsent {
 }
 
 /// Sends `message`, with the descriptor `attachment` if given, and returns the agent's pid.
-pub fn tell(message: &[u8], attachment: Option<c_int>, if_absent: IfAbsent) -> Option<u32> {
+pub fn tell(message: &[u8], attachment: Option<c_int>, mut if_absent: IfAbsent) -> Option<u32> {
     if if_absent == IfAbsent::Start {
         NAME.store(socket_name()?, Relaxed);
+        // The agent would be this process's child, and each would wait for the other to end. A
+        // running one can be that only if the process has children.
+        if spawn::adopts_orphans() {
+            (!spawn::has_children()).then_some(())?;
+            if_absent = IfAbsent::GiveUp;
+        }
     }
     let address = Address::new(NAME.load(Relaxed));
     let deadline = sys::now() + PATIENCE;

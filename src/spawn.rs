@@ -32,6 +32,20 @@ struct Plan {
     running: AtomicBool,
 }
 
+/// Whether this process is a subreaper, or the first of a container.
+pub fn adopts_orphans() -> bool {
+    let mut subreaper: c_int = 0;
+    // SAFETY: `subreaper` is writable.
+    let _ = unsafe { syscall!(SYS_prctl, libc::PR_GET_CHILD_SUBREAPER, &raw mut subreaper) };
+    subreaper != 0 || sys::pid() == 1
+}
+
+pub fn has_children() -> bool {
+    let only_look = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: plain integers. The kernel accepts null for both results.
+    unsafe { syscall!(SYS_waitid, libc::P_ALL, 0, 0, only_look) != Err(libc::ECHILD) }
+}
+
 /// Runs the agent with `listener` as its standard input and all signals blocked.
 pub fn start_agent(listener: c_int) -> Option<()> {
     let program = environment::find(launch::AGENT)?.value.as_ptr().cast();

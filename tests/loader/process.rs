@@ -37,3 +37,23 @@ fn a_musl_program_runs_unobserved() {
         .prints(&format!("env RANK=0 ./linked {calls}"), "1 1 1")
         .had_ranks(0);
 }
+
+#[test]
+fn a_subreaper_does_not_wait_for_the_agent() {
+    let programs = Programs::with("cc -o reaper $P/reaper.c ./lib1.so");
+    programs.prints("./reaper", "reaped").had_ranks(0);
+    programs.prints("./reaper child", "reaped").had_ranks(1);
+    // The shell starts an agent, which is then no child of the subreaper.
+    programs.prints("env RANK=0 sh -c './reaper; true'", "reaped");
+    let log = programs.0.output("cat job/nodes/*");
+    assert!(log.contains(r#"["./reaper"]"#), "{log}");
+}
+
+#[test]
+fn the_first_process_of_a_container_does_not_wait_for_the_agent() {
+    let unshare = "unshare --user --map-current-user --pid --fork --kill-child";
+    if Sandbox::prepared(&format!("{unshare} true"), "a test in a pid namespace").is_some() {
+        Programs::with("cc -o reaper $P/reaper.c ./lib1.so")
+            .prints(&format!("timeout -s KILL 60 {unshare} ./reaper"), "reaped");
+    }
+}

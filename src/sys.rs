@@ -112,9 +112,16 @@ pub fn map(size: usize, fd: Option<c_int>) -> Option<*mut u8> {
         None => libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
     };
     let access = libc::PROT_READ | libc::PROT_WRITE;
-    // SAFETY: the kernel picks the address, and the advice concerns only the new mapping.
+    // SAFETY: the kernel picks the address, and all that follows concerns only the new mapping.
     unsafe {
-        let start = syscall!(SYS_mmap, 0, size, access, flags, fd.unwrap_or(-1)).ok()?;
+        // Under `mlockall(MCL_FUTURE)` a new mapping is filled, and counts against the limit that
+        // registered memory needs. One that grows after it has been unlocked does neither.
+        let seed = syscall!(SYS_mmap, 0, PAGE, access, flags, fd.unwrap_or(-1)).ok()?;
+        let _ = syscall!(SYS_munlock, seed, PAGE);
+        let Ok(start) = syscall!(SYS_mremap, seed, PAGE, size, libc::MREMAP_MAYMOVE) else {
+            unmap(seed as *const u8, PAGE);
+            return None;
+        };
         // The tables are sparse: huge pages would make them resident, and cores large.
         let _ = syscall!(SYS_madvise, start, size, libc::MADV_NOHUGEPAGE);
         let _ = syscall!(SYS_madvise, start, size, libc::MADV_DONTDUMP);

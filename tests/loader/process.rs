@@ -57,3 +57,10 @@ fn the_first_process_of_a_container_does_not_wait_for_the_agent() {
             .prints(&format!("timeout -s KILL 60 {unshare} ./reaper"), "reaped");
     }
 }
+
+#[test]
+fn the_shims_memory_is_not_locked_with_the_programs() {
+    Programs::with("cc -o locks $P/locks_memory.c ./lib1.so")
+        .prints("./locks", "0")
+        .had_ranks(1);
+}

@@ -15,6 +15,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::hook::Hooked;
 use super::list::{self, Loaded};
 use super::references;
+use super::route::NAME_BYTES;
 
 /// `dlvsym`, or `dlsym` with an argument that it ignores. Only the shim's own use the last one,
 /// which is the caller's address.
@@ -143,10 +144,24 @@ unsafe extern "C" fn look_up_behind_shim<const VERSIONED: bool>(
     if let Some(address) = visible {
         return address as *mut c_void;
     }
-    // SAFETY: the program's own strings. A failure sets `dlerror`.
+    // SAFETY: the program's own strings.
     let found = unsafe { real::<VERSIONED>()(libc::RTLD_NEXT, name, version, 0) };
+    if let Some(hook) = hook.filter(|_| found.is_null() && handle != libc::RTLD_NEXT) {
+        report_missing(hook.name());
+    }
     // Keeps the call from becoming a jump, so that "next" counts from the shim.
     core::hint::black_box(found)
+}
+
+/// Sets `dlerror`, which old versions of glibc fail to do for `RTLD_NEXT`, by a search for the
+/// name with a space after it.
+fn report_missing(name: &CStr) {
+    let mut text = [0u8; NAME_BYTES + 1];
+    for (place, &byte) in text.iter_mut().zip(name.to_bytes().iter().chain(b" ")) {
+        *place = byte;
+    }
+    // SAFETY: a hooked name is shorter than `NAME_BYTES`, so the text ends with a zero.
+    unsafe { real::<false>()(libc::RTLD_DEFAULT, text.as_ptr().cast(), null(), 0) };
 }
 
 fn real<const VERSIONED: bool>() -> Lookup {

@@ -12,7 +12,7 @@ use super::hook::Hooked;
 use super::list::{self, Loaded};
 use super::references;
 
-const NAME_BYTES: usize = 36;
+pub(super) const NAME_BYTES: usize = 36;
 
 /// The address of a real function for the handler, or with the sign bit set one to jump to.
 #[derive(Clone, Copy)]

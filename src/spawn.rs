@@ -17,23 +17,33 @@ const STACK: usize = 64 * 1024;
 /// The caller sleeps until the child runs a program or ends.
 const LIKE_VFORK: c_int = libc::CLONE_VM | libc::CLONE_VFORK;
 
-unsafe extern "C" {
-    /// `clone` under the name that sanitizers do not replace.
-    fn __clone(
-        run: extern "C" fn(*mut c_void) -> c_int,
-        stack: *mut u8,
-        flags: c_int,
-        argument: *mut c_void,
-        ...
-    ) -> c_int;
-}
+type Start = extern "C" fn(*mut c_void) -> c_int;
+type CloneCall = unsafe extern "C" fn(Start, *mut u8, c_int, *mut c_void, ...) -> c_int;
+
+// `clone` under the name that sanitizers do not replace.
+weak_import!(__clone: CloneCall);
 
 struct Plan {
+    clone: CloneCall,
     arguments: [*const c_char; 3],
     variables: [*const c_char; 5],
     listener: c_int,
     agent_stack: *mut u8,
     running: AtomicBool,
+}
+
+/// Whether this process is a subreaper, or the first of a container.
+pub fn adopts_orphans() -> bool {
+    let mut subreaper: c_int = 0;
+    // SAFETY: `subreaper` is writable.
+    let _ = unsafe { syscall!(SYS_prctl, libc::PR_GET_CHILD_SUBREAPER, &raw mut subreaper) };
+    subreaper != 0 || sys::pid() == 1
+}
+
+pub fn has_children() -> bool {
+    let only_look = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: plain integers. The kernel accepts null for both results.
+    unsafe { syscall!(SYS_waitid, libc::P_ALL, 0, 0, only_look) != Err(libc::ECHILD) }
 }
 
 /// Runs the agent with `listener` as its standard input and all signals blocked.
@@ -51,6 +61,7 @@ pub fn start_agent(listener: c_int) -> Option<()> {
     sys::with_scratch(2 * STACK, |stacks| {
         let (first, second) = stacks.split_at_mut_checked(STACK)?;
         let plan = Plan {
+            clone: __clone()?,
             arguments: [program, launch::AGENT_COMMAND.as_ptr(), null()],
             variables,
             listener,
@@ -70,7 +81,7 @@ pub fn start_agent(listener: c_int) -> Option<()> {
             )
             .ok()?;
             let argument = (&raw const plan).cast_mut().cast();
-            let child = __clone(
+            let child = (plan.clone)(
                 go_between,
                 first.as_mut_ptr_range().end,
                 LIKE_VFORK,
@@ -95,7 +106,7 @@ extern "C" fn go_between(argument: *mut c_void) -> c_int {
     // SAFETY: see `start_agent`.
     unsafe {
         let plan = &*argument.cast::<Plan>();
-        __clone(
+        (plan.clone)(
             become_agent,
             plan.agent_stack,
             LIKE_VFORK | libc::SIGCHLD,

@@ -8,5 +8,6 @@ mod report;
 mod sandbox;
 mod shim;
 mod signals;
+mod simulated;
 mod verbs;
 mod wrapper;

@@ -190,3 +190,41 @@ fn a_node_that_does_not_share_the_folder_dumps_by_itself() {
         (&json!("stalled-pair"), &json!("sh"))
     );
 }
+
+#[test]
+fn a_ports_rate_its_counters_growth_and_its_events_make_one_finding() {
+    let Some(sandbox) = built() else { return };
+    sandbox.output(
+        "for host in 0 1 2 3; do
+           mkdir -p $host/class/infiniband/ib0/ports/1/counters; pushd $host/class/infiniband/ib0/ports/1
+           echo '4: ACTIVE' >state; echo '56 Gb/sec (4X FDR)' >rate; echo 60000 >counters/symbol_error
+           echo 'N/A (no PMA)' >counters/port_xmit_wait; mkdir counters/link_downed; popd
+         done
+         echo '14 Gb/sec (1X FDR)' >2/class/infiniband/ib0/ports/1/rate",
+    );
+    let ranks = (0..4).map(|host| {
+        rank(
+            host,
+            host ^ 1,
+            &format!(
+                "FABWRAP_SYSFS=$PWD/{host} {} ./opens dlvsym",
+                if host == 2 { "FLAP=1" } else { "" }
+            ),
+        )
+    });
+    let _job = sandbox.start(&format!(
+        "STAY=1 exec fabwrap sh -c '{} wait'",
+        ranks.collect::<String>()
+    ));
+    sandbox.wait_for("err", "suspect[link-degraded]");
+    sandbox.output("echo 60500 >2/class/infiniband/ib0/ports/1/counters/symbol_error");
+    wait_until("the errors are logged", || {
+        sandbox.report().json["ports"][2]["growth"] == json!({ "symbol_errors": 500 })
+    });
+    let report = sandbox.report();
+    assert_eq!(report.verdict(), "suspect link-degraded h2 2");
+    report.says(&[
+        "runs at 14 Gb/s (1X FDR)",
+        "500 symbol errors and 1 PORT_ERR event",
+    ]);
+}

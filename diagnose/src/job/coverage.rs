@@ -69,7 +69,8 @@ pub fn coverage(job: &Job) -> Coverage {
                 .any(|two| two[0].node.host != two[1].node.host)
         })
         .collect();
-    let gaps: [(&dyn Fn(&Member) -> bool, &str); 7] = [
+    type Gap<'a> = (&'a dyn Fn(&Member) -> bool, &'a str);
+    let gaps: [Gap; 7] = [
         (
             &|rank| silence(job, rank).is_some(),
             "nothing was heard after their node's log stopped",

@@ -49,6 +49,8 @@ int main(int argc, char **argv) {
     struct ibv_wc completion;
     while (!ibv_poll_cq(cq, 1, &completion)) usleep(1000);
     assert(completion.wr_id == 42);
+    struct ibv_async_event event;
+    if (getenv("FLAP")) assert(!FIND(ibv_get_async_event)(pd.context, &event) && event.element.port_num == 1);
     while (getenv("STAY")) pause();
     return FIND(ibv_destroy_qp)(qp);
 }

@@ -1,5 +1,5 @@
 /* Stands in for libibverbs with an InfiniBand adapter, which Soft-RoCE cannot be. Nothing is sent.
- * LID sets the port's address. Sends complete at once, unless LOSE is set. */
+ * LID and DEVICE set the port's address and name. Sends complete at once, unless LOSE is set. */
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <stdlib.h>
@@ -44,6 +44,7 @@ static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_in
 
 struct ibv_context *ibv_open_device(struct ibv_device *unused) {
     struct verbs_context *all = calloc(1, sizeof *all);
+    if (getenv("DEVICE")) strcpy(device.name, getenv("DEVICE"));
     all->sz = sizeof *all;
     all->create_qp_ex = create_qp_ex;
     all->context = (struct ibv_context){&device, {.post_send = post_send, .poll_cq = poll_cq},
@@ -72,5 +73,10 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask) {
 }
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *start, size_t bytes, int access) { return errno = ENOMEM, NULL; }
+
+int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event) {
+    *event = (struct ibv_async_event){.element.port_num = 1, .event_type = IBV_EVENT_PORT_ERR};
+    return 0;
+}
 
 int ibv_destroy_qp(struct ibv_qp *qp) { return free(qp), 0; }

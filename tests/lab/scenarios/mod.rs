@@ -1,7 +1,9 @@
+mod classes;
 mod cuts;
 mod dumps;
 mod failures;
 mod healthy;
+mod speeds;
 mod waits;
 
 use crate::driver::Scenario;
@@ -13,6 +15,8 @@ pub fn all() -> Vec<Scenario> {
         ("waits", waits::all()),
         ("failures", failures::all()),
         ("dumps", dumps::all()),
+        ("classes", classes::all()),
+        ("speeds", speeds::all()),
     ];
     let mut all = Vec::new();
     for (group, mut scenarios) in groups {

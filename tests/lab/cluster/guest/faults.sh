@@ -21,12 +21,22 @@ slow_pair() {
   ask "$1" node_slow_path "$REPLY" "${@:3}"
 }
 
+# shape_all NETEM...: every path at once. `slow_pair` still changes single ones.
+shape_all() {
+  local id calls=() call
+  for id in "${NODE_IDS[@]}"; do
+    needs_healing "$id" && ask "$id" node_slow_paths "$@" </dev/null &
+    calls+=($!)
+  done
+  for call in "${calls[@]}"; do wait "$call" || return; done
+}
+
 # lossy_class NODE PERCENT: that share of the RDMA packets that reach NODE with DSCP 0 is dropped.
 lossy_class() { needs_healing "${1:-}" && ask "$1" node_lossy_class "${2:?PERCENT is missing}"; }
 
 needs_healing() { node_id "$1" && : >"$MARKS/heal-$REPLY"; }
 
-# Undoes the four faults above. Only nodes with a fault of their own are asked.
+# Undoes the faults above. Only nodes with a fault of their own are asked.
 heal() {
   local id nodes=()
   switch_request heal || return

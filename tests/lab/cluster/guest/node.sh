@@ -92,6 +92,11 @@ node_slow_path() {
       match ip dst "$SUBNET.$1" match ip dport "$ROCE_PORT" 0xffff flowid "1:$band"
 }
 
+node_slow_paths() {
+  local id
+  for id in "${NODE_IDS[@]}"; do node_slow_path "$id" "$@" || return; done
+}
+
 # node_host_class [TCLASS]: sysfs takes no new files, so a tmpfs of links to the real ones covers it.
 node_host_class() {
   local class=/sys/class/infiniband device

@@ -1,0 +1,111 @@
+//! Pairs that are slow, and jobs that only look it.
+
+use serde_json::json;
+
+use crate::driver::{Scenario, scenario};
+
+const NCCL: &str = "srun -N4 nccl_ring 1000000";
+const MPI: &str = "srun --mpi=pmi2 -N4 alltoall.mpich 1000";
+/// Emulated links have no speed of their own, so all are given one. A slow one has a quarter of it.
+const EVEN: &str = "shape_all rate 6mbit";
+const SLOW: &str = "rate 1500kbit";
+
+fn slow(
+    name: &str,
+    script: String,
+    verdict: &'static str,
+    words: &'static [&'static str],
+) -> Scenario {
+    scenario(
+        name,
+        format!("{EVEN}; {script}; await '[slow-'"),
+        move |outcome| {
+            let waited: u64 = outcome.file("waited").parse().unwrap();
+            print!("named after {waited} ms ");
+            assert!(waited <= 30_000);
+            let report = outcome.report();
+            assert_eq!(report.verdict(), verdict);
+            report.says(words);
+        },
+    )
+}
+
+fn quiet(name: &str, script: &str) -> Scenario {
+    scenario(name, script, |outcome| {
+        let report = outcome.report();
+        assert_eq!(
+            (report.verdict(), outcome.announcements().len()),
+            (String::new(), 1)
+        );
+        let timed = |qp: &serde_json::Value| qp["paces"] != json!([]);
+        assert!(
+            report
+                .list("ranks")
+                .iter()
+                .any(|rank| crate::report::list(&rank["queue_pairs"]).iter().any(timed))
+        );
+    })
+}
+
+pub fn all() -> Vec<Scenario> {
+    let from_start = |command| format!("slow_pair 2 3 {SLOW}; start {command}");
+    let mid_run = |command| format!("start {command}; pause 8; slow_pair 2 3 {SLOW}");
+    let one_host = format!(
+        "for node in 1 2 4; do slow_pair 3 $node {SLOW}; slow_pair $node 3 {SLOW}; done; start {MPI}"
+    );
+    let pair = "cause slow-pair n2,n3 1,2";
+    let mut all = vec![
+        slow(
+            "one_direction_under_nccl_from_the_start",
+            from_start(NCCL),
+            pair,
+            &["n2 rxe0:1 to n3 rxe0:1", "from its first measurement"],
+        ),
+        slow(
+            "one_direction_under_nccl_from_mid_run",
+            mid_run(NCCL),
+            pair,
+            &["n2 rxe0:1 to n3 rxe0:1", "a step down"],
+        ),
+        slow(
+            "one_direction_under_mpi_from_the_start",
+            from_start(MPI),
+            pair,
+            &["n2 rxe0:1 to n3 rxe0:1"],
+        ),
+        slow(
+            "one_direction_under_mpi_from_mid_run",
+            mid_run(MPI),
+            pair,
+            &["n2 rxe0:1 to n3 rxe0:1", "a step down"],
+        ),
+        slow(
+            "all_links_of_one_node",
+            one_host,
+            "cause slow-host n3 2",
+            &["between n3 and"],
+        ),
+        quiet(
+            "uneven_traffic",
+            &format!("{EVEN}; run srun --mpi=pmi2 -N4 traffic.mpich uneven 18"),
+        ),
+        quiet(
+            "a_rank_that_polls_late",
+            &format!("{EVEN}; run srun --mpi=pmi2 -N4 traffic.mpich late 18"),
+        ),
+    ];
+    let workloads = [
+        "srun -N4 nccl_ring 500",
+        "srun --mpi=pmi2 -N4 alltoall.mpich 20",
+        "mpirun.openmpi $OPENMPI_ARGS alltoall.openmpi 20",
+    ];
+    for (number, command) in (1..=10).zip(workloads.into_iter().cycle()) {
+        let mut scenario = quiet(
+            &format!("healthy_run_{number:02}"),
+            &format!("run {command}"),
+        );
+        scenario.is_long = true;
+        all.push(scenario);
+    }
+    all
+}

@@ -16,10 +16,58 @@ use crate::sys;
 /// More than any provider accepts. Such a request is refused without its list being read.
 const MAX_SGES: u32 = 1024;
 
+/// Counts the commonest call in a few instructions: one request with one buffer, from the thread
+/// that always posts there.
+///
 /// # Safety
 /// The arguments must be valid for `real`.
+#[inline(always)]
+pub unsafe fn post_send(
+    qp: *mut Qp,
+    first: *const SendWr,
+    bad: *mut *const SendWr,
+    real: PostSend,
+    context: ContextId,
+) -> c_int {
+    // SAFETY: up to the caller.
+    unsafe {
+        if let Some(session) = session::current()
+            && let Some(slot) = slots::find_quickly(session, Key::new(context, (*qp).number))
+            && let Some(request) = first.as_ref()
+            && request.next.is_null()
+            && request.sge_count == 1
+            && request.opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD
+            && let Some(buffer) = request.sges.as_ref()
+            && let (bytes, flags) = (u64::from(buffer.length), slot.flags.load(Relaxed))
+            && flags & flag::DATAGRAM == 0
+            && !is_noteworthy(bytes, flags)
+            && slot.posted.add_if_owner(
+                sys::thread(),
+                [bytes, 1, is_signalled(request, flags).into()],
+            )
+        {
+            return match real(qp, first, bad) {
+                0 => 0,
+                errno => take_back_sends(slot, first, bad, errno),
+            };
+        }
+        post_any_sends(qp, first, bad, real, context)
+    }
+}
+
+#[inline(always)]
+fn is_signalled(request: &SendWr, flags: u32) -> bool {
+    (request.flags & IBV_SEND_SIGNALED) | (flags & flag::SIGNAL_ALL) != 0
+}
+
+/// The first large send is, and the next after the agent has asked for one to be timed.
+#[inline(always)]
+fn is_noteworthy(bytes: u64, flags: u32) -> bool {
+    bytes >= LARGE && flags & (flag::ARMED | flag::SENT_LARGE) != flag::SENT_LARGE
+}
+
 #[inline(never)]
-pub unsafe extern "C" fn post_send(
+unsafe extern "C" fn post_any_sends(
     qp: *mut Qp,
     first: *const SendWr,
     bad: *mut *const SendWr,
@@ -34,20 +82,16 @@ pub unsafe extern "C" fn post_send(
         };
         let counts = count_sends(session, slot, first, 1);
         slot.posted.add(sys::thread(), counts);
-        if counts[0] >= LARGE
-            && slot.flags.load(Relaxed) & (flag::ARMED | flag::SENT_LARGE) != flag::SENT_LARGE
-        {
+        if is_noteworthy(counts[0], slot.flags.load(Relaxed)) {
             note_large_send(session, slot, first, counts[0], counts[2]);
         }
-        let result = real(qp, first, bad);
-        if result != 0 {
-            take_back_sends(session, slot, first, bad, result);
+        match real(qp, first, bad) {
+            0 => 0,
+            errno => take_back_sends(slot, first, bad, errno),
         }
-        result
     }
 }
 
-/// For the first one, and for the next after the agent has asked for one to be timed.
 #[cold]
 unsafe fn note_large_send(
     session: &Session,
@@ -74,15 +118,18 @@ unsafe fn note_large_send(
     }
 }
 
-/// Only the requests before the bad one were posted.
+/// Only the requests before the bad one were posted. Returns `errno`.
 #[cold]
+#[inline(never)]
 unsafe fn take_back_sends(
-    session: &Session,
     slot: &QpSlot,
     first: *const SendWr,
     bad: *mut *const SendWr,
     errno: c_int,
-) {
+) -> c_int {
+    let Some(session) = session::current() else {
+        return errno;
+    };
     slot.failed_send.note(errno);
     session.shared.head.status.stopwatch.cancel(slot);
     // SAFETY: the call has returned the chain to its caller.
@@ -92,6 +139,7 @@ unsafe fn take_back_sends(
         slot.posted
             .add(sys::thread(), counts.map(u64::wrapping_neg));
     }
+    errno
 }
 
 /// `*bad` if it is part of the chain. A provider that refuses the whole call may not have set it.
@@ -132,8 +180,7 @@ unsafe fn count_sends(
         let length = unsafe { length_of(request) };
         bytes += length;
         requests += 1;
-        signalled +=
-            u64::from(request.flags & IBV_SEND_SIGNALED != 0 || flags & flag::SIGNAL_ALL != 0);
+        signalled += u64::from(is_signalled(request, flags));
         if flags & flag::DATAGRAM != 0 {
             count_datagram(session, slot, request, length, sign);
         }
@@ -222,9 +269,10 @@ pub unsafe fn poll_cq(
     if let Some(session) = session::current() {
         if found > 0 {
             // SAFETY: the provider has filled that many entries.
-            count_completions(session, context, unsafe {
-                core::slice::from_raw_parts(out, found as usize)
-            });
+            let completions = unsafe { core::slice::from_raw_parts(out, found as usize) };
+            if !matches!(completions, [only] if count_quickly(session, context, only)) {
+                count_completions(session, context, completions);
+            }
         } else if found == 0 && room > 0 {
             session.shared.head.polls.polled_in_vain(cq as u64);
             if session.shared.head.status.stopwatch.is_running() {
@@ -246,6 +294,26 @@ fn note_empty_poll(session: &Session, cq: *mut c_void) {
         .polled_in_vain(cq as u64, sys::quick_now());
 }
 
+/// False if this one needs more than counting, or comes from a second thread.
+#[inline(always)]
+fn count_quickly(session: &Session, context: ContextId, completion: &Completion) -> bool {
+    let slot = slots::find_quickly(session, Key::new(context, completion.qp_number));
+    let plain = slot.filter(|slot| {
+        completion.status | (slot.flags.load(Relaxed) & (flag::DATAGRAM | flag::TIMING)) == 0
+    });
+    plain.is_some_and(|slot| {
+        slot.completed.add_if_owner(
+            sys::thread(),
+            [!is_receive(completion), is_receive(completion)].map(u64::from),
+        )
+    })
+}
+
+#[inline(always)]
+fn is_receive(completion: &Completion) -> bool {
+    matches!(completion.opcode, IBV_WC_RECV | IBV_WC_RECV_RDMA_WITH_IMM)
+}
+
 #[inline(never)]
 fn count_completions(session: &Session, context: ContextId, completions: &[Completion]) {
     for completion in completions {
@@ -257,7 +325,7 @@ fn count_completions(session: &Session, context: ContextId, completions: &[Compl
             note_error(slot, completion);
             continue;
         }
-        let received = matches!(completion.opcode, IBV_WC_RECV | IBV_WC_RECV_RDMA_WITH_IMM);
+        let received = is_receive(completion);
         slot.completed
             .add(sys::thread(), [u64::from(!received), u64::from(received)]);
         let flags = slot.flags.load(Relaxed);

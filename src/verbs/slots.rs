@@ -1,7 +1,7 @@
 //! Hands out the queue pairs' slots in shared memory, and finds them again by number.
 
 use core::mem::offset_of;
-use core::sync::atomic::{AtomicU32, Ordering::*};
+use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering::*};
 
 use fabwrap_record::shared::{Life, MAX_QUEUE_PAIRS, QpSlot};
 
@@ -13,7 +13,11 @@ use crate::sys;
 /// How many used slots to try for reuse before taking a new one.
 const REUSE_TRIES: u32 = 16;
 
+const SHORTCUTS: usize = 8192;
+
 pub struct Lookup {
+    /// The newest slot for each hash, which spares most calls the index.
+    shortcuts: [AtomicPtr<QpSlot>; SHORTCUTS],
     index: Index<{ 2 * MAX_QUEUE_PAIRS }>,
     reuse_cursor: AtomicU32,
     serials: AtomicU32,
@@ -49,6 +53,23 @@ pub fn find(session: &Session, key: Key) -> Option<&'static QpSlot> {
     Some(locate(session, key)?.1)
 }
 
+#[inline(always)]
+fn shortcut(session: &Session, key: Key) -> Option<&AtomicPtr<QpSlot>> {
+    session
+        .lookups
+        .slots
+        .shortcuts
+        .get(key.hash() as usize % SHORTCUTS)
+}
+
+/// May miss a slot that [`find`] would give.
+#[inline(always)]
+pub fn find_quickly(session: &Session, key: Key) -> Option<&'static QpSlot> {
+    // SAFETY: only slots are stored there, and they are never unmapped.
+    unsafe { shortcut(session, key)?.load(Acquire).as_ref() }
+        .filter(|slot| slot.key.load(Relaxed) == key.0)
+}
+
 /// Gives `key` a new slot, which `describe` fills before anyone else sees it.
 pub fn open(
     session: &Session,
@@ -69,7 +90,10 @@ pub fn open(
             let listed = lookup.index.insert(key.hash(), position);
             slot.life
                 .store(if listed { Life::Live } else { Life::Free } as u8, Release);
-            listed.then_some(slot)
+            shortcut(session, key)
+                .filter(|_| listed)?
+                .store(core::ptr::from_ref(slot).cast_mut(), Release);
+            Some(slot)
         });
     if opened.is_none() {
         session.shared.head.status.note_overflow();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fabwrap_record::log::{ClassFile, FORMAT};
+use fabwrap_record::log::{ClassFile, FORMAT, JOB_LOG};
 
 use super::ports::{UsedPort, port_list, used_ports};
 use super::{Job, Member, RankId, Step};
@@ -23,6 +23,9 @@ pub fn coverage(job: &Job) -> Coverage {
     let mut unobserved = job.logs.damage.clone();
     if let Some(format) = job.logs.format().filter(|&format| format > FORMAT) {
         unobserved.insert(0, format!("the folder has format {format} and this fabwrap knows {FORMAT}, so parts may be missing or misread: upgrade fabwrap"));
+    }
+    if job.logs.launch.is_none() {
+        unobserved.push(format!("the launch's line in {JOB_LOG} is missing, so the command is unknown, and maybe its end"));
     }
     if job.ranks.is_empty() {
         unobserved.push("no rank was seen: the command started none, or the shim or the job folder did not reach them".into());

@@ -65,8 +65,14 @@ impl Reader {
     pub fn refresh(&mut self) -> Vec<(String, Time)> {
         let logs = &mut self.logs;
         logs.damage.clear();
+        // A folder that was collected from a node has none, and may yet be joined with one that has.
         let read = self.job.read(|line| logs.add(line));
-        logs.damage.extend(damage(JOB_LOG, read, &self.job));
+        if !read
+            .as_ref()
+            .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+        {
+            logs.damage.extend(damage(JOB_LOG, read, &self.job));
+        }
 
         let nodes = self.folder.join(NODES);
         match fs::read_dir(&nodes) {

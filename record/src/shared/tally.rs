@@ -14,13 +14,20 @@ impl<const N: usize> Tally<N> {
     /// `thread` is any non-zero number that no other live thread has.
     #[inline(always)]
     pub fn add(&self, thread: u64, amounts: [u64; N]) {
-        if self.owner.load(Relaxed) == thread {
+        if !self.add_if_owner(thread, amounts) {
+            self.add_as_guest(thread, amounts);
+        }
+    }
+
+    #[inline(always)]
+    pub fn add_if_owner(&self, thread: u64, amounts: [u64; N]) -> bool {
+        let is_owner = self.owner.load(Relaxed) == thread;
+        if is_owner {
             for (counter, amount) in self.own.iter().zip(amounts) {
                 counter.store(counter.load(Relaxed).wrapping_add(amount), Relaxed);
             }
-        } else {
-            self.add_as_guest(thread, amounts);
         }
+        is_owner
     }
 
     #[cold]

@@ -12,7 +12,7 @@ const RESERVED: &[&str] = &[
     "check", "clean", "diff", "exec", "explain", "probe", "profile", "top",
 ];
 
-/// Names the pair, node or rank behind an MPI or NCCL job that hangs.
+/// Names the pair, node or rank behind an MPI or NCCL job that hangs or crawls.
 ///
 /// Put it in front of the launch command: fabwrap srun -N4 ./app
 #[derive(Parser)]

@@ -4,7 +4,7 @@ use core::ffi::{c_int, c_void};
 use core::ptr::null;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use fabwrap_record::shared::{LARGE, QpSlot, flag};
+use fabwrap_record::shared::{LARGE, Probe, QpSlot, flag};
 
 use super::abi::*;
 use super::context::ContextId;
@@ -60,7 +60,7 @@ fn is_signalled(request: &SendWr, flags: u32) -> bool {
     (request.flags & IBV_SEND_SIGNALED) | (flags & flag::SIGNAL_ALL) != 0
 }
 
-/// The first large send is, and the next after the agent has asked for one to be timed.
+/// The first large send is, and so are those up to the next signalled one once the agent wants one timed.
 #[inline(always)]
 fn is_noteworthy(bytes: u64, flags: u32) -> bool {
     bytes >= LARGE && flags & (flag::ARMED | flag::SENT_LARGE) != flag::SENT_LARGE
@@ -83,7 +83,7 @@ unsafe extern "C" fn post_any_sends(
         let counts = count_sends(session, slot, first, 1);
         slot.posted.add(sys::thread(), counts);
         if is_noteworthy(counts[0], slot.flags.load(Relaxed)) {
-            note_large_send(session, slot, first, counts[0], counts[2]);
+            note_large_send(session, slot, first, counts);
         }
         match real(qp, first, bad) {
             0 => 0,
@@ -97,21 +97,27 @@ unsafe fn note_large_send(
     session: &Session,
     slot: &QpSlot,
     first: *const SendWr,
-    bytes: u64,
-    signalled: u64,
+    counts: [u64; 3],
 ) {
-    if slot.flags.load(Relaxed) & flag::SENT_LARGE == 0 {
-        let [.., so_far] = slot.posted.read();
-        slot.before_large
-            .store(so_far.wrapping_sub(signalled), Relaxed);
-        slot.flags.fetch_or(flag::SENT_LARGE, Release);
+    let (flags, [bytes, _, signalled]) = (slot.flags.load(Relaxed), counts);
+    if flags & flag::SENT_LARGE == 0 {
+        for ((cell, total), own) in slot.before_large.iter().zip(slot.posted.read()).zip(counts) {
+            cell.store(total.wrapping_sub(own), Relaxed);
+        }
+        let kind = if signalled > 0 {
+            flag::FIRST_LARGE_SIGNALLED
+        } else {
+            0
+        };
+        slot.flags.fetch_or(flag::SENT_LARGE | kind, Release);
     }
-    if signalled > 0 {
+    if flags & flag::ARMED != 0 {
         // SAFETY: a chain with bytes in it has a first request.
         let is_read = unsafe { (*first).opcode } == IBV_WR_RDMA_READ;
-        session.shared.head.status.stopwatch.start(
+        session.shared.head.status.stopwatch.note_post(
             slot,
-            bytes / signalled,
+            bytes,
+            signalled,
             is_read,
             sys::quick_now(),
         );
@@ -131,7 +137,9 @@ unsafe fn take_back_sends(
         return errno;
     };
     slot.failed_send.note(errno);
-    session.shared.head.status.stopwatch.cancel(slot);
+    if session.shared.head.status.stopwatch.abandon(slot) {
+        Probe::arm(slot);
+    }
     // SAFETY: the call has returned the chain to its caller.
     unsafe {
         let refused = first_refused(first, bad, |request| request.next);
@@ -323,6 +331,7 @@ fn count_completions(session: &Session, context: ContextId, completions: &[Compl
         // In a failed completion the opcode is undefined.
         if completion.status != 0 {
             note_error(slot, completion);
+            session.shared.head.status.stopwatch.abandon(slot);
             continue;
         }
         let received = is_receive(completion);

@@ -41,7 +41,7 @@ pub fn revision(slot: &QpSlot) -> [u64; 7] {
 
 /// `before` is the last description, which gives the ids and the time of a known error.
 pub fn queue_pair(head: &Head, slot: &QpSlot, before: &QueuePair, now: Time) -> QueuePair {
-    let flags = slot.flags.load(Relaxed);
+    let flags = slot.flags.load(Acquire);
     let known = |flag: u32, value: u8| (flags & flag != 0).then_some(value);
     let entered = slot.entered.iter().map(|time| time.load(Relaxed));
     let mut states: Vec<_> = STATES
@@ -88,7 +88,18 @@ pub fn queue_pair(head: &Head, slot: &QpSlot, before: &QueuePair, now: Time) -> 
             at: before.first_error.map_or(now, |known| known.at),
         }),
         posts_unseen: flags & flag::POSTS_UNSEEN != 0,
-        before_large: (flags & flag::SENT_LARGE != 0).then(|| slot.before_large.load(Relaxed)),
+        first_large: (flags & flag::SENT_LARGE != 0).then(|| {
+            let [bytes, requests, signalled] = slot
+                .before_large
+                .each_ref()
+                .map(|count| count.load(Relaxed));
+            FirstLarge {
+                bytes,
+                requests,
+                signalled,
+                is_signalled: flags & flag::FIRST_LARGE_SIGNALLED != 0,
+            }
+        }),
     }
 }
 

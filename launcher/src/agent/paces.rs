@@ -8,13 +8,16 @@ use fabwrap_record::shared::{LARGE, Probe, QpSlot, Sample, Stopwatch};
 
 use crate::clock;
 
-const FEWEST_SAMPLES: usize = 3;
 const MOST_SAMPLES: usize = 64;
 /// While a send is timed, each empty poll reads the clock.
 const LONGEST_PROBE: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
-pub struct Paces(BTreeMap<Traffic, Series>);
+pub struct Paces {
+    series: BTreeMap<Traffic, Series>,
+    /// The completions counted when a send took too long to time. They may bypass the shim, so the next waits for more.
+    abandoned_at: Option<u64>,
+}
 
 #[derive(Default)]
 struct Series {
@@ -27,12 +30,19 @@ struct Series {
 
 impl Paces {
     pub fn look(&mut self, stopwatch: &Stopwatch, slot: &QpSlot, now: Time) {
+        let [completed, _] = slot.completed.read();
+        let is_overdue =
+            |began| now.since(clock::from_monotonic(Duration::from_nanos(began))) > LONGEST_PROBE;
         if let Some(sample) = Probe::collect(slot) {
             self.add(sample);
-        } else if Probe::running_since(slot).is_some_and(|began| {
-            now.since(clock::from_monotonic(Duration::from_nanos(began))) > LONGEST_PROBE
-        }) {
-            stopwatch.cancel(slot);
+        } else if Probe::running_since(slot).is_some_and(is_overdue) && stopwatch.abandon(slot) {
+            self.abandoned_at = Some(completed);
+        } else if self
+            .abandoned_at
+            .take_if(|before| *before != completed)
+            .is_some()
+        {
+            Probe::arm(slot);
         }
     }
 
@@ -40,40 +50,34 @@ impl Paces {
         &mut self,
         Sample {
             bytes,
-            depth,
             is_read,
-            at_least,
-            at_most,
+            pace,
         }: Sample,
     ) {
         let Some(doublings) = (bytes / LARGE).checked_ilog2() else {
             return;
         };
         let series = self
-            .0
+            .series
             .entry(Traffic {
                 size: LARGE << (doublings & !1),
                 is_read,
             })
             .or_default();
-        // A send also waits for those ahead of it.
-        let work = bytes.saturating_mul(depth.max(1).into());
         if series.samples.len() < MOST_SAMPLES {
-            series.samples.push(
-                [at_least, at_most].map(|nanoseconds| nanoseconds.saturating_mul(1000) / work),
-            );
+            series.samples.push(pace);
         }
     }
 
     /// Closes the window. A pace that has held for a few windows is left out until it changes.
     pub fn take_news(&mut self, queue_pair: QpId) -> impl Iterator<Item = Pace> {
         let full = self
-            .0
+            .series
             .iter_mut()
-            .filter(|(_, series)| series.samples.len() >= FEWEST_SAMPLES);
+            .filter(|(_, series)| !series.samples.is_empty());
         full.filter_map(move |(&traffic, series)| {
             let mut samples = std::mem::take(&mut series.samples);
-            let middle = samples.len() / 2;
+            let middle = (samples.len() - 1) / 2;
             let figures = [0, 1].map(|bound| {
                 samples
                     .select_nth_unstable_by_key(middle, |sample| sample[bound])
@@ -105,29 +109,27 @@ mod tests {
     #[test]
     fn a_steady_pace_falls_silent_and_a_change_is_heard() {
         let mut paces = Paces::default();
-        let logged = [100, 105, 95, 100, 110, 400, 400].map(|microseconds| {
-            for (depth, time) in [(1, microseconds), (2, microseconds * 2), (1, 99_999)] {
+        let logged = [100, 105, 95, 100, 110, 400, 400].map(|pace| {
+            [pace, 99_999, pace].into_iter().for_each(|pace| {
                 paces.add(Sample {
                     bytes: 100_000,
-                    depth,
                     is_read: false,
-                    at_least: time * 1000,
-                    at_most: time * 1000,
-                });
-            }
+                    pace: [pace; 2],
+                })
+            });
             paces
                 .take_news(QpId(1))
                 .next()
                 .map(|pace| (pace.traffic.size, pace.at_least))
         });
         let figures = [
-            Some(1000),
-            Some(1050),
-            Some(950),
+            Some(100),
+            Some(105),
+            Some(95),
             None,
             None,
-            Some(4000),
-            Some(4000),
+            Some(400),
+            Some(400),
         ];
         assert_eq!(
             logged,

@@ -113,7 +113,7 @@ impl QueuePairs {
             let stopwatch = &segment.head.status.stopwatch;
             tracked.paces.look(stopwatch, slot, now);
             if life == Life::Retired as u8 {
-                stopwatch.cancel(slot);
+                stopwatch.abandon(slot);
                 around.journal.write(
                     now,
                     NodeEvent::Closed(tracked.description.id, tracked.counts),

@@ -26,9 +26,17 @@ pub struct QueuePair {
     /// Sends may be posted through functions that are not counted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub posts_unseen: bool,
-    /// How many signalled sends came before the first of 2 KiB or more, once there has been one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub before_large: Option<u64>,
+    pub first_large: Option<FirstLarge>,
+}
+
+/// The first send of 2 KiB or more, by what had been posted before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FirstLarge {
+    pub bytes: u64,
+    pub requests: u64,
+    pub signalled: u64,
+    pub is_signalled: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -23,8 +23,8 @@ pub struct QpSlot {
     /// A flush only stands here until a real error is known.
     pub first_error: AtomicU64,
     pub probe: Probe,
-    /// Signalled sends before the first large one. Counts once `SENT_LARGE` is set.
-    pub before_large: AtomicU64,
+    /// `posted` as it was before the first large send. Counts once `SENT_LARGE` is set.
+    pub before_large: [AtomicU64; 3],
     pub failed_completions: AtomicU32,
     pub failed_modify: Failure,
     pub failed_send: Failure,
@@ -74,6 +74,7 @@ pub mod flag {
     pub const ARMED: u32 = 1 << 7;
     pub const TIMING: u32 = 1 << 8;
     pub const TIMED: u32 = 1 << 9;
+    pub const FIRST_LARGE_SIGNALLED: u32 = 1 << 10;
 }
 
 /// An `ibv_ah_attr`: where packets go and how they are marked.

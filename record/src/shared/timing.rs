@@ -3,6 +3,10 @@
 //! The agent arms a queue pair at each look, so the rank reads the clock a few times a second
 //! however fast it sends. A completion is seen only when it is polled for. So the last poll that
 //! found nothing gives the least that a send took, and the poll that found it the most.
+//!
+//! A send also waits for those ahead of it, which may be unsignalled: UCX signals one in 64. So the
+//! last few posts are kept. Each bounds the pace by the time and the bytes from it to the completion,
+//! and the one that found the queue empty gives the tightest bound.
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 
@@ -11,31 +15,34 @@ use super::{PollQuestions, QpSlot, flag};
 /// Bytes. Smaller sends measure latency, and fit into any path's MTU.
 pub const LARGE: u64 = 2048;
 const CELLS: usize = 256;
+const POSTS: usize = 8;
 
-/// Written by whoever has just taken `ARMED` or `TIMING` out of the slot's flags.
+/// Times are nanoseconds of `CLOCK_MONOTONIC`.
 #[repr(C)]
 pub struct Probe {
-    /// Nanoseconds of `CLOCK_MONOTONIC`.
-    began: AtomicU64,
-    /// The count of completed sends at which it is done.
-    ordinal: AtomicU64,
-    bytes: AtomicU64,
-    at_least: AtomicU64,
-    at_most: AtomicU64,
-    depth: AtomicU32,
+    /// A ring of times, each with the bytes posted before it. It stands still unless `ARMED`.
+    posts: [[AtomicU64; 2]; POSTS],
+    posts_noted: AtomicU32,
+    /// The rest is written by whoever has just taken `ARMED` or `TIMING` out of the slot's flags.
     is_read: AtomicU32,
+    began: AtomicU64,
+    bytes: AtomicU64,
+    /// Bytes posted up to its end.
+    total: AtomicU64,
+    /// The count of completed sends at which it is done, and how many were outstanding with it.
+    ordinal: AtomicU64,
+    depth: AtomicU64,
+    /// When it was last found outstanding, and when it was found done.
+    ends: [AtomicU64; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sample {
     pub bytes: u64,
-    /// Signalled sends that were outstanding with it, itself included.
-    pub depth: u32,
     /// The data came from the peer.
     pub is_read: bool,
-    /// Nanoseconds.
-    pub at_least: u64,
-    pub at_most: u64,
+    /// The least and the most picoseconds that a byte took.
+    pub pace: [u64; 2],
 }
 
 /// A process's share of the timing.
@@ -66,19 +73,30 @@ impl Stopwatch {
         time.store(now, Relaxed);
     }
 
-    /// For a signalled send that has been counted and is about to be posted.
-    pub fn start(&self, slot: &QpSlot, bytes: u64, is_read: bool, now: u64) {
-        if !take(slot, flag::ARMED) {
-            return;
-        }
-        let ([.., signalled], [completed, _], probe) =
+    /// For a large post on an armed queue pair, which has been counted and is about to be made.
+    pub fn note_post(&self, slot: &QpSlot, bytes: u64, signalled: u64, is_read: bool, now: u64) {
+        let ([total, _, ordinal], [completed, _], probe) =
             (slot.posted.read(), slot.completed.read(), &slot.probe);
-        probe.began.store(now, Relaxed);
-        probe.ordinal.store(signalled, Relaxed);
-        probe.bytes.store(bytes, Relaxed);
-        probe
-            .depth
-            .store(signalled.wrapping_sub(completed) as u32, Relaxed);
+        let [time, before] = &probe.posts[probe.posts_noted.fetch_add(1, Relaxed) as usize % POSTS];
+        time.store(now, Relaxed);
+        before.store(total.wrapping_sub(bytes), Relaxed);
+        let Some(bytes) = bytes
+            .checked_div(signalled)
+            .filter(|_| take(slot, flag::ARMED))
+        else {
+            return;
+        };
+
+        let values = [
+            (&probe.began, now),
+            (&probe.bytes, bytes),
+            (&probe.total, total),
+            (&probe.ordinal, ordinal),
+            (&probe.depth, ordinal.wrapping_sub(completed)),
+        ];
+        values
+            .into_iter()
+            .for_each(|(cell, value)| cell.store(value, Relaxed));
         probe.is_read.store(is_read.into(), Relaxed);
         self.running.fetch_add(1, Relaxed);
         slot.flags.fetch_or(flag::TIMING, Release);
@@ -87,30 +105,21 @@ impl Stopwatch {
     /// For a send's completion that has been counted.
     pub fn stop_if_done(&self, slot: &QpSlot, now: impl FnOnce() -> u64) {
         let ([completed, _], probe) = (slot.completed.read(), &slot.probe);
-        if completed < probe.ordinal.load(Relaxed) || !take(slot, flag::TIMING) {
+        if completed < probe.ordinal.load(Relaxed) || !self.abandon(slot) {
             return;
         }
-        self.running.fetch_sub(1, Relaxed);
-        let (began, queue) = (probe.began.load(Relaxed), slot.queues[0].load(Relaxed));
+        let queue = slot.queues[0].load(Relaxed);
         let [owner, time] = self.cell(queue).each_ref().map(|word| word.load(Relaxed));
-        probe.at_least.store(
-            if owner == queue {
-                time.saturating_sub(began)
-            } else {
-                0
-            },
-            Relaxed,
-        );
-        probe.at_most.store(now().saturating_sub(began), Relaxed);
+        probe.ends[0].store(if owner == queue { time } else { 0 }, Relaxed);
+        probe.ends[1].store(now(), Relaxed);
         slot.flags.fetch_or(flag::TIMED, Release);
     }
 
-    /// Gives up on the send that is being timed, if any, and waits for the next.
-    pub fn cancel(&self, slot: &QpSlot) {
-        if take(slot, flag::TIMING) {
-            self.running.fetch_sub(1, Relaxed);
-            Probe::arm(slot);
-        }
+    /// Whether a send was being timed. No other will be until the queue pair is armed again.
+    pub fn abandon(&self, slot: &QpSlot) -> bool {
+        take(slot, flag::TIMING)
+            .then(|| self.running.fetch_sub(1, Relaxed))
+            .is_some()
     }
 }
 
@@ -131,15 +140,36 @@ impl Probe {
             return None;
         }
         let probe = &slot.probe;
-        let sample = Sample {
-            bytes: probe.bytes.load(Relaxed),
-            depth: probe.depth.load(Relaxed),
-            is_read: probe.is_read.load(Relaxed) != 0,
-            at_least: probe.at_least.load(Relaxed),
-            at_most: probe.at_most.load(Relaxed),
-        };
+        let [began, bytes, total, depth] =
+            [&probe.began, &probe.bytes, &probe.total, &probe.depth].map(|cell| cell.load(Relaxed));
+        let posts = probe.posts.each_ref().map(|[time, before]| {
+            (
+                time.load(Relaxed),
+                total.saturating_sub(before.load(Relaxed)),
+            )
+        });
+        let pace = probe.ends.each_ref().map(|end| {
+            let stretches = posts
+                .into_iter()
+                .filter(|&(time, _)| time != 0)
+                .chain([(began, bytes.saturating_mul(depth))]);
+            stretches
+                .filter_map(|(time, bytes)| {
+                    end.load(Relaxed)
+                        .saturating_sub(time)
+                        .saturating_mul(1000)
+                        .checked_div(bytes)
+                })
+                .min()
+                .unwrap_or(0)
+        });
+        let is_read = probe.is_read.load(Relaxed) != 0;
         Self::arm(slot);
-        Some(sample)
+        Some(Sample {
+            bytes,
+            is_read,
+            pace,
+        })
     }
 }
 
@@ -147,31 +177,48 @@ impl Probe {
 mod tests {
     use super::*;
 
-    /// Times the second of two sends, posted at 100, with empty polls at these times and its completion at 900.
-    fn bounds(empty_polls: &[(u64, u64)]) -> (u64, u64) {
+    const QUEUE: u64 = 64;
+
+    /// Posts 1,000 bytes at each time, the last signalled, behind `ahead` older signalled sends.
+    fn pace(ahead: u64, posts: &[u64], empty_polls: &[(u64, u64)], done: u64) -> [u64; 2] {
         // SAFETY: all zeroes is the empty state of both.
         let (watch, slot): (Stopwatch, QpSlot) = unsafe { core::mem::zeroed() };
-        slot.queues[0].store(64, Relaxed);
+        slot.queues[0].store(QUEUE, Relaxed);
+        slot.posted.add(1, [ahead * 1000, ahead, ahead]);
         Probe::arm(&slot);
-        slot.posted.add(1, [0, 2, 2]);
-        watch.start(&slot, 4096, false, 100);
+        for (index, &time) in posts.iter().enumerate() {
+            let signalled = u64::from(index + 1 == posts.len());
+            slot.posted.add(1, [1000, 1, signalled]);
+            watch.note_post(&slot, 1000, signalled, false, time);
+        }
         empty_polls
             .iter()
             .for_each(|&(queue, time)| watch.polled_in_vain(queue, time));
-        for (time, is_running) in [(500, true), (900, false)] {
+        for _ in 0..=ahead {
+            assert!(watch.is_running());
             slot.completed.add(1, [1, 0]);
-            watch.stop_if_done(&slot, || time);
-            assert_eq!(watch.is_running(), is_running);
+            watch.stop_if_done(&slot, || done);
         }
         let sample = Probe::collect(&slot).unwrap();
-        assert_eq!((sample.depth, Probe::collect(&slot)), (2, None));
-        (sample.at_least, sample.at_most)
+        assert_eq!((watch.is_running(), Probe::collect(&slot)), (false, None));
+        sample.pace
     }
 
     #[test]
     fn only_empty_polls_of_its_own_queue_prove_that_a_send_was_outstanding() {
-        assert_eq!(bounds(&[(64, 200), (64, 850)]), (750, 800));
-        assert_eq!(bounds(&[(64, 110), (128, 850)]), (10, 800));
-        assert_eq!(bounds(&[(64, 50)]), (0, 800));
+        assert_eq!(
+            pace(0, &[100], &[(QUEUE, 200), (QUEUE, 850)], 900),
+            [750, 800]
+        );
+        assert_eq!(pace(0, &[100], &[(QUEUE, 110), (128, 850)], 900), [10, 800]);
+        assert_eq!(pace(0, &[100], &[(QUEUE, 50)], 900), [0, 800]);
+    }
+
+    #[test]
+    fn neither_its_place_in_a_burst_nor_a_pause_before_it_changes_the_pace() {
+        let most = |ahead, posts: &[u64], done| pace(ahead, posts, &[], done)[1];
+        assert_eq!(most(0, &[100, 101, 102, 103], 500), 100);
+        assert_eq!(most(0, &[100, 101, 5000, 5001], 5200), 100);
+        assert_eq!(most(3, &[100], 500), 100);
     }
 }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use fabwrap_record::log::{Link, QpKind};
+use fabwrap_record::log::{FlowPeer, GidEntry, Link, QpKind};
 
 use super::Fabric;
 use crate::job::classes::number;
@@ -98,7 +98,7 @@ pub fn judge(fabric: &Fabric, findings: &mut Vec<Finding>) {
             };
             let own: Vec<_> = faulty.extract_if(.., |(it, _)| is_concerned(it)).collect();
             if !own.is_empty()
-                && (check.rule != Rule::PathMtu || no_large_got_through(fabric, &own))
+                && (check.rule != Rule::PathMtu || small_got_through_and_no_large(fabric, &own))
             {
                 failure.evidence.splice(..0, lines(&own));
                 failure.summary = format!("{}: {}", check.summary, failure.summary);
@@ -182,25 +182,34 @@ fn unlike_mtus(connection: &Connection) -> Option<String> {
 }
 
 fn only_small_get_through(connection: &Connection) -> Option<String> {
-    let (qp, completed) = (
-        &connection.from.qp.description,
-        connection.from.qp.counts.sends_completed,
-    );
+    let (qp, counts) = (connection.from.qp, connection.from.qp.counts);
     let mtu = qp
+        .description
         .mtu
-        .filter(|&mtu| mtu > 1024 && qp.local.link != Some(Link::InfiniBand))?;
-    let is_at_first_large = qp.before_large == Some(completed)
-        && ever_worked(connection)
-        && connection
-            .from
-            .qp
-            .error()
-            .is_none_or(|error| error.status == 12);
-    is_at_first_large.then(|| format!("every send before the first of 2 KiB or more completed, and that one did not; the path MTU is {mtu}"))
+        .filter(|&mtu| mtu > 1024 && qp.description.local.link != Some(Link::InfiniBand))?;
+    let first = qp
+        .description
+        .first_large
+        .filter(|_| qp.error().is_none_or(|error| error.status == 12))?;
+    // An unsignalled send leaves no completion either way, so all bytes since must be among the missing packets.
+    let missing = || {
+        qp.sendings
+            .last()?
+            .next
+            .ahead_of(connection.to?.qp.expectations.last()?.next)
+    };
+    let all_are_missing = missing().is_some_and(|packets| {
+        u64::from(packets) * u64::from(mtu) >= counts.bytes.saturating_sub(first.bytes)
+    });
+    let is_stuck_there =
+        counts.sends_completed == first.signalled && (first.is_signalled || all_are_missing);
+    is_stuck_there.then(|| {
+        format!("it is stuck at its first send of 2 KiB or more, with a path MTU of {mtu}")
+    })
 }
 
-/// Not on any connection between the same hosts, in either direction.
-fn no_large_got_through(fabric: &Fabric, stuck: &[(&Connection, String)]) -> bool {
+/// On any connection between the same hosts, in either direction.
+fn small_got_through_and_no_large(fabric: &Fabric, stuck: &[(&Connection, String)]) -> bool {
     let hosts = |it: &Connection| {
         BTreeSet::from([
             Some(it.from.node.host.to_string()),
@@ -208,19 +217,26 @@ fn no_large_got_through(fabric: &Fabric, stuck: &[(&Connection, String)]) -> boo
         ])
     };
     let paths: BTreeSet<_> = stuck.iter().map(|(it, _)| hosts(it)).collect();
-    let has_sent_large = |it: &Connection| {
-        it.datagrams.is_none()
-            && it
-                .from
-                .qp
-                .description
-                .before_large
-                .is_some_and(|before| it.from.qp.counts.sends_completed > before)
-    };
-    !fabric
+    let (datagrams, connected): (Vec<&Connection>, Vec<_>) = fabric
         .connections
         .iter()
-        .any(|it| has_sent_large(it) && paths.contains(&hosts(it)))
+        .filter(|it| paths.contains(&hosts(it)))
+        .partition(|it| it.datagrams.is_some());
+    let has_sent_large = |it: &&Connection| {
+        let received = it.to.map_or(0, |to| to.qp.counts.receives_completed);
+        it.from.qp.description.first_large.is_some_and(|first| {
+            it.from.qp.counts.sends_completed > first.signalled || received > first.requests
+        })
+    };
+    let has_arrived = |it: &&Connection| {
+        it.to.is_some_and(|to| {
+            to.qp
+                .flows
+                .contains_key(&FlowPeer::From(it.from.qp.description.number))
+        })
+    };
+    (connected.iter().copied().any(ever_worked) || datagrams.iter().any(has_arrived))
+        && !connected.iter().any(has_sent_large)
 }
 
 /// As in `RoCE v2 over IPv4`, and whether it crosses a router.
@@ -262,9 +278,8 @@ fn lost_gid(connection: &Connection) -> Option<String> {
         &connection.from.qp.description.local,
         connection.from.port_log()?,
     );
-    let is_ours = |entry: &&fabwrap_record::log::GidEntry| {
-        entry.index == local.gid_index && Some(entry.gid) == local.gid
-    };
+    let is_ours =
+        |entry: &&GidEntry| entry.index == local.gid_index && Some(entry.gid) == local.gid;
     let entry = port
         .lost_gids
         .iter()

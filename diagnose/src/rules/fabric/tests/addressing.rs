@@ -38,28 +38,38 @@ fn ports_that_differ_but_agreed_on_the_smaller_mtu_are_no_fault() {
 
 #[test]
 fn a_stall_at_the_first_large_message_points_to_the_paths_mtu() {
-    let stalled = |before_large| {
+    let after = |signalled, is_signalled| {
+        Some(FirstLarge {
+            signalled,
+            is_signalled,
+            ..FirstLarge::default()
+        })
+    };
+    let stalled = |first_large| {
         let mut job = pair();
         job.sent(0, 1, 6, 5)
-            .change(0, 1, |qp| qp.before_large = before_large)
+            .change(0, 1, |qp| qp.first_large = first_large)
             .owes(0, 1)
             .at(16);
         job
     };
-    assert_eq!(stalled(Some(5)).verdict(), "cause path-mtu n[1-2] 0-1");
-    for before_large in [Some(2), None] {
+    assert_eq!(
+        stalled(after(5, true)).verdict(),
+        "cause path-mtu n[1-2] 0-1"
+    );
+    for first_large in [after(2, true), after(5, false), None] {
         assert_eq!(
-            stalled(before_large).verdict(),
+            stalled(first_large).verdict(),
             "cause stalled-pair n[1-2] 0-1"
         );
     }
-    let large_came_back = stalled(Some(5))
+    let large_came_back = stalled(after(5, true))
         .sent(1, 0, 3, 3)
-        .change(1, 0, |qp| qp.before_large = Some(0))
+        .change(1, 0, |qp| qp.first_large = after(0, true))
         .verdict();
     assert_eq!(large_came_back, "cause stalled-pair n[1-2] 0-1");
     assert_eq!(
-        stalled(Some(5))
+        stalled(after(5, true))
             .after_milliseconds(-6000)
             .ends(1, Status::Signal(9))
             .verdict(),

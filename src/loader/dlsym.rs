@@ -138,7 +138,12 @@ unsafe extern "C" fn look_up_behind_shim<const VERSIONED: bool>(
         let (hook, name) = (hook?, hook?.name());
         let caller = (loaded.around(caller)).filter(|_| handle == libc::RTLD_DEFAULT);
         let library = loaded.visible_with(name, caller)?;
-        loaded.keep_if_global(library);
+        // The loader keeps a library only for `RTLD_DEFAULT`, and for good if the caller stays too.
+        match caller {
+            Some(user) if loaded.came_with_program(user) => _ = loaded.keep_if_global(library),
+            Some(user) => loaded.keep_for(user, hook, library),
+            None => {}
+        }
         Some(hook.bind(loaded, library.resolve(name)?))
     });
     if let Some(address) = visible {

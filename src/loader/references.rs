@@ -30,14 +30,18 @@ static FINGERPRINT: AtomicU64 = AtomicU64::new(0);
 static WITNESS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
 pub fn sweep_at_start() {
-    list::without_waiting(|loaded| sweep(loaded, |_| {}));
+    list::without_waiting(|loaded| sweep(loaded, |_, _, _| {}));
     STARTED.store(true, Release);
 }
 
 /// Does nothing before the first sweep, when libc may not be usable yet.
 pub fn sweep_again() {
     if STARTED.load(Acquire) {
-        list::between_loads(|loaded| sweep(loaded, |library| _ = loaded.keep_if_global(library)));
+        list::between_loads(|loaded| {
+            sweep(loaded, |user, hook, library| {
+                loaded.keep_for(user, hook, library)
+            })
+        });
     }
 }
 
@@ -63,7 +67,7 @@ pub fn redirect_call<'a>(
     lazy.find(|it| redirect_all(it, &[Table::Calls]))
 }
 
-fn sweep(loaded: Loaded, now_in_use: impl Fn(&Object)) -> Option<()> {
+fn sweep<'a>(loaded: Loaded<'a>, now_in_use: impl Fn(&'a Object, Hooked, &Object)) -> Option<()> {
     let shim = list::shim()?;
     let in_shim = shim.base..shim.dynamic as usize;
     let may_be_hooked = |it: &Reference| it.value() == 0 || in_shim.contains(&it.value());
@@ -117,7 +121,7 @@ fn correct<'a>(
     object: &'a Object,
     table: Table,
     reference: Reference,
-    now_in_use: impl Fn(&Object),
+    now_in_use: impl Fn(&'a Object, Hooked, &Object),
 ) -> Option<()> {
     let name = reference.name()?;
     let hook = Hooked::of(name)?;
@@ -126,7 +130,7 @@ fn correct<'a>(
         if table == Table::Addresses && reference.is_weak() && loaded.hides(name, object) {
             replace(object, reference, export, 0)?;
         } else if loaded.at_start_with(name).is_none() {
-            now_in_use(redirect(loaded, object, reference, hook)?);
+            now_in_use(object, hook, redirect(loaded, object, reference, hook)?);
         }
     }
     (reference.value() != export).then(|| note_witness([reference.place as usize, export]))

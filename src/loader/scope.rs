@@ -9,6 +9,7 @@ use core::mem::transmute;
 use core::ptr::from_ref;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::hook::Hooked;
 use super::list::{self, Loaded};
 use super::object::Object;
 
@@ -68,8 +69,19 @@ impl<'a> Loaded<'a> {
         }
     }
 
-    /// The loader keeps a global library for those whom it has bound to it, but does not know of
-    /// the shim's bindings. Only for use under [`list::between_loads`].
+    /// The loader keeps a global library for as long as those whom it has bound to it, but does not
+    /// know of the shim's bindings. The shim can only keep it for good, so it does that sparingly.
+    ///
+    /// libibverbs must not outlive its user: its providers would go, and stay in its list of
+    /// drivers. Only for use under [`list::between_loads`].
+    pub(super) fn keep_for(self, user: &'a Object, hook: Hooked, library: &Object) {
+        let is_linked = || self.first_linked(user, |it| it == library).is_some();
+        if matches!(hook, Hooked::Call(..)) && !is_linked() {
+            self.keep_if_global(library);
+        }
+    }
+
+    /// Keeps it for good. Only for use under [`list::between_loads`].
     pub(super) fn keep_if_global(self, library: &Object) -> Option<()> {
         type Dlopen = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
         self.global_position(library)?;
@@ -83,7 +95,7 @@ impl<'a> Loaded<'a> {
 
     /// Constructors that run before the shim's can open libraries, so these cannot just be
     /// counted at start. They are the list up to the loader, and all that is needed from there.
-    fn came_with_program(self, object: &Object) -> bool {
+    pub(super) fn came_with_program(self, object: &Object) -> bool {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         if COUNT.load(Relaxed) == 0 {
             let loader = self.loader();
@@ -124,12 +136,21 @@ impl<'a> Loaded<'a> {
 
     fn local_with(self, name: &CStr, user: &'a Object) -> Option<&'a Object> {
         let opened = core::iter::successors(Some(user), |it| self.first_to_need(it)).last()?;
+        // What came with the program is global, and has been searched.
+        self.first_linked(opened, |it| it.defines(name) && !self.came_with_program(it))
+    }
+
+    /// Searches `root` and all that it needs, breadth first.
+    fn first_linked(
+        self,
+        root: &'a Object,
+        wanted: impl Fn(&Object) -> bool,
+    ) -> Option<&'a Object> {
         let mut queue = [None; LARGEST_SCOPE];
-        *queue.first_mut()? = Some(opened);
+        *queue.first_mut()? = Some(root);
         for at in 0..LARGEST_SCOPE {
             let object = (*queue.get(at)?)?;
-            // What came with the program is global, and has been searched.
-            if object.defines(name) && !self.came_with_program(object) {
+            if wanted(object) {
                 return Some(object);
             }
             for needed in object.needed().filter_map(|it| self.answering_to(it)) {

@@ -78,6 +78,40 @@ fn a_global_copy_comes_before_a_plug_ins_own() {
 }
 
 #[test]
+fn a_global_library_goes_with_the_plug_in_that_is_linked_to_it() {
+    let programs = Programs::with("");
+    for call in [
+        "call:nccl",
+        "call:verb",
+        "call:looked_up",
+        "program call:ncclGroupStart",
+    ] {
+        let [one, two] =
+            [1, 2].map(|it| format!("global:./uses{it}.so {call} now:./uses{it}.so close close"));
+        programs.prints(&format!("./host {one} loaded:./lib1.so {two}"), "1 gone 2");
+    }
+}
+
+#[test]
+fn a_global_libibverbs_does_not_outlive_a_user_that_is_not_linked_to_it() {
+    let programs = Programs::with("shared unlinked.so $P/verbs_only.c -ldl");
+    for call in ["call:verb", "call:looked_up"] {
+        let steps =
+            format!("global:./lib1.so now:./unlinked.so {call} close now:./lib1.so close close");
+        programs.prints(&format!("./host {steps} loaded:./lib1.so"), "1 gone");
+    }
+}
+
+#[test]
+fn a_global_library_stays_once_the_program_has_found_it_by_default() {
+    let programs = Programs::with("");
+    for name in ["ncclGroupStart", "ibv_close_device"] {
+        let steps = format!("global:./lib1.so default call:{name} now:./lib1.so close close");
+        programs.prints(&format!("./host {steps} loaded:./lib1.so"), "1 loaded");
+    }
+}
+
+#[test]
 fn a_plug_in_does_not_inherit_the_ways_of_one_that_was_closed() {
     let programs = Programs::with(
         "for n in 1 2; do shared starts$n.so $P/constructor.c ./lib$n.so -pthread; done",

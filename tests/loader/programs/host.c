@@ -2,6 +2,7 @@
  *   now:PATH lazy:PATH global:PATH   open a library, which becomes the current one
  *   program, default                 make the program's handle or RTLD_DEFAULT the current one
  *   close                            close the current one
+ *   loaded:PATH                      print whether a library is loaded
  *   call:NAME                        call its function, or print "none" if dlsym says so
  *   pending:NAME                     the same while an error is pending, which must survive */
 #define _GNU_SOURCE
@@ -19,6 +20,12 @@ static void *open_library(const char *path, int mode) {
     void *handle = dlopen(path, mode);
     assert(handle);
     return handle;
+}
+
+static void print_if_loaded(const char *path) {
+    void *handle = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+    printf(handle ? "loaded " : "gone ");
+    handle ? (void)dlclose(handle) : (void)dlerror();
 }
 
 static void call(void *handle, const char *name, int pending) {
@@ -40,6 +47,7 @@ int main(int argc, char **argv) {
         else if (!strcmp(step, "program")) handle = open_library(NULL, RTLD_NOW);
         else if (!strcmp(step, "default")) handle = RTLD_DEFAULT;
         else if (!strcmp(step, "close")) dlclose(handle);
+        else if (!strcmp(step, "loaded")) print_if_loaded(word);
         else call(handle, word, !strcmp(step, "pending"));
     }
     return 0;

@@ -55,7 +55,10 @@ pub fn redirect_call<'a>(
     let redirect_all = |object: &'a Object, tables: &[Table]| {
         let references = tables.iter().flat_map(|&table| object.references(table));
         let bound = references.filter(|it| it.value() == export);
-        let redirected = bound.filter_map(|it| redirect(loaded, object, it, hook));
+        let redirected = bound.filter_map(|it| {
+            let library = loaded.serving(hook.name(), object)?;
+            redirect(loaded, object, it, hook, library)
+        });
         redirected.count() > 0
     };
     if redirect_all(caller, &TABLES) {
@@ -130,7 +133,9 @@ fn correct<'a>(
         if table == Table::Addresses && reference.is_weak() && loaded.hides(name, object) {
             replace(object, reference, export, 0)?;
         } else if loaded.at_start_with(name).is_none() {
-            now_in_use(object, hook, redirect(loaded, object, reference, hook)?);
+            let library = loaded.serving_at_load(name, object)?;
+            redirect(loaded, object, reference, hook, library)?;
+            now_in_use(object, hook, library);
         }
     }
     (reference.value() != export).then(|| note_witness([reference.place as usize, export]))
@@ -142,17 +147,15 @@ fn note_witness(words: [usize; 2]) {
     }
 }
 
-/// Returns the library that the reference now leads to.
-fn redirect<'a>(
-    loaded: Loaded<'a>,
-    object: &'a Object,
+fn redirect(
+    loaded: Loaded,
+    object: &Object,
     reference: Reference,
     hook: Hooked,
-) -> Option<&'a Object> {
-    let library = loaded.serving(hook.name(), object)?;
+    library: &Object,
+) -> Option<()> {
     let entry = hook.bind(loaded, library.resolve(hook.name())?);
-    replace(object, reference, hook.export()?, entry)?;
-    Some(library)
+    replace(object, reference, hook.export()?, entry)
 }
 
 /// Leaves the word alone if the program has changed it meanwhile.

@@ -43,9 +43,20 @@ impl<'a> Loaded<'a> {
     pub(super) fn visible_with(self, name: &CStr, user: Option<&'a Object>) -> Option<&'a Object> {
         let definers = self.behind_shim().filter(|it| it.defines(name));
         definers.clone().next()?;
-        let global = definers.filter_map(|it| Some((self.global_position(it)?, it)));
-        let first_global = global.min_by_key(|&(position, _)| position);
-        (first_global.map(|(_, it)| it)).or_else(|| self.local_with(name, user?))
+        (self.first_global(definers)).or_else(|| self.local_with(name, user?))
+    }
+
+    /// The library in which `user` found `name` while it was loaded. No later one was global then.
+    fn visible_at_load(self, name: &CStr, user: &'a Object) -> Option<&'a Object> {
+        let earlier = self.behind_shim().take_while(|&it| it != user);
+        let global = self.first_global(earlier.filter(|it| it.defines(name)));
+        global.or_else(|| self.local_with(name, user))
+    }
+
+    /// The library for a reference that was bound while `user` was loaded.
+    pub(super) fn serving_at_load(self, name: &CStr, user: &'a Object) -> Option<&'a Object> {
+        let among_rivals = (self.has_rivals_for(name)).then(|| self.visible_at_load(name, user));
+        (among_rivals.flatten()).or_else(|| self.serving(name, user))
     }
 
     /// The library for a call that `user` makes, which must go somewhere.
@@ -65,7 +76,7 @@ impl<'a> Loaded<'a> {
         }
         match self.came_with_program(user) {
             true => self.at_start_with(name).is_none(),
-            false => self.global_scope().is_some() && self.visible_with(name, Some(user)).is_none(),
+            false => self.global_scope().is_some() && self.visible_at_load(name, user).is_none(),
         }
     }
 
@@ -105,6 +116,11 @@ impl<'a> Loaded<'a> {
             COUNT.store(certain + needed.count(), Relaxed);
         }
         self.all().take(COUNT.load(Relaxed)).any(|it| it == object)
+    }
+
+    fn first_global(self, objects: impl Iterator<Item = &'a Object>) -> Option<&'a Object> {
+        let global = objects.filter_map(|it| Some((self.global_position(it)?, it)));
+        Some(global.min_by_key(|&(position, _)| position)?.1)
     }
 
     fn global_position(self, object: &Object) -> Option<usize> {

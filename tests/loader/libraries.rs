@@ -78,6 +78,19 @@ fn a_global_copy_comes_before_a_plug_ins_own() {
 }
 
 #[test]
+fn a_later_global_copy_gets_only_what_is_not_yet_bound() {
+    let programs = Programs::with("shared weak.so $P/weak.c");
+    for (plug_in, calls, expected) in [
+        ("now:./uses1.so", "call:nccl call:verb", "1 1"),
+        ("lazy:./uses1.so", "call:nccl call:verb", "2 2"),
+        ("now:./weak.so", "call:nccl", "0"),
+    ] {
+        let steps = format!("{plug_in} global:./lib2.so {plug_in} {calls}");
+        programs.prints(&format!("./host {steps}"), expected);
+    }
+}
+
+#[test]
 fn a_global_library_goes_with_the_plug_in_that_is_linked_to_it() {
     let programs = Programs::with("");
     for call in [

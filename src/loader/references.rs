@@ -30,14 +30,18 @@ static FINGERPRINT: AtomicU64 = AtomicU64::new(0);
 static WITNESS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
 pub fn sweep_at_start() {
-    list::without_waiting(|loaded| sweep(loaded, |_| {}));
+    list::without_waiting(|loaded| sweep(loaded, |_, _, _| {}));
     STARTED.store(true, Release);
 }
 
 /// Does nothing before the first sweep, when libc may not be usable yet.
 pub fn sweep_again() {
     if STARTED.load(Acquire) {
-        list::between_loads(|loaded| sweep(loaded, |library| _ = loaded.keep_if_global(library)));
+        list::between_loads(|loaded| {
+            sweep(loaded, |user, hook, library| {
+                loaded.keep_for(user, hook, library)
+            })
+        });
     }
 }
 
@@ -51,7 +55,10 @@ pub fn redirect_call<'a>(
     let redirect_all = |object: &'a Object, tables: &[Table]| {
         let references = tables.iter().flat_map(|&table| object.references(table));
         let bound = references.filter(|it| it.value() == export);
-        let redirected = bound.filter_map(|it| redirect(loaded, object, it, hook));
+        let redirected = bound.filter_map(|it| {
+            let library = loaded.serving(hook.name(), object)?;
+            redirect(loaded, object, it, hook, library)
+        });
         redirected.count() > 0
     };
     if redirect_all(caller, &TABLES) {
@@ -63,7 +70,7 @@ pub fn redirect_call<'a>(
     lazy.find(|it| redirect_all(it, &[Table::Calls]))
 }
 
-fn sweep(loaded: Loaded, now_in_use: impl Fn(&Object)) -> Option<()> {
+fn sweep<'a>(loaded: Loaded<'a>, now_in_use: impl Fn(&'a Object, Hooked, &Object)) -> Option<()> {
     let shim = list::shim()?;
     let in_shim = shim.base..shim.dynamic as usize;
     let may_be_hooked = |it: &Reference| it.value() == 0 || in_shim.contains(&it.value());
@@ -117,7 +124,7 @@ fn correct<'a>(
     object: &'a Object,
     table: Table,
     reference: Reference,
-    now_in_use: impl Fn(&Object),
+    now_in_use: impl Fn(&'a Object, Hooked, &Object),
 ) -> Option<()> {
     let name = reference.name()?;
     let hook = Hooked::of(name)?;
@@ -126,7 +133,9 @@ fn correct<'a>(
         if table == Table::Addresses && reference.is_weak() && loaded.hides(name, object) {
             replace(object, reference, export, 0)?;
         } else if loaded.at_start_with(name).is_none() {
-            now_in_use(redirect(loaded, object, reference, hook)?);
+            let library = loaded.serving_at_load(name, object)?;
+            redirect(loaded, object, reference, hook, library)?;
+            now_in_use(object, hook, library);
         }
     }
     (reference.value() != export).then(|| note_witness([reference.place as usize, export]))
@@ -138,17 +147,15 @@ fn note_witness(words: [usize; 2]) {
     }
 }
 
-/// Returns the library that the reference now leads to.
-fn redirect<'a>(
-    loaded: Loaded<'a>,
-    object: &'a Object,
+fn redirect(
+    loaded: Loaded,
+    object: &Object,
     reference: Reference,
     hook: Hooked,
-) -> Option<&'a Object> {
-    let library = loaded.serving(hook.name(), object)?;
+    library: &Object,
+) -> Option<()> {
     let entry = hook.bind(loaded, library.resolve(hook.name())?);
-    replace(object, reference, hook.export()?, entry)?;
-    Some(library)
+    replace(object, reference, hook.export()?, entry)
 }
 
 /// Leaves the word alone if the program has changed it meanwhile.

@@ -15,9 +15,10 @@ pub unsafe fn get_async_event(
     context: *mut Context,
     event: *mut AsyncEvent,
 ) -> c_int {
-    // SAFETY: the context is open now. It may be closed by the time that the call returns.
     let known = sys::keeping_errno(|| {
-        session::own().map(|session| (session, unsafe { source::of_device(session, context) }))
+        let session = session::own()?;
+        // SAFETY: the context is open now. It may be closed by the time that the call returns.
+        Some((session, unsafe { source::of_device(session, context) }))
     });
     // SAFETY: up to the caller.
     let result = unsafe { real(context, event) };

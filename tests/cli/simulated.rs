@@ -308,7 +308,7 @@ fn a_bad_link_stands_above_waits_that_are_everywhere() {
         &[
             "14 Gb/s (1X FDR)",
             "1,870 symbol errors",
-            "to su3-n41 mlx5_0:1: messages",
+            "to su3-n41 mlx5_0:1: bursts",
             "75 of 94 ports wait",
         ],
     );

@@ -20,7 +20,6 @@ pub struct Scenario {
     /// Bash, with the functions of scenario.sh and of the lab.
     script: String,
     check: Box<dyn Fn(&Outcome) + Send>,
-    /// Run only with `--ignored`.
     pub is_long: bool,
 }
 
@@ -34,6 +33,16 @@ pub fn scenario(
         script: script.into(),
         check: Box::new(check),
         is_long: false,
+    }
+}
+
+impl Scenario {
+    /// Leaves it to `tests/run --long`, to keep the usual run short.
+    pub fn long(self) -> Self {
+        Self {
+            is_long: true,
+            ..self
+        }
     }
 }
 

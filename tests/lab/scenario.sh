@@ -50,9 +50,8 @@ pause() {
 # signal_rank SIGNAL RANK
 signal_rank() {
   local host pid
-  read -r _ _ _ host _ < <(fabwrap report --verbose job | grep "^rank $2 on ")
-  pid=$(fabwrap report --verbose job | sed -n "s/^rank $2 on .*, pid //p")
-  on "${host%,}" kill "-$1" "$pid"
+  read -r host pid < <(fabwrap report --verbose job | sed -nE "s/^rank $2 on ([^,]+).*, pid /\1 /p")
+  on "$host" kill "-$1" "$pid"
 }
 
 # list_leftovers: fabwrap's processes and the shared-memory files on all nodes, into `leftovers`.

@@ -60,7 +60,7 @@ impl Paces {
         let series = self
             .series
             .entry(Traffic {
-                size: LARGE << (doublings & !1),
+                size: LARGE << doublings,
                 is_read,
             })
             .or_default();
@@ -133,7 +133,7 @@ mod tests {
         ];
         assert_eq!(
             logged,
-            figures.map(|figure| figure.map(|figure| (32_768, figure)))
+            figures.map(|figure| figure.map(|figure| (65_536, figure)))
         );
     }
 }

@@ -240,7 +240,7 @@ pub const STEADY_WINDOWS: usize = 3;
 /// Sends whose times can be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Traffic {
-    /// They have from this many bytes to four times as many.
+    /// With those that they waited behind, they have from this many bytes to twice as many.
     pub size: u64,
     /// RDMA reads, whose data comes from the peer.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

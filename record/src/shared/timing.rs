@@ -38,6 +38,7 @@ pub struct Probe {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sample {
+    /// Of the burst that ended with the send. The fewer, the more of its time is latency.
     pub bytes: u64,
     /// The data came from the peer.
     pub is_read: bool,
@@ -144,25 +145,22 @@ impl Probe {
             [&probe.began, &probe.bytes, &probe.total, &probe.depth].map(|cell| cell.load(Relaxed));
         let posts = probe.posts.each_ref().map(|[time, before]| {
             (
-                time.load(Relaxed),
+                time.swap(0, Relaxed),
                 total.saturating_sub(before.load(Relaxed)),
             )
         });
-        let pace = probe.ends.each_ref().map(|end| {
+        let [(at_least, _), (at_most, bytes)] = probe.ends.each_ref().map(|end| {
             let stretches = posts
                 .into_iter()
                 .filter(|&(time, _)| time != 0)
                 .chain([(began, bytes.saturating_mul(depth))]);
+            let picoseconds = |time| end.load(Relaxed).saturating_sub(time).saturating_mul(1000);
             stretches
-                .filter_map(|(time, bytes)| {
-                    end.load(Relaxed)
-                        .saturating_sub(time)
-                        .saturating_mul(1000)
-                        .checked_div(bytes)
-                })
+                .filter_map(|(time, bytes)| Some((picoseconds(time).checked_div(bytes)?, bytes)))
                 .min()
-                .unwrap_or(0)
+                .unwrap_or_default()
         });
+        let pace = [at_least, at_most];
         let is_read = probe.is_read.load(Relaxed) != 0;
         Self::arm(slot);
         Some(Sample {

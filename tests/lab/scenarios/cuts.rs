@@ -55,14 +55,13 @@ fn random_cut(number: u64) -> Scenario {
             1 + draw("peer", 3)
         },
     );
-    let mut scenario = cut(
+    cut(
         &format!("random_{number:02}_{workload}"),
         command,
         [one + 1, (one + step) % 4 + 1],
         draw("moment", 6000),
-    );
-    scenario.is_long = true;
-    scenario
+    )
+    .long()
 }
 
 pub fn all() -> Vec<Scenario> {

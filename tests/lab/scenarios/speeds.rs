@@ -7,25 +7,26 @@ use crate::driver::{Scenario, scenario};
 const NCCL: &str = "srun -N4 nccl_ring 1000000";
 const MPI: &str = "srun --mpi=pmi2 -N4 alltoall.mpich 1000";
 /// Emulated links have no speed of their own, so all are given one. A slow one has a quarter of it.
-const EVEN: &str = "shape_all rate 6mbit";
-const SLOW: &str = "rate 1500kbit";
+const EVEN: &str = "shape_all rate 8mbit";
+const SLOW: &str = "rate 2mbit";
 
-fn slow(
+fn slow<const N: usize>(
     name: &str,
     script: String,
     verdict: &'static str,
-    words: &'static [&'static str],
+    words: [&'static str; N],
 ) -> Scenario {
+    let rule = verdict.split(' ').nth(1).unwrap();
     scenario(
         name,
-        format!("{EVEN}; {script}; await '[slow-'"),
+        format!("{EVEN}; {script}; await {rule}"),
         move |outcome| {
             let waited: u64 = outcome.file("waited").parse().unwrap();
             print!("named after {waited} ms ");
             assert!(waited <= 30_000);
             let report = outcome.report();
             assert_eq!(report.verdict(), verdict);
-            report.says(words);
+            report.says(&words);
         },
     )
 }
@@ -53,59 +54,64 @@ pub fn all() -> Vec<Scenario> {
     let one_host = format!(
         "for node in 1 2 4; do slow_pair 3 $node {SLOW}; slow_pair $node 3 {SLOW}; done; start {MPI}"
     );
-    let pair = "cause slow-pair n2,n3 1,2";
+    let (pair, way) = ("cause slow-pair n2,n3 1,2", "n2 rxe0:1 to n3 rxe0:1");
     let mut all = vec![
         slow(
             "one_direction_under_nccl_from_the_start",
             from_start(NCCL),
             pair,
-            &["n2 rxe0:1 to n3 rxe0:1", "from its first measurement"],
+            [way, "from its first measurement"],
         ),
         slow(
             "one_direction_under_nccl_from_mid_run",
             mid_run(NCCL),
             pair,
-            &["n2 rxe0:1 to n3 rxe0:1", "a step down"],
+            [way, "a step down"],
         ),
         slow(
             "one_direction_under_mpi_from_the_start",
             from_start(MPI),
             pair,
-            &["n2 rxe0:1 to n3 rxe0:1"],
-        ),
+            [way],
+        )
+        .long(),
         slow(
             "one_direction_under_mpi_from_mid_run",
             mid_run(MPI),
             pair,
-            &["n2 rxe0:1 to n3 rxe0:1", "a step down"],
-        ),
+            [way, "a step down"],
+        )
+        .long(),
         slow(
             "all_links_of_one_node",
             one_host,
             "cause slow-host n3 2",
-            &["between n3 and"],
-        ),
+            ["between n3 and"],
+        )
+        .long(),
         quiet(
             "uneven_traffic",
             &format!("{EVEN}; run srun --mpi=pmi2 -N4 traffic.mpich uneven 18"),
-        ),
+        )
+        .long(),
         quiet(
             "a_rank_that_polls_late",
             &format!("{EVEN}; run srun --mpi=pmi2 -N4 traffic.mpich late 18"),
-        ),
+        )
+        .long(),
     ];
     let workloads = [
         "srun -N4 nccl_ring 500",
         "srun --mpi=pmi2 -N4 alltoall.mpich 20",
         "mpirun.openmpi $OPENMPI_ARGS alltoall.openmpi 20",
     ];
-    for (number, command) in (1..=10).zip(workloads.into_iter().cycle()) {
-        let mut scenario = quiet(
+    let runs = (1..=10).zip(workloads.into_iter().cycle());
+    all.extend(runs.map(|(number, command)| {
+        quiet(
             &format!("healthy_run_{number:02}"),
             &format!("run {command}"),
-        );
-        scenario.is_long = true;
-        all.push(scenario);
-    }
+        )
+        .long()
+    }));
     all
 }

@@ -6,28 +6,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fabwrap_record::log::{STEADY_WINDOWS, Time, Traffic};
+use fabwrap_record::log::{STEADY_WINDOWS, Time};
 
 use super::Fabric;
-use super::like::median;
-use crate::job::ports::port_list;
+use super::like::{median, rails};
+use crate::job::ports::{UsedPort, port_list};
 use crate::job::{Connection, PortName};
 use crate::logs::Window;
 use crate::rules::places::{self, Place};
 use crate::{Finding, Level, Rule, State, text};
 
 /// How many times as long as like pairs. Healthy pairs that share links differ by less.
-const SLOW: f64 = 2.0;
+const SLOW: u64 = 2;
 const FEWEST_PAIRS: usize = 4;
-const MOST_COMPARED: usize = 64;
+const MOST_COMPARED: usize = 31;
 
-/// One connection's sends of one size.
+/// One connection's sends, or its reads.
 struct Series<'j, 'a> {
     connection: &'j Connection<'a>,
     /// In the direction of the data.
     ports: [PortName<'a>; 2],
-    traffic: Traffic,
-    windows: &'a [Window],
+    by_size: BTreeMap<u64, &'a [Window]>,
 }
 
 struct Slow<'j, 'a> {
@@ -43,19 +42,44 @@ struct Slow<'j, 'a> {
     is_noisy: bool,
 }
 
+/// One window of one size, beside like pairs'.
+#[derive(Clone, Copy)]
+struct Reading<'a> {
+    time: Time,
+    size: u64,
+    window: &'a Window,
+    usual: u64,
+}
+
+impl Reading<'_> {
+    fn is_slow(&self) -> bool {
+        self.window.at_least / SLOW >= self.usual
+    }
+
+    /// Latency may hide a low rate in a smaller burst, which then has to be fast by the larger one's yardstick.
+    fn refutes(&self, slow: &Self) -> bool {
+        self.size >= slow.size
+            || !Self {
+                usual: slow.usual,
+                ..*self
+            }
+            .is_slow()
+    }
+}
+
 impl Series<'_, '_> {
     fn time(&self, window: &Window) -> Time {
         self.connection.from.node.time(window.end)
     }
 
-    /// The most that its sends took around then. A pace holds until the next is logged.
-    fn usual_at(&self, time: Time) -> Option<u64> {
-        let known = self
-            .windows
+    /// The most that its sends of one size took around then. A pace holds until the next is logged.
+    fn usual_at(&self, size: u64, time: Time) -> Option<u64> {
+        let windows = self.by_size.get(&size)?;
+        let known = windows
             .partition_point(|window| self.time(window) <= time)
             .max(1);
         median(
-            self.windows
+            windows
                 .get(known.saturating_sub(STEADY_WINDOWS)..known)?
                 .iter()
                 .map(|window| window.at_most)
@@ -79,27 +103,23 @@ pub fn judge(fabric: &Fabric) -> Vec<Finding> {
                 .and_modify(|sum| *sum = sum.saturating_add(connection.bytes()))
                 .or_insert(connection.bytes());
         }
-        for (&traffic, windows) in connection
-            .from
-            .qp
-            .paces
-            .iter()
-            .filter(|_| connection.datagrams.is_none())
-        {
-            let ports = if traffic.is_read {
-                [to, from]
-            } else {
-                [from, to]
-            };
-            groups
-                .entry((traffic, rates.get(&from).min(rates.get(&to))))
-                .or_default()
-                .push(Series {
-                    connection,
-                    ports,
-                    traffic,
-                    windows,
-                });
+        for (is_read, ports) in [(false, [from, to]), (true, [to, from])] {
+            let paces = connection.from.qp.paces.iter().filter(|(traffic, _)| {
+                traffic.is_read == is_read && connection.datagrams.is_none()
+            });
+            let by_size: BTreeMap<_, _> = paces
+                .map(|(traffic, windows)| (traffic.size, windows.as_slice()))
+                .collect();
+            if !by_size.is_empty() {
+                groups
+                    .entry((is_read, rates.get(&from).min(rates.get(&to))))
+                    .or_default()
+                    .push(Series {
+                        connection,
+                        ports,
+                        by_size,
+                    });
+            }
         }
     }
 
@@ -127,17 +147,11 @@ pub fn judge(fabric: &Fabric) -> Vec<Finding> {
                 .iter()
                 .all(|port| load[port] <= usual_load.saturating_add(usual_load / 2))
         };
-        let fastest = group
-            .iter()
-            .flat_map(|series| series.windows)
-            .map(|window| window.at_most)
-            .min()
-            .unwrap_or(0);
         slow.extend(
             group
                 .iter()
                 .filter(is_fairly_loaded)
-                .filter_map(|series| slowness(series, group, fastest)),
+                .filter_map(|series| slowness(series, readings(series, group))),
         );
     }
     let (over, lasting): (Vec<_>, Vec<_>) = slow.into_iter().partition(|slow| slow.is_over);
@@ -164,8 +178,8 @@ pub fn judge(fabric: &Fabric) -> Vec<Finding> {
 /// The rate that each port should have, which is its rail's: a slower rail is no fault, a slower link is.
 fn like_rates<'a>(fabric: &Fabric<'a, 'a>) -> BTreeMap<PortName<'a>, u64> {
     let mut rates = BTreeMap::new();
-    for rail in super::like::rails(&fabric.ports) {
-        let rate = |port: &crate::job::ports::UsedPort| {
+    for rail in rails(&fabric.ports) {
+        let rate = |port: &UsedPort| {
             port.facts
                 .rate
                 .as_ref()
@@ -192,22 +206,8 @@ fn like_rates<'a>(fabric: &Fabric<'a, 'a>) -> BTreeMap<PortName<'a>, u64> {
     rates
 }
 
-/// The latest run of slow windows, if it is long enough. Only windows above the group's `fastest` can be slow.
-fn slowness<'j, 'a>(
-    series: &Series<'j, 'a>,
-    group: &[Series],
-    fastest: u64,
-) -> Option<Slow<'j, 'a>> {
-    let exceeds = |pace: u64, usual: u64| pace as f64 >= SLOW * usual.max(1) as f64;
-    if series
-        .windows
-        .iter()
-        .filter(|window| exceeds(window.at_least, fastest))
-        .count()
-        < STEADY_WINDOWS
-    {
-        return None;
-    }
+/// In order of time.
+fn readings<'a>(series: &Series<'_, 'a>, group: &[Series]) -> Vec<Reading<'a>> {
     // A slow host must not be its own yardstick.
     let is_apart = |other: &&Series| {
         other
@@ -220,43 +220,73 @@ fn slowness<'j, 'a>(
         .step_by(group.len().div_ceil(MOST_COMPARED))
         .filter(is_apart)
         .collect();
-    let usual_at = |window: &Window| {
-        median(
-            others
-                .iter()
-                .filter_map(|other| other.usual_at(series.time(window)))
-                .collect(),
-        )
-    };
-    let is_slow = |window: &Window| {
-        exceeds(window.at_least, fastest)
-            && usual_at(window).is_some_and(|usual| exceeds(window.at_least, usual))
-    };
+    let mut readings = Vec::new();
+    for (&size, windows) in &series.by_size {
+        // Smaller bursts take longer for each byte, so they are a yardstick that errs on the safe side.
+        let Some(&like) = others
+            .iter()
+            .filter_map(|other| Some(other.by_size.range(..=size).next_back()?.0))
+            .max()
+        else {
+            continue;
+        };
+        for (time, window) in windows.iter().map(|window| (series.time(window), window)) {
+            let usual = median(
+                others
+                    .iter()
+                    .filter_map(|other| other.usual_at(like, time))
+                    .collect(),
+            );
+            readings.extend(usual.map(|usual| Reading {
+                time,
+                size,
+                window,
+                usual: usual.max(1),
+            }));
+        }
+    }
+    readings.sort_by_key(|reading| (reading.time, std::cmp::Reverse(reading.size)));
+    readings
+}
 
-    let verdicts: Vec<_> = series.windows.iter().map(is_slow).collect();
-    let first = verdicts
-        .windows(STEADY_WINDOWS)
-        .position(|run| run.iter().all(|&slow| slow))?;
-    let last = verdicts.iter().rposition(|&slow| slow)?;
-    let during = &series.windows[first..=last];
-    let paces = || during.iter().map(|window| window.at_least);
-    let pace = median(paces().collect())?;
+/// From the first run of slow windows that is long enough.
+fn slowness<'j, 'a>(series: &Series<'j, 'a>, readings: Vec<Reading>) -> Option<Slow<'j, 'a>> {
+    let (mut run, mut is_proved, mut sound_since) = (Vec::<Reading>::new(), false, 0);
+    for &reading in &readings {
+        if reading.is_slow() {
+            run.push(reading);
+            sound_since = 0;
+            is_proved = is_proved
+                || run.chunk_by(|one, other| one.time == other.time).count() >= STEADY_WINDOWS;
+        } else if run.last().is_some_and(|slow| reading.refutes(slow)) {
+            sound_since += 1;
+            run.retain(|_| is_proved);
+        }
+    }
+    let (first, size) = (
+        *run.first().filter(|_| is_proved)?,
+        run.iter().map(|reading| reading.size).max()?,
+    );
+    let typical = || run.iter().filter(|reading| reading.size == size);
+    let pace = median(typical().map(|reading| reading.window.at_least).collect())?;
+    let before = readings
+        .iter()
+        .filter(|reading| reading.time < first.time && reading.size >= size / 2);
     Some(Slow {
         connection: series.connection,
         ports: series.ports,
-        size: series.traffic.size,
-        since: series.time(&during[0]),
-        is_over: verdicts.len() - last > STEADY_WINDOWS,
+        size,
+        since: first.time,
+        is_over: sound_since >= STEADY_WINDOWS,
         pace,
-        usual: usual_at(&series.windows[last])?.max(1),
-        earlier: median(
-            series.windows[..first]
-                .iter()
-                .map(|window| window.at_most)
-                .collect(),
-        )
-        .filter(|&earlier| earlier < pace / 3 * 2),
-        is_noisy: paces().filter(|&one| one.abs_diff(pace) > pace / 3).count() * 3 > during.len(),
+        usual: median(typical().map(|reading| reading.usual).collect())?,
+        earlier: median(before.map(|reading| reading.window.at_most).collect())
+            .filter(|&earlier| earlier < pace / 3 * 2),
+        is_noisy: typical()
+            .filter(|reading| reading.window.at_least.abs_diff(pace) > pace / 3)
+            .count()
+            * 3
+            > typical().count(),
     })
 }
 
@@ -297,9 +327,22 @@ fn finding(fabric: &Fabric, place: Place, mut slow: Vec<Slow>) -> Finding {
         finding.summary += ", and then recovered";
     }
 
-    let lines = slow.iter().filter(|slow| seen.insert(slow.ports)).map(|Slow { ports: [from, to], size, pace, usual, .. }| {
-        format!("{from} to {to}: messages of {} KiB and up move at {} while outstanding, like pairs' at {}", size >> 10, speed(*pace), speed(*usual))
-    });
+    let lines = slow.iter().filter(|slow| seen.insert(slow.ports)).map(
+        |Slow {
+             ports: [from, to],
+             size,
+             pace,
+             usual,
+             ..
+         }| {
+            format!(
+                "{from} to {to}: bursts of {} KiB move at {} while outstanding, like pairs' at {}",
+                size >> 10,
+                speed(*pace),
+                speed(*usual)
+            )
+        },
+    );
     finding.evidence = text::at_most(3, "slow pair", lines);
     let manner = if worst.is_noisy {
         "noisy, as loss or congestion is"

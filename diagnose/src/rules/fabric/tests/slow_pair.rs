@@ -103,3 +103,24 @@ fn a_slow_pair_does_not_hide_a_later_hang() {
         "cause diverged-ranks n1 0; cause slow-pair n[2-3] 1-2"
     );
 }
+
+#[test]
+fn a_pair_that_is_only_timed_in_small_bursts_is_not_held_against_large_ones() {
+    let mut job = Simulation::new(4);
+    job.connect_all().all_ports(|_| {});
+    for window in 1..=4 {
+        let small = Pace {
+            queue_pair: QpId(2),
+            traffic: Traffic {
+                size: 8192,
+                is_read: false,
+            },
+            at_least: 900,
+            at_most: 900,
+        };
+        job.at(window * 4)
+            .window(|from, to| if (from, to) == (1, 2) { [0, 100] } else { FAST })
+            .log(1, NodeEvent::Paces(vec![small]));
+    }
+    assert_eq!(job.verdict(), "");
+}

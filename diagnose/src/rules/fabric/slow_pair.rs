@@ -72,19 +72,24 @@ impl Series<'_, '_> {
         self.connection.from.node.time(window.end)
     }
 
-    /// The most that its sends of one size took around then. A pace holds until the next is logged.
-    fn usual_at(&self, size: u64, time: Time) -> Option<u64> {
-        let windows = self.by_size.get(&size)?;
+    /// The most that its sends of one size took in the windows up to then. A pace holds until the next is logged.
+    fn paces_at(&self, size: u64, time: Time) -> impl Iterator<Item = u64> {
+        let windows = self.by_size.get(&size).copied().unwrap_or_default();
         let known = windows
             .partition_point(|window| self.time(window) <= time)
             .max(1);
-        median(
-            windows
-                .get(known.saturating_sub(STEADY_WINDOWS)..known)?
-                .iter()
-                .map(|window| window.at_most)
-                .collect(),
-        )
+        windows
+            .iter()
+            .take(known)
+            .skip(known.saturating_sub(STEADY_WINDOWS))
+            .map(|window| window.at_most)
+    }
+
+    fn hosts_shared_with(&self, other: &Self) -> usize {
+        self.ports
+            .iter()
+            .filter(|own| other.ports.iter().any(|theirs| own.host == theirs.host))
+            .count()
     }
 }
 
@@ -207,36 +212,37 @@ fn like_rates<'a>(fabric: &Fabric<'a, 'a>) -> BTreeMap<PortName<'a>, u64> {
 }
 
 /// In order of time.
-fn readings<'a>(series: &Series<'_, 'a>, group: &[Series]) -> Vec<Reading<'a>> {
-    // A slow host must not be its own yardstick.
-    let is_apart = |other: &&Series| {
-        other
-            .ports
-            .iter()
-            .all(|theirs| series.ports.iter().all(|own| own.host != theirs.host))
-    };
+fn readings<'a>(series: &Series<'_, 'a>, group: &[Series<'_, 'a>]) -> Vec<Reading<'a>> {
     let others: Vec<_> = group
         .iter()
         .step_by(group.len().div_ceil(MOST_COMPARED))
-        .filter(is_apart)
+        .map(|other| (other, series.hosts_shared_with(other)))
         .collect();
+    let sharing = |most: usize| {
+        others
+            .iter()
+            .filter(move |(_, shared)| *shared <= most)
+            .map(|(other, _)| other)
+    };
     let mut readings = Vec::new();
     for (&size, windows) in &series.by_size {
         // Smaller bursts take longer for each byte, so they are a yardstick that errs on the safe side.
-        let Some(&like) = others
-            .iter()
+        let Some(&like) = sharing(0)
             .filter_map(|other| Some(other.by_size.range(..=size).next_back()?.0))
             .max()
         else {
             continue;
         };
         for (time, window) in windows.iter().map(|window| (series.time(window), window)) {
-            let usual = median(
-                others
-                    .iter()
-                    .filter_map(|other| other.usual_at(like, time))
-                    .collect(),
-            );
+            // A slow host must not be its own yardstick. But in a small job few pairs are apart from
+            // this one, and may have been lucky, so the best third of all must be that fast too.
+            let [apart, mut all] = [0, 1].map(|most| {
+                sharing(most)
+                    .flat_map(|other| other.paces_at(like, time))
+                    .collect::<Vec<_>>()
+            });
+            all.sort_unstable();
+            let usual = median(apart).max(all.get(all.len() / 3).copied());
             readings.extend(usual.map(|usual| Reading {
                 time,
                 size,
@@ -245,22 +251,27 @@ fn readings<'a>(series: &Series<'_, 'a>, group: &[Series]) -> Vec<Reading<'a>> {
             }));
         }
     }
-    readings.sort_by_key(|reading| (reading.time, std::cmp::Reverse(reading.size)));
+    readings.sort_by_key(|reading| (reading.time, reading.size));
     readings
 }
 
-/// From the first run of slow windows that is long enough.
+/// From the first run of slow windows that is long enough. One fast reading shows that a window
+/// was only unlucky, since a slow path holds up every burst.
 fn slowness<'j, 'a>(series: &Series<'j, 'a>, readings: Vec<Reading>) -> Option<Slow<'j, 'a>> {
     let (mut run, mut is_proved, mut sound_since) = (Vec::<Reading>::new(), false, 0);
-    for &reading in &readings {
-        if reading.is_slow() {
-            run.push(reading);
-            sound_since = 0;
-            is_proved = is_proved
-                || run.chunk_by(|one, other| one.time == other.time).count() >= STEADY_WINDOWS;
-        } else if run.last().is_some_and(|slow| reading.refutes(slow)) {
+    for window in readings.chunk_by(|one, other| one.time == other.time) {
+        let slow = window.iter().rfind(|reading| reading.is_slow());
+        let refutes = |slow: &Reading| {
+            window
+                .iter()
+                .any(|reading| !reading.is_slow() && reading.refutes(slow))
+        };
+        if slow.into_iter().chain(run.last()).any(refutes) {
             sound_since += 1;
             run.retain(|_| is_proved);
+        } else if let Some(&slow) = slow {
+            run.push(slow);
+            (is_proved, sound_since) = (run.len() >= STEADY_WINDOWS, 0);
         }
     }
     let (first, size) = (

@@ -124,3 +124,38 @@ fn a_pair_that_is_only_timed_in_small_bursts_is_not_held_against_large_ones() {
     }
     assert_eq!(job.verdict(), "");
 }
+
+#[test]
+fn unlucky_bursts_beside_fast_ones_are_no_slow_path() {
+    let mut job = Simulation::new(4);
+    job.connect_all().all_ports(|_| {});
+    for window in 1..=5 {
+        let fast = Pace {
+            queue_pair: QpId(2),
+            traffic: Traffic {
+                size: 16_384,
+                is_read: false,
+            },
+            at_least: 150,
+            at_most: 160,
+        };
+        let smaller: Vec<_> = (0..4)
+            .map(|to| Pace {
+                queue_pair: QpId(to),
+                ..fast
+            })
+            .collect();
+        job.at(window * 4)
+            .window(|from, to| if (from, to) == (1, 2) { SLOW } else { FAST });
+        (0..4).for_each(|from| _ = job.log(from, NodeEvent::Paces(smaller.clone())));
+    }
+    assert_eq!(job.verdict(), "");
+}
+
+#[test]
+fn one_lucky_pair_is_no_yardstick() {
+    assert_eq!(
+        job(4, 5, |_, from, to| if from + to == 1 { FAST } else { SLOW }).verdict(),
+        ""
+    );
+}

@@ -107,16 +107,9 @@ impl Supervisor<'_> {
     }
 
     fn look_at_child(&mut self) {
-        let mut word = 0;
+        let (mut word, changes) = (0, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED);
         // SAFETY: `word` is writable.
-        while self.status.is_none()
-            && unsafe {
-                libc::waitpid(
-                    self.child,
-                    &mut word,
-                    libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED,
-                )
-            } > 0
+        while self.status.is_none() && unsafe { libc::waitpid(self.child, &mut word, changes) } > 0
         {
             self.child_stopped = libc::WIFSTOPPED(word);
             if !self.child_stopped && !libc::WIFCONTINUED(word) {

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Faults to inject. Network faults touch RDMA alone: TCP, and so Slurm and ssh, keep working.
+# Faults to inject. Network faults touch only RDMA, or only TCP between high ports, so Slurm and ssh keep working.
 
 # cut_pair A B: RDMA between the two is lost in both directions.
 cut_pair() {
@@ -33,6 +33,22 @@ shape_all() {
 
 # lossy_class NODE PERCENT: that share of the RDMA packets that reach NODE with DSCP 0 is dropped.
 lossy_class() { needs_healing "${1:-}" && ask "$1" node_lossy_class "${2:?PERCENT is missing}"; }
+
+# cut_tcp A B: TCP between the two is lost in both directions. Neither should be n1, where srun listens.
+cut_tcp() {
+  local a b
+  node_id "${1:-}" && a=$REPLY && node_id "${2:-}" && b=$REPLY || return
+  needs_healing "$a" && ask "$a" node_drop_tcp "$b" && needs_healing "$b" && ask "$b" node_drop_tcp "$a"
+}
+
+# slow_tcp FROM TO NETEM...
+slow_tcp() {
+  needs_healing "${1:-}" && node_id "${2:-}" || return
+  ask "$1" node_slow_tcp "$REPLY" "${@:3}"
+}
+
+# hide_verbs NODE: its device node is gone, as in a container that was not given it.
+hide_verbs() { ask "${1:-}" node_hide_verbs; }
 
 needs_healing() { node_id "$1" && : >"$MARKS/heal-$REPLY"; }
 

@@ -13,5 +13,8 @@ CONTROL_PORT=2222
 
 ROCE_PORT=4791
 
+# The kernel picks ports from here up, and so both ends of a connection between ranks.
+HIGH_PORTS=32768
+
 # Room for RoCE's largest payload, 4096 bytes, and its headers.
 MTU=4200

@@ -80,16 +80,27 @@ node_lossy_class() {
   add_rule input "udp dport $ROCE_PORT ip dscp 0 numgen random mod 100 < $1 drop"
 }
 
-# node_slow_path TO NETEM...: the first three bands are the default ones; band 3 + TO is that peer's.
-node_slow_path() {
-  local band=$((3 + $1))
+node_drop_tcp() {
+  : >"$MARKS/loss"
+  add_rule input "ip saddr $SUBNET.$1 tcp sport >= $HIGH_PORTS tcp dport >= $HIGH_PORTS drop"
+}
+
+node_hide_verbs() { : >"$MARKS/verbs" && mv /dev/infiniband /dev/infiniband.hidden; }
+
+node_slow_path() { node_shape "$1" "match ip dport $ROCE_PORT 0xffff" "${@:2}"; }
+node_slow_tcp() { node_shape "$1" "match ip protocol 6 0xff match ip dport $HIGH_PORTS 0x8000" "${@:2}"; }
+
+# node_shape TO MATCHES NETEM...: the first three bands are the default ones; band 3 + TO is that peer's.
+node_shape() {
+  local band=$((3 + $1)) matches
+  read -ra matches <<<"$2"
   if [[ ! -e $MARKS/netem ]]; then
     : >"$MARKS/netem"
     tc qdisc add dev eth0 root handle 1: prio bands $((3 + ${#NODE_IDS[@]})) || return
   fi
-  tc qdisc replace dev eth0 parent "1:$band" netem "${@:2}" &&
+  tc qdisc replace dev eth0 parent "1:$band" netem "${@:3}" &&
     tc filter add dev eth0 parent 1: protocol ip u32 \
-      match ip dst "$SUBNET.$1" match ip dport "$ROCE_PORT" 0xffff flowid "1:$band"
+      match ip dst "$SUBNET.$1" "${matches[@]}" flowid "1:$band"
 }
 
 node_slow_paths() {
@@ -140,6 +151,7 @@ node_reset() {
   echo 0 >/proc/sys/kernel/yama/ptrace_scope
   node_end_logins && node_heal &&
     undo class remove_host_class &&
+    undo verbs mv /dev/infiniband.hidden /dev/infiniband &&
     undo clock node_set_clock 0 &&
     undo memlock restart_slurmd unlimited
 }

@@ -8,7 +8,7 @@ KERNEL_PACKAGE=linux-image-6.12-amd64
 # Loaded in this order. The checksums come first because their users look them up only at run time.
 KERNEL_MODULES=(
   crc32_generic crc32c_generic virtio_pci virtio_blk virtio_net ext4 overlay 9pnet_virtio 9p
-  rdma_rxe rdma_ucm nf_tables nft_numgen sch_prio sch_netem cls_u32
+  rdma_rxe rdma_ucm nf_tables nft_numgen sch_prio sch_netem cls_u32 tcp_diag
 )
 
 build_kernel() {

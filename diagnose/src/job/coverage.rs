@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fabwrap_record::log::{ClassFile, FORMAT, JOB_LOG};
+use fabwrap_record::log::{ClassFile, Doorbell, FORMAT, JOB_LOG};
 
 use super::ports::{UsedPort, port_list, used_ports};
-use super::{Job, Member, RankId, Step};
+use super::unobserved::{doorbell, ends_of, predates_mlx5_support, stacks, uses_unobserved_rdma};
+use super::{End, Job, Member, RankId, Step};
 use crate::text;
 
 /// Four heartbeats, since a shared file system may hold one or two back.
@@ -57,12 +58,7 @@ pub fn coverage(job: &Job) -> Coverage {
     unobserved.extend(port_gaps(job));
 
     let with_queue_pairs: BTreeSet<_> = job.ends.iter().map(|end| end.rank).collect();
-    let posts_unseen: BTreeSet<_> = job
-        .ends
-        .iter()
-        .filter(|end| end.qp.description.posts_unseen)
-        .map(|end| end.rank)
-        .collect();
+    let has_end = |rank: &Member, is_such: fn(&End) -> bool| ends_of(job, rank).iter().any(is_such);
     let several_hosts: Vec<_> = job
         .steps
         .iter()
@@ -73,7 +69,7 @@ pub fn coverage(job: &Job) -> Coverage {
         })
         .collect();
     type Gap<'a> = (&'a dyn Fn(&Member) -> bool, &'a str);
-    let gaps: [Gap; 7] = [
+    let gaps: [Gap; _] = [
         (
             &|rank| silence(job, rank).is_some(),
             "nothing was heard after their node's log stopped",
@@ -91,11 +87,27 @@ pub fn coverage(job: &Job) -> Coverage {
             "some queue pairs, peers, threads or communicators went uncounted for lack of room",
         ),
         (
-            &|rank| posts_unseen.contains(&rank.id),
+            &|rank| {
+                has_end(rank, |end| {
+                    end.qp.description.posts_unseen && !end.qp.is_direct()
+                })
+            },
             "sends through the ibv_wr_* functions and extended completion queues are not counted",
         ),
         (
-            &may_bypass_verbs,
+            &|rank| has_end(rank, |end| end.qp.is_direct()),
+            "requests go straight to an mlx5 adapter, so their bytes, completions and speed are unobserved; set-up and progress come from a decoder that has not yet run on hardware",
+        ),
+        (
+            &|rank| has_end(rank, |end| doorbell(end) == Some(Doorbell::Refused)),
+            "the kernel does not let the agent read their doorbell records (see kernel.yama.ptrace_scope), so that progress is unobserved",
+        ),
+        (
+            &|rank| !stacks(job, rank).is_empty(),
+            "some RDMA traffic takes a transport whose peers or progress are unobserved",
+        ),
+        (
+            &predates_mlx5_support,
             "UCX drives mlx5 adapters directly, and such traffic is not counted",
         ),
         (
@@ -103,7 +115,7 @@ pub fn coverage(job: &Job) -> Coverage {
                 several_hosts[rank.step]
                     && rank.process.record.counted
                     && !with_queue_pairs.contains(&rank.id)
-                    && !may_bypass_verbs(rank)
+                    && !uses_unobserved_rdma(job, rank)
             },
             "no verbs queue pair was seen, and traffic over TCP or other transports is not counted",
         ),
@@ -157,17 +169,6 @@ fn port_gaps(job: &Job) -> impl Iterator<Item = String> {
         );
         (!list.is_empty()).then(|| format!("{list}: {what}"))
     })
-}
-
-fn may_bypass_verbs(rank: &Member) -> bool {
-    let (verbs, log) = (&rank.process.verbs, rank.node.log);
-    // Device names can be changed, but an mlx5 adapter that UCX drives shows no queue pair at all.
-    let on_mlx5 = log.ports.keys().any(|device| device.starts_with("mlx5"))
-        || (verbs.devices_opened > 0 && log.queue_pairs.is_empty());
-    on_mlx5
-        && ["libuct_ib", "libmlx5"]
-            .iter()
-            .all(|name| verbs.libraries.iter().any(|path| path.contains(name)))
 }
 
 /// The ranks that the launcher announced and that left no record, in words.

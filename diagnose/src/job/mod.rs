@@ -10,6 +10,7 @@ pub mod pairs;
 pub mod ports;
 mod ranks;
 pub mod stacks;
+pub mod unobserved;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;

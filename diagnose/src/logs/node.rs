@@ -30,6 +30,10 @@ pub struct ProcessLog {
     pub verbs: VerbsUse,
     pub spells: Vec<Spell>,
     pub rounds: Option<Rounds>,
+    /// Absent until the agent has looked.
+    pub devices: Option<std::collections::BTreeSet<String>>,
+    /// The latest for each device and port, and when it was logged.
+    pub resending: BTreeMap<(String, u8), (Time, Resending)>,
     pub exit: Option<(Time, Exit)>,
 }
 
@@ -113,6 +117,14 @@ impl NodeLog {
                         .and_modify(|qp| qp.add_reading(at, reading));
                 }
             }
+            NodeEvent::Resending(it) => {
+                let ports = &mut self.processes.get_mut(&it.process)?.resending;
+                ports.insert((it.device.clone(), it.port), (at, it));
+            }
+            NodeEvent::Devices(id, names) => {
+                let devices = &mut self.processes.get_mut(&id)?.devices;
+                devices.get_or_insert_default().extend(names);
+            }
             NodeEvent::Closed(id, counts) => {
                 let qp = self.queue_pairs.get_mut(&id)?;
                 (qp.closed, qp.counts) = (Some(at), counts);
@@ -156,6 +168,11 @@ impl NodeLog {
             self.queue_pairs
                 .entry(flow.queue_pair)
                 .and_modify(|qp| qp.add_flow(previous, flow));
+        }
+        for Posts(id, blocks, last) in counts.doorbells {
+            self.queue_pairs
+                .entry(id)
+                .and_modify(|qp| qp.posts = Some((blocks, last)));
         }
         for rounds in counts.rounds {
             self.processes

@@ -9,6 +9,8 @@ pub struct QpLog {
     pub created: Time,
     pub closed: Option<Time>,
     pub counts: QpCounts,
+    /// Once its doorbell record has moved: at least how many blocks were posted, and when the last.
+    pub posts: Option<(u64, Time)>,
     pub debts: Vec<Debt>,
     pub sendings: Vec<Sending>,
     pub expectations: Vec<Expectation>,
@@ -116,6 +118,16 @@ impl QpLog {
             datagrams: flow.datagrams.saturating_sub(log.datagrams),
         });
         (log.datagrams, log.bytes) = (flow.datagrams, flow.bytes);
+    }
+
+    /// Whether its requests go straight to the adapter. A program may also ask for that way and not use it.
+    pub fn is_direct(&self) -> bool {
+        self.description.direct.is_some() && self.counts.requests == 0
+    }
+
+    /// Whether its counts, even if zero, say nothing of its traffic.
+    pub fn is_unobserved(&self) -> bool {
+        self.description.posts_unseen || self.is_direct()
     }
 
     /// The first failed completion, unless that was a flush.

@@ -15,6 +15,7 @@ mod stalled_pair;
 mod stalls;
 mod standstill;
 mod straggler;
+mod unobserved_transport;
 mod wait_graph;
 
 use crate::job::dumps::{Dump, dumps};
@@ -42,6 +43,7 @@ pub fn judge(job: &Job) -> Vec<Finding> {
             .collect();
         judge_step(job, step, &stalls, &dumps, &mut own);
         fabrics[index].judge(&mut own);
+        own.extend(unobserved_transport::judge(job, step));
         if own.iter().all(|finding| finding.level != Level::Cause) {
             own.extend(straggler::judge(job, step));
         }

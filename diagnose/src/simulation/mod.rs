@@ -1,5 +1,6 @@
 //! Writes the logs of an imagined job, for the rules' tests. Each rank has a host of its own.
 
+mod direct;
 mod fabric;
 mod ranks;
 

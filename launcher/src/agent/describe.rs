@@ -88,6 +88,8 @@ pub fn queue_pair(head: &Head, slot: &QpSlot, before: &QueuePair, now: Time) -> 
             at: before.first_error.map_or(now, |known| known.at),
         }),
         posts_unseen: flags & flag::POSTS_UNSEEN != 0,
+        direct: before.direct,
+        held: before.held,
         first_large: (flags & flag::SENT_LARGE != 0).then(|| {
             let [bytes, requests, signalled] = slot
                 .before_large

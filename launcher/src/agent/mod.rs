@@ -7,6 +7,7 @@ mod activity;
 mod budget;
 mod describe;
 mod detach;
+mod devices;
 mod dump;
 mod exit_status;
 mod flows;

@@ -8,6 +8,7 @@ use fabwrap_record::log::*;
 
 use super::activity::{self, Activity};
 use super::describe;
+use super::devices::Devices;
 use super::exit_status::{self, OomKills};
 use super::flows::Flows;
 use super::memory::Memory;
@@ -26,6 +27,7 @@ pub struct Watched {
     pub oom_kills: Option<OomKills>,
     pub counters: Option<Counters>,
     pub activity: Activity,
+    pub devices: Devices,
     /// What the log says that it does, while the log has it as quiet.
     logged_doing: Option<Doing>,
 }
@@ -80,6 +82,7 @@ impl Watched {
             oom_kills: OomKills::watch(pid),
             counters: None,
             activity: Activity::new(now),
+            devices: Devices::new(now),
             logged_doing: None,
         }
     }

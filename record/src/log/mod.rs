@@ -4,6 +4,7 @@
 //! be added, with a default for old logs, but never renamed, removed or given a new meaning.
 
 mod activity;
+mod direct;
 mod dump;
 mod job;
 mod lines;
@@ -14,6 +15,7 @@ mod queue_pair;
 mod units;
 
 pub use activity::*;
+pub use direct::*;
 pub use dump::*;
 pub use job::*;
 pub use lines::*;

@@ -33,6 +33,9 @@ pub enum NodeEvent {
     /// It has moved again.
     Repaid(QpId),
     Sequences(Vec<Sequence>),
+    Resending(Resending),
+    /// The files of fabric devices that a process or its children have had mapped. Repeated when it grows.
+    Devices(ProcessId, std::collections::BTreeSet<String>),
     /// The queue pair was destroyed or reset, with these last counts.
     Closed(QpId, QpCounts),
     /// A process makes no progress. Repeated when what it does instead changes.

@@ -28,6 +28,10 @@ pub struct QueuePair {
     pub posts_unseen: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_large: Option<FirstLarge>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub direct: Option<super::Direct>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<super::Held>,
 }
 
 /// The first send of 2 KiB or more, by what had been posted before it.
@@ -47,6 +51,7 @@ pub enum QpKind {
     Uc,
     Ud,
     Xrc,
+    Dc,
     #[serde(other)]
     Other,
 }
@@ -127,6 +132,8 @@ pub struct Counts {
     pub flows: Vec<Flow>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rounds: Vec<super::Rounds>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doorbells: Vec<super::Posts>,
 }
 
 /// Stored as an array in this order, since these make up most of a log.

@@ -11,6 +11,7 @@ use fabwrap_record::log::*;
 use nix::sys::signal::Signal;
 
 use super::budget::Budget;
+use super::devices::Devices;
 use super::dump::Dumper;
 use super::exit_status::Obituaries;
 use super::inbox::Delivery;
@@ -194,6 +195,12 @@ impl Node {
             .journal
             .write(now, NodeEvent::Process(Box::new(record)));
         process.counters = memory.map(Counters::new);
+        if process.counters.is_some() {
+            process.devices = Devices::new(now);
+            process
+                .devices
+                .look(process.id, process.pid, &mut self.around.journal, now);
+        }
         process.note_progress(&mut self.around, now);
         process.log_verbs_use(Duration::ZERO, &mut self.around, now);
     }
@@ -346,6 +353,11 @@ impl Node {
                 &mut self.around,
                 now,
             );
+            if process.devices.is_due(now) {
+                process
+                    .devices
+                    .look(process.id, process.pid, &mut self.around.journal, now);
+            }
             // A dump stops threads for a moment, which is not what they were doing.
             if !self.dumper.is_busy() {
                 process

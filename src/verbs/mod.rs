@@ -3,14 +3,14 @@
 //! Set-up calls have symbols and are hooked by name. Posting and polling go through pointers in
 //! the device context, which [`context`] replaces.
 
-mod abi;
-mod context;
+pub mod abi;
+pub mod context;
 mod data_path;
 mod datagram;
 mod events;
-mod set_up;
-mod slots;
-mod source;
+pub mod set_up;
+pub mod slots;
+pub mod source;
 
 use core::ffi::{c_int, c_uint, c_void};
 

@@ -17,7 +17,7 @@ use crate::session::{self, Moment, Session};
 use crate::sys;
 
 /// Passes on what a creating call returned, after noting its failure or giving it to `note`.
-fn created<T>(
+pub fn created<T>(
     call: Call,
     object: *mut T,
     note: impl FnOnce(&'static Session) -> Option<()>,
@@ -45,7 +45,11 @@ pub unsafe fn open_device(
     device: *mut Device,
 ) -> *mut Context {
     // SAFETY: see the top of the file.
-    let context = unsafe { real(device) };
+    unsafe { opened(real(device)) }
+}
+
+/// For what any call that opens a device has just returned.
+pub unsafe fn opened(context: *mut Context) -> *mut Context {
     created(Call::OpenDevice, context, |session| {
         session
             .shared
@@ -58,7 +62,7 @@ pub unsafe fn open_device(
     })
 }
 
-unsafe fn watch(session: &Session, context: *mut Context) -> Option<context::ContextId> {
+pub unsafe fn watch(session: &Session, context: *mut Context) -> Option<context::ContextId> {
     // SAFETY: up to the caller.
     let id = unsafe { context::watch(context) };
     if id.is_none() {
@@ -167,9 +171,14 @@ pub unsafe fn create_qp_ex(
     context: *mut Context,
     init: *mut QpInitEx,
 ) -> *mut Qp {
-    // SAFETY: see the top of the file. On success both `init` and `qp` are valid.
+    // SAFETY: see the top of the file.
+    unsafe { created_ex(real(context, init), init) }
+}
+
+/// For what any call that takes an `ibv_qp_init_attr_ex` has just returned.
+pub unsafe fn created_ex(qp: *mut Qp, init: *mut QpInitEx) -> *mut Qp {
+    // SAFETY: on success both `init` and `qp` are valid.
     unsafe {
-        let qp = real(context, init);
         created(Call::CreateQp, qp, |session| {
             let mut flags = if (*init).signal_all != 0 {
                 flag::SIGNAL_ALL
@@ -185,12 +194,12 @@ pub unsafe fn create_qp_ex(
 }
 
 /// Contexts that were opened behind the shim's back are watched from their first queue pair on.
-unsafe fn key_of(session: &Session, qp: &Qp) -> Option<Key> {
+pub unsafe fn key_of(session: &Session, qp: &Qp) -> Option<Key> {
     // SAFETY: a live queue pair's context is open.
     Some(Key::new(unsafe { watch(session, qp.context) }?, qp.number))
 }
 
-unsafe fn open_slot(session: &Session, qp: *mut Qp, mut flags: u32) -> Option<&'static QpSlot> {
+pub unsafe fn open_slot(session: &Session, qp: *mut Qp, mut flags: u32) -> Option<&'static QpSlot> {
     // SAFETY: the queue pair is live, and so its context is open.
     let (qp, key, source) = unsafe {
         (
@@ -215,7 +224,7 @@ unsafe fn open_slot(session: &Session, qp: *mut Qp, mut flags: u32) -> Option<&'
     })
 }
 
-fn enter(slot: &QpSlot, state: u32) {
+pub fn enter(slot: &QpSlot, state: u32) {
     if let Some(entered) = slot.entered.get(state as usize) {
         entered.store(sys::now(), Relaxed);
     }

@@ -3,8 +3,9 @@
 //! Structures that end early do so before a pthread type, whose size differs between
 //! architectures, or before fields that an older library may not have.
 
+use core::cell::UnsafeCell;
 use core::ffi::{c_int, c_void};
-use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 #[repr(C)]
 pub struct Device {
@@ -31,6 +32,8 @@ pub struct Context {
 /// The end of `verbs_context`, which grows towards lower addresses.
 #[repr(C)]
 pub struct Extension {
+    pub create_cq_ex: AtomicUsize,
+    _flows: [usize; 7],
     pub create_qp_ex: AtomicUsize,
     _between: [usize; 5],
     /// Size of the whole `verbs_context`, the context included.
@@ -49,11 +52,69 @@ pub struct Qp {
     _pd: usize,
     pub send_cq: usize,
     pub recv_cq: usize,
-    _srq: usize,
+    pub srq: usize,
     _handle: u32,
     pub number: u32,
     _state: u32,
     pub kind: u32,
+}
+
+/// `wr_atomic_write` and `wr_flush` follow, in libraries that have them.
+#[repr(C)]
+pub struct QpEx {
+    pub base: Qp,
+    _events: Events,
+    _mask: u64,
+    _id: u64,
+    pub flags: u32,
+    pub compare_and_swap: AtomicUsize,
+    pub fetch_and_add: AtomicUsize,
+    pub bind_window: AtomicUsize,
+    pub invalidate: AtomicUsize,
+    pub read: AtomicUsize,
+    pub write: AtomicUsize,
+    pub write_immediate: AtomicUsize,
+    pub send: AtomicUsize,
+    pub send_immediate: AtomicUsize,
+    pub send_invalidate: AtomicUsize,
+    pub send_segmented: AtomicUsize,
+    pub set_address: AtomicUsize,
+    _set_srq_number: AtomicUsize,
+    pub set_inline: AtomicUsize,
+    pub set_inline_list: AtomicUsize,
+    pub set_buffer: AtomicUsize,
+    pub set_buffer_list: AtomicUsize,
+    _start: AtomicUsize,
+    pub complete: AtomicUsize,
+    pub abort: AtomicUsize,
+}
+
+/// How a queue pair or completion queue counts the events that have been acknowledged.
+#[repr(C)]
+struct Events {
+    _mutex: UnsafeCell<libc::pthread_mutex_t>,
+    _condition: UnsafeCell<libc::pthread_cond_t>,
+    _counts: [AtomicU32; 2],
+}
+
+#[repr(C)]
+pub struct CqEx {
+    pub context: *mut Context,
+    _pointers: [usize; 2],
+    _handle_and_size: [u32; 2],
+    _events: Events,
+    _mask: u32,
+    pub status: u32,
+    _id: u64,
+    pub start_poll: AtomicUsize,
+    pub next_poll: AtomicUsize,
+    _end_poll: usize,
+    pub read_opcode: Option<ReadField>,
+    pub read_vendor_error: Option<ReadField>,
+    pub read_length: Option<ReadField>,
+    _read_immediate: usize,
+    pub read_qp_number: Option<ReadField>,
+    pub read_source_number: Option<ReadField>,
 }
 
 #[repr(C)]
@@ -71,6 +132,9 @@ pub struct QpInitEx {
     _kind: u32,
     pub signal_all: c_int,
     pub mask: u32,
+    _optional: [usize; 8],
+    /// Only if the mask says so.
+    pub send_operations: u64,
 }
 
 #[repr(C, align(8))]
@@ -136,6 +200,12 @@ pub struct Sge {
 }
 
 #[repr(C)]
+pub struct InlineBuffer {
+    _address: usize,
+    pub length: usize,
+}
+
+#[repr(C)]
 pub struct SendWr {
     _id: u64,
     pub next: *const SendWr,
@@ -172,6 +242,8 @@ pub type PostSend = unsafe extern "C" fn(*mut Qp, *const SendWr, *mut *const Sen
 pub type PostRecv = unsafe extern "C" fn(*mut Qp, *const RecvWr, *mut *const RecvWr) -> c_int;
 pub type PollCq = unsafe extern "C" fn(*mut c_void, c_int, *mut Completion) -> c_int;
 pub type CreateQpEx = unsafe extern "C" fn(*mut Context, *mut QpInitEx) -> *mut Qp;
+pub type QpToQpEx = unsafe extern "C" fn(*mut Qp) -> *const QpEx;
+pub type ReadField = unsafe extern "C" fn(*const CqEx) -> u32;
 pub type QueryPort = unsafe extern "C" fn(*mut Context, u8, *mut PortAttr) -> c_int;
 pub type QueryGid = unsafe extern "C" fn(*mut Context, u8, c_int, *mut u128) -> c_int;
 
@@ -182,6 +254,8 @@ pub const IBV_WR_RDMA_READ: u32 = 4;
 pub const IBV_QPT_UD: u32 = 4;
 pub const IBV_QPS_RESET: u32 = 0;
 pub const IBV_QP_INIT_ATTR_SEND_OPS_FLAGS: u32 = 1 << 6;
+pub const IBV_QP_EX_WITH_FLUSH: u64 = 1 << 11;
+pub const IBV_QP_EX_WITH_ATOMIC_WRITE: u64 = 1 << 12;
 pub const IBV_QP_STATE: u32 = 1;
 pub const IBV_QP_PORT: u32 = 1 << 5;
 pub const IBV_QP_AV: u32 = 1 << 7;
@@ -193,9 +267,12 @@ pub const IBV_QP_DEST_QPN: u32 = 1 << 20;
 pub const IBV_SEND_SIGNALED: u32 = 1 << 1;
 pub const IBV_WR_ATOMIC_FETCH_AND_ADD: u32 = 6;
 pub const IBV_WR_SEND_WITH_INV: u32 = 9;
+pub const IBV_WR_TSO: u32 = 10;
 pub const IBV_WC_WR_FLUSH_ERR: u32 = 5;
 pub const IBV_WC_RECV: u32 = 128;
 pub const IBV_WC_RECV_RDMA_WITH_IMM: u32 = 129;
+pub const IBV_WC_TM_RECV: u32 = 133;
+pub const IBV_WC_TM_NO_TAG: u32 = 134;
 
 #[cfg(test)]
 #[path = "abi_test.rs"]

@@ -58,10 +58,24 @@ fn layouts_match_the_header() {
         }
         Pd = ibv_pd { context = context }
         Qp = ibv_qp {
-            context = context, send_cq = send_cq, recv_cq = recv_cq, number = qp_num, kind = qp_type,
+            context = context, send_cq = send_cq, recv_cq = recv_cq, srq = srq, number = qp_num, kind = qp_type,
         }
         QpInit = ibv_qp_init_attr { signal_all = sq_sig_all }
-        QpInitEx = ibv_qp_init_attr_ex { signal_all = sq_sig_all, mask = comp_mask }
+        QpInitEx = ibv_qp_init_attr_ex { signal_all = sq_sig_all, mask = comp_mask, send_operations = send_ops_flags }
+        QpEx = ibv_qp_ex {
+            flags = wr_flags, compare_and_swap = wr_atomic_cmp_swp, fetch_and_add = wr_atomic_fetch_add,
+            bind_window = wr_bind_mw, invalidate = wr_local_inv, read = wr_rdma_read, write = wr_rdma_write,
+            write_immediate = wr_rdma_write_imm, send = wr_send, send_immediate = wr_send_imm,
+            send_invalidate = wr_send_inv, send_segmented = wr_send_tso, set_address = wr_set_ud_addr,
+            set_inline = wr_set_inline_data, set_inline_list = wr_set_inline_data_list,
+            set_buffer = wr_set_sge, set_buffer_list = wr_set_sge_list, complete = wr_complete, abort = wr_abort,
+        }
+        CqEx = ibv_cq_ex {
+            context = context, status = status, start_poll = start_poll, next_poll = next_poll,
+            read_opcode = read_opcode, read_vendor_error = read_vendor_err, read_length = read_byte_len,
+            read_qp_number = read_qp_num, read_source_number = read_src_qp,
+        }
+        InlineBuffer = ibv_data_buf { length = length }
         AhAttr = ibv_ah_attr {
             gid = grh.dgid, gid_index = grh.sgid_index, traffic_class = grh.traffic_class,
             lid = dlid, service_level = sl, is_global = is_global, port = port_num,
@@ -87,7 +101,7 @@ fn layouts_match_the_header() {
         IBV_QPT_UD IBV_QPS_RESET IBV_QP_INIT_ATTR_SEND_OPS_FLAGS IBV_QP_STATE IBV_QP_PORT IBV_QP_AV
         IBV_QP_PATH_MTU IBV_QP_TIMEOUT IBV_QP_RETRY_CNT IBV_QP_RNR_RETRY IBV_QP_DEST_QPN
         IBV_SEND_SIGNALED IBV_WR_ATOMIC_FETCH_AND_ADD IBV_WR_SEND_WITH_INV IBV_WC_WR_FLUSH_ERR
-        IBV_WC_RECV IBV_WC_RECV_RDMA_WITH_IMM
+        IBV_WC_RECV IBV_WC_RECV_RDMA_WITH_IMM IBV_WC_TM_RECV IBV_WC_TM_NO_TAG IBV_WR_TSO
     };
     let before_context = |field: &str| {
         format!("offsetof(struct verbs_context, context) - offsetof(struct verbs_context, {field})")
@@ -96,7 +110,19 @@ fn layouts_match_the_header() {
         ("sizeof(struct ibv_wc)".into(), size_of::<Completion>()),
         ("sizeof(struct ibv_sge)".into(), size_of::<Sge>()),
         ("sizeof(struct ibv_context)".into(), size_of::<Context>()),
-        (before_context("create_qp_ex"), size_of::<Extension>()),
+        (
+            "sizeof(struct ibv_data_buf)".into(),
+            size_of::<InlineBuffer>(),
+        ),
+        (
+            "offsetof(struct ibv_qp_ex, wr_abort) + sizeof(void *)".into(),
+            size_of::<QpEx>(),
+        ),
+        (before_context("create_cq_ex"), size_of::<Extension>()),
+        (
+            before_context("create_qp_ex"),
+            size_of::<Extension>() - offset_of!(Extension, create_qp_ex),
+        ),
         (
             before_context("sz"),
             size_of::<Extension>() - offset_of!(Extension, size),

@@ -4,11 +4,11 @@
 //! of the hooks, which know their index and so find the real functions without a search.
 
 use core::ffi::{c_int, c_void};
-use core::mem::transmute;
+use core::mem::{offset_of, transmute};
 use core::sync::atomic::{AtomicUsize, Ordering::*};
 
 use super::abi::*;
-use super::{data_path, set_up};
+use super::{extended_poll, poll, post, set_up};
 
 const MAX_CONTEXTS: usize = 64;
 
@@ -64,7 +64,7 @@ impl Hooks {
             bad: *mut *const SendWr,
         ) -> c_int {
             unsafe {
-                data_path::post_send(
+                post::post_send(
                     qp,
                     first,
                     bad,
@@ -79,7 +79,7 @@ impl Hooks {
             bad: *mut *const RecvWr,
         ) -> c_int {
             unsafe {
-                data_path::post_recv(
+                post::post_recv(
                     qp,
                     first,
                     bad,
@@ -93,9 +93,7 @@ impl Hooks {
             room: c_int,
             out: *mut Completion,
         ) -> c_int {
-            unsafe {
-                data_path::poll_cq(cq, room, out, real!(poll_cq as PollCq), ContextId(N as u32))
-            }
+            unsafe { poll::poll_cq(cq, room, out, real!(poll_cq as PollCq), ContextId(N as u32)) }
         }
         unsafe extern "C" fn create_qp_ex<const N: usize>(
             context: *mut Context,
@@ -125,6 +123,7 @@ macro_rules! hooks_by_eights {
 
 static HOOKS: [Hooks; MAX_CONTEXTS] = hooks_by_eights!(0 1 2 3 4 5 6 7);
 
+#[inline(always)]
 pub fn find(context: *mut Context) -> Option<ContextId> {
     let index = WATCHED
         .iter()
@@ -172,7 +171,13 @@ pub unsafe fn watch(pointer: *mut Context) -> Option<ContextId> {
         let extension = pointer.cast::<Extension>().wrapping_sub(1);
         // SAFETY: the marker promises the size field, and the size promises the rest.
         unsafe {
-            if (*extension).size >= size_of::<Extension>() + size_of::<Context>() {
+            let has = |offset| {
+                (*extension).size >= size_of::<Extension>() - offset + size_of::<Context>()
+            };
+            if has(offset_of!(Extension, create_cq_ex)) {
+                extended_poll::create::HOOK.install(&(*extension).create_cq_ex);
+            }
+            if has(offset_of!(Extension, create_qp_ex)) {
                 replace(
                     &(*extension).create_qp_ex,
                     &entry.create_qp_ex,

@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicU64, Ordering::*};
 
 use fabwrap_record::launch::hash;
-use fabwrap_record::shared::{Flow, FlowKey, Path, QpSlot};
+use fabwrap_record::shared::{Flow, FlowKey, Path, QpSlot, Share};
 
 use crate::index::{Index, probe, scatter};
 use crate::session::Session;
@@ -83,6 +83,25 @@ pub fn count(flow: &Flow, bytes: u64, sign: i64) {
     flow.datagrams.fetch_add(sign as u64, Relaxed);
     flow.bytes
         .fetch_add(bytes.wrapping_mul(sign as u64), Relaxed);
+}
+
+/// Where `flow` lies among the flows, of which there are at most 2^16.
+pub fn position(session: &Session, flow: &Flow) -> u16 {
+    let first = session.shared.head.flows.used().as_ptr() as usize;
+    ((core::ptr::from_ref(flow) as usize).wrapping_sub(first) / size_of::<Flow>()) as u16
+}
+
+pub fn count_share(session: &Session, share: Share) {
+    if let Some(flow) = session
+        .shared
+        .head
+        .flows
+        .used()
+        .get(usize::from(share.flow))
+    {
+        flow.datagrams.fetch_add(share.datagrams.into(), Relaxed);
+        flow.bytes.fetch_add(share.bytes.into(), Relaxed);
+    }
 }
 
 fn flow(

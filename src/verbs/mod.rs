@@ -1,13 +1,19 @@
 //! Watches libibverbs.
 //!
 //! Set-up calls have symbols and are hooked by name. Posting and polling go through pointers in
-//! the device context, which [`context`] replaces.
+//! the device context, which [`context`] replaces, or through [`pointers`] in each extended object.
+
+#[macro_use]
+mod pointers;
 
 pub mod abi;
 pub mod context;
-mod data_path;
 mod datagram;
 mod events;
+pub mod extended_poll;
+pub mod extended_send;
+mod poll;
+mod post;
 pub mod set_up;
 pub mod slots;
 pub mod source;

@@ -12,7 +12,7 @@ use fabwrap_record::shared::{Call, QpSlot, flag};
 use super::abi::*;
 use super::slots::{self, Key};
 use super::source::{self, Library};
-use super::{context, datagram};
+use super::{context, datagram, extended_poll, extended_send};
 use crate::session::{self, Moment, Session};
 use crate::sys;
 
@@ -93,11 +93,11 @@ pub unsafe fn create_cq(
     vector: c_int,
 ) -> *mut c_void {
     // SAFETY: see the top of the file.
-    created(
-        Call::CreateCq,
-        unsafe { real(context, size, user, channel, vector) },
-        |_| None,
-    )
+    let cq = unsafe { real(context, size, user, channel, vector) };
+    created(Call::CreateCq, cq, |_| {
+        extended_poll::forget(cq as u64);
+        None
+    })
 }
 
 pub unsafe fn reg_mr(
@@ -180,13 +180,9 @@ pub unsafe fn created_ex(qp: *mut Qp, init: *mut QpInitEx) -> *mut Qp {
     // SAFETY: on success both `init` and `qp` are valid.
     unsafe {
         created(Call::CreateQp, qp, |session| {
-            let mut flags = if (*init).signal_all != 0 {
-                flag::SIGNAL_ALL
-            } else {
-                0
-            };
-            if (*init).mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0 {
-                flags |= flag::POSTS_UNSEEN;
+            let mut flags = extended_send::flags_for(init);
+            if (*init).signal_all != 0 {
+                flags |= flag::SIGNAL_ALL;
             }
             open_slot(session, qp, flags).map(drop)
         })
@@ -212,13 +208,20 @@ pub unsafe fn open_slot(session: &Session, qp: *mut Qp, mut flags: u32) -> Optio
         flags |= flag::DATAGRAM;
         datagram::reserve_flows(session);
     }
+    if qp.srq != 0 {
+        flags |= flag::SHARES_RECEIVES;
+    }
+    let queues = [qp.send_cq as u64, qp.recv_cq as u64];
+    if queues.into_iter().any(extended_poll::is_anonymous) {
+        flags |= flag::COMPLETIONS_UNSEEN;
+    }
     slots::open(session, key, |slot| {
         slot.flags.store(flags, Relaxed);
         slot.number.store(qp.number, Relaxed);
         slot.kind.store(qp.kind as u8, Relaxed);
         slot.source.store(source.into(), Relaxed);
-        for (cell, queue) in slot.queues.iter().zip([qp.send_cq, qp.recv_cq]) {
-            cell.store(queue as u64, Relaxed);
+        for (cell, queue) in slot.queues.iter().zip(queues) {
+            cell.store(queue, Relaxed);
         }
         enter(slot, IBV_QPS_RESET);
     })
@@ -238,7 +241,8 @@ pub unsafe fn modify_qp(
 ) -> c_int {
     // SAFETY: see the top of the file. The library has read `qp`, and on success `attr`.
     unsafe {
-        let result = real(qp, attr, mask);
+        let library = Library(c"ibv_modify_qp", real as usize);
+        let result = extended_send::keeping_hooks(qp, library, || real(qp, attr, mask));
         let errno = if result == -1 { sys::errno() } else { result };
         sys::keeping_errno(|| {
             let session = session::start(Moment::Unknown)?;
@@ -251,10 +255,8 @@ pub unsafe fn modify_qp(
             }
             if mask & IBV_QP_STATE != 0 && (*attr).state == IBV_QPS_RESET {
                 // A reset drops what was outstanding, and the next peer may be another.
-                let kept = flag::SIGNAL_ALL | flag::POSTS_UNSEEN;
-                slot = open_slot(session, qp, slot.flags.load(Relaxed) & kept)?;
+                slot = open_slot(session, qp, slot.flags.load(Relaxed) & flag::LASTING)?;
             }
-            let library = Library(c"ibv_modify_qp", real as usize);
             note_path(session, slot, (*qp).context, library, &*attr, mask);
             note_attributes(slot, &*attr, mask);
             Some(())

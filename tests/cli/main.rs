@@ -10,4 +10,5 @@ mod shim;
 mod signals;
 mod simulated;
 mod verbs;
+mod verbs_ways;
 mod wrapper;

@@ -87,12 +87,16 @@ pub fn coverage(job: &Job) -> Coverage {
             "some queue pairs, peers, threads or communicators went uncounted for lack of room",
         ),
         (
+            &|rank| has_end(rank, |end| end.qp.description.completions_unseen),
+            "some completions are not counted, because their extended queue does not say whose they are",
+        ),
+        (
             &|rank| {
                 has_end(rank, |end| {
                     end.qp.description.posts_unseen && !end.qp.is_direct()
                 })
             },
-            "sends through the ibv_wr_* functions and extended completion queues are not counted",
+            "some queue pairs may be posted to in ways that are not counted",
         ),
         (
             &|rank| has_end(rank, |end| end.qp.is_direct()),

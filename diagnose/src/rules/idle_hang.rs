@@ -98,7 +98,10 @@ fn delivery(job: &Job, ranks: &BTreeSet<RankId>) -> String {
         connections.iter().filter(agree).count(),
     );
     if connections.is_empty()
-        || connections.iter().any(|it| it.from.qp.is_unobserved()) && confirmed < connections.len()
+        || connections
+            .iter()
+            .any(|it| it.from.qp.is_unobserved() || it.from.qp.description.completions_unseen)
+            && confirmed < connections.len()
     {
         "whether all that was sent arrived was not observed: their traffic does not go through counted verbs calls".into()
     } else if confirmed == connections.len() {

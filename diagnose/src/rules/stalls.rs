@@ -162,6 +162,9 @@ fn lost_packets(from: &End, sending: &Sending, to: &End, limit: Duration) -> Opt
 
 /// Arrivals are known by the sender's queue-pair number alone. Namesakes can hide a loss, but not feign one.
 fn lost_datagrams(job: &Job, from: &End, sent: &FlowLog, to: &End) -> Vec<Episode> {
+    if to.qp.description.completions_unseen {
+        return Vec::new();
+    }
     let limit = job.thresholds.stall;
     let arrivals = to
         .qp

@@ -60,13 +60,7 @@ pub fn queue_pair(head: &Head, slot: &QpSlot, before: &QueuePair, now: Time) -> 
     QueuePair {
         id: before.id,
         process: before.process,
-        kind: match slot.kind.load(Relaxed) {
-            2 => QpKind::Rc,
-            3 => QpKind::Uc,
-            4 => QpKind::Ud,
-            9 | 10 => QpKind::Xrc,
-            _ => QpKind::Other,
-        },
+        kind: kind(slot),
         number: QpNumber(slot.number.load(Relaxed)),
         local: local(head, slot.source.load(Relaxed) as usize),
         remote: slot
@@ -88,6 +82,8 @@ pub fn queue_pair(head: &Head, slot: &QpSlot, before: &QueuePair, now: Time) -> 
             at: before.first_error.map_or(now, |known| known.at),
         }),
         posts_unseen: flags & flag::POSTS_UNSEEN != 0,
+        completions_unseen: flags & flag::COMPLETIONS_UNSEEN != 0,
+        shares_receives: flags & flag::SHARES_RECEIVES != 0,
         direct: before.direct,
         held: before.held,
         first_large: (flags & flag::SENT_LARGE != 0).then(|| {
@@ -102,6 +98,16 @@ pub fn queue_pair(head: &Head, slot: &QpSlot, before: &QueuePair, now: Time) -> 
                 is_signalled: flags & flag::FIRST_LARGE_SIGNALLED != 0,
             }
         }),
+    }
+}
+
+pub fn kind(slot: &QpSlot) -> QpKind {
+    match slot.kind.load(Relaxed) {
+        2 => QpKind::Rc,
+        3 => QpKind::Uc,
+        4 => QpKind::Ud,
+        9 | 10 => QpKind::Xrc,
+        _ => QpKind::Other,
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use fabwrap_record::log::*;
-use fabwrap_record::shared::{Head, Life, PollQuestions, Probe, QpSlot, Segment, flag};
+use fabwrap_record::shared::{Head, Life, PollQuestions, Probe, QpSlot, Segment};
 
 use super::describe;
 use super::node::Surroundings;
@@ -170,8 +170,8 @@ impl QueuePairs {
 
 impl Tracked {
     fn new(slot: &QpSlot, id: QpId, process: ProcessId, now: Time) -> Self {
-        // A datagram completes when it has left, so its time says nothing of the path.
-        if slot.flags.load(Relaxed) & flag::DATAGRAM == 0 {
+        // An unreliable send completes when it has left, so its time says nothing of the path.
+        if !matches!(describe::kind(slot), QpKind::Uc | QpKind::Ud) {
             Probe::arm(slot);
         }
         Self {
@@ -252,7 +252,7 @@ impl Tracked {
         if sent > 0 {
             self.moved(around, now);
         }
-        if !self.is_connected() || counts.owed() == 0 {
+        if !self.is_connected() || self.description.completions_unseen || counts.owed() == 0 {
             self.debt = None;
         } else if self.debt.is_none() {
             self.debt = Some(Debt {

@@ -185,6 +185,8 @@ fn queue_pair(end: &End, class: Option<&Class>) -> Value {
         "states": Value::from_iter(states),
         "failed_calls": qp.failed_calls,
         "counts": counts(end.qp.counts),
+        "shared_receive_queue": qp.shares_receives,
+        "completions_counted": !qp.completions_unseen,
         "paces": Value::from_iter(paces),
         "first_error": qp.first_error.map(error),
     })

@@ -26,6 +26,12 @@ pub struct QueuePair {
     /// Sends may be posted through functions that are not counted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub posts_unseen: bool,
+    /// Completions are polled in a way that does not say whose they are.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub completions_unseen: bool,
+    /// Its receives are posted to a shared queue, and so not counted until they complete.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares_receives: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_large: Option<FirstLarge>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

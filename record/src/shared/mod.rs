@@ -3,6 +3,7 @@
 //! Every field is an atomic integer and all zeroes is the empty state. Any bit pattern is
 //! therefore safe to read, and the agent need not trust the rank.
 
+mod batch;
 pub mod calls;
 mod datagram;
 mod events;
@@ -12,6 +13,7 @@ mod timing;
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 
+pub use batch::{Batch, Share};
 pub use datagram::{Flow, FlowKey};
 pub use events::{EventKey, Events};
 pub use queue_pair::{Life, Path, PathCell, QpSlot, Source, SourceCell, flag};

@@ -1,6 +1,6 @@
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::*};
 
-use super::{Failure, Probe, Tally};
+use super::{Batch, Failure, Probe, Tally};
 
 /// One queue pair from its creation, or from a reset, to its destruction or next reset.
 #[repr(C, align(64))]
@@ -13,6 +13,7 @@ pub struct QpSlot {
     /// Successful completions of sends, and of receives.
     pub completed: Tally<2>,
     pub receives_posted: Tally<1>,
+    pub batch: Batch,
 
     /// When each `ibv_qp_state` was entered, in nanoseconds of `CLOCK_MONOTONIC`.
     pub entered: [AtomicU64; 7],
@@ -61,6 +62,19 @@ pub enum Life {
 
 /// Bits of [`QpSlot::flags`].
 pub mod flag {
+    /// Those that a reset leaves.
+    pub const LASTING: u32 =
+        SIGNAL_ALL | POSTS_UNSEEN | EXTENDED | HAS_ATOMIC_WRITE | HAS_FLUSH | BUILDERS_HOOKED;
+    /// Made for `ibv_wr_*`, perhaps with the operations that only newer libraries have.
+    pub const EXTENDED: u32 = 1 << 24;
+    pub const HAS_ATOMIC_WRITE: u32 = 1 << 25;
+    pub const HAS_FLUSH: u32 = 1 << 26;
+    pub const BUILDERS_HOOKED: u32 = 1 << 27;
+    /// Its completion queue does not say whose a completion is.
+    pub const COMPLETIONS_UNSEEN: u32 = 1 << 28;
+    /// Its receives are posted to a shared queue.
+    pub const SHARES_RECEIVES: u32 = 1 << 29;
+
     /// Every send completes, whatever its own flags say.
     pub const SIGNAL_ALL: u32 = 1;
     pub const DATAGRAM: u32 = 1 << 1;

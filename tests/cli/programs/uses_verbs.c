@@ -43,7 +43,7 @@ int main(int argc, char **argv) {
     struct ibv_sge pieces[] = {{.length = 100}, {.length = 3000}};
     struct ibv_send_wr *bad, chain[] = {
         {.next = &chain[1], .sg_list = &pieces[0], .num_sge = 1, .opcode = IBV_WR_SEND},
-        {.next = &chain[2], .sg_list = &pieces[1], .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED},
+        {42, .next = &chain[2], .sg_list = &pieces[1], .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED},
         {.sg_list = pieces, .num_sge = 2, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED}};
     assert(ibv_post_send(qp, chain, &bad) == ENOMEM && bad == &chain[2]);
     struct ibv_wc completion;

@@ -1,6 +1,6 @@
-//! Counts what is posted and what completes. Requests and completions are only read.
+//! Counts what is posted. Requests are only read.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::c_int;
 use core::ptr::null;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -14,7 +14,7 @@ use crate::session::{self, Session};
 use crate::sys;
 
 /// More than any provider accepts. Such a request is refused without its list being read.
-const MAX_SGES: u32 = 1024;
+pub const MAX_SGES: u32 = 1024;
 
 /// Counts the commonest call in a few instructions: one request with one buffer, from the thread
 /// that always posts there.
@@ -43,7 +43,7 @@ pub unsafe fn post_send(
             && !is_noteworthy(bytes, flags)
             && slot.posted.add_if_owner(
                 sys::thread(),
-                [bytes, 1, is_signalled(request, flags).into()],
+                [bytes, 1, is_signalled(request.flags, flags).into()],
             )
         {
             return match real(qp, first, bad) {
@@ -56,8 +56,8 @@ pub unsafe fn post_send(
 }
 
 #[inline(always)]
-fn is_signalled(request: &SendWr, flags: u32) -> bool {
-    (request.flags & IBV_SEND_SIGNALED) | (flags & flag::SIGNAL_ALL) != 0
+pub fn is_signalled(request_flags: u32, slot_flags: u32) -> bool {
+    (request_flags & IBV_SEND_SIGNALED) | (slot_flags & flag::SIGNAL_ALL) != 0
 }
 
 /// The first large send is, and so are those up to the next signalled one once the agent wants one timed.
@@ -81,10 +81,9 @@ unsafe extern "C" fn post_any_sends(
             return real(qp, first, bad);
         };
         let counts = count_sends(session, slot, first, 1);
-        slot.posted.add(sys::thread(), counts);
-        if is_noteworthy(counts[0], slot.flags.load(Relaxed)) {
-            note_large_send(session, slot, first, counts);
-        }
+        count_posted(session, slot, counts, || {
+            (*first).opcode == IBV_WR_RDMA_READ
+        });
         match real(qp, first, bad) {
             0 => 0,
             errno => take_back_sends(slot, first, bad, errno),
@@ -92,13 +91,22 @@ unsafe extern "C" fn post_any_sends(
     }
 }
 
-#[cold]
-unsafe fn note_large_send(
+/// For requests that are about to be posted. `is_read` is asked only if they carry bytes.
+#[inline(always)]
+pub fn count_posted(
     session: &Session,
     slot: &QpSlot,
-    first: *const SendWr,
     counts: [u64; 3],
+    is_read: impl FnOnce() -> bool,
 ) {
+    slot.posted.add(sys::thread(), counts);
+    if is_noteworthy(counts[0], slot.flags.load(Relaxed)) {
+        note_large_send(session, slot, counts, is_read());
+    }
+}
+
+#[cold]
+fn note_large_send(session: &Session, slot: &QpSlot, counts: [u64; 3], is_read: bool) {
     let (flags, [bytes, _, signalled]) = (slot.flags.load(Relaxed), counts);
     if flags & flag::SENT_LARGE == 0 {
         for ((cell, total), own) in slot.before_large.iter().zip(slot.posted.read()).zip(counts) {
@@ -112,8 +120,6 @@ unsafe fn note_large_send(
         slot.flags.fetch_or(flag::SENT_LARGE | kind, Release);
     }
     if flags & flag::ARMED != 0 {
-        // SAFETY: a chain with bytes in it has a first request.
-        let is_read = unsafe { (*first).opcode } == IBV_WR_RDMA_READ;
         session.shared.head.status.stopwatch.note_post(
             slot,
             bytes,
@@ -136,18 +142,24 @@ unsafe fn take_back_sends(
     let Some(session) = session::current() else {
         return errno;
     };
+    // SAFETY: the call has returned the chain to its caller.
+    let counts = unsafe {
+        let refused = first_refused(first, bad, |request| request.next);
+        count_sends(session, slot, refused, -1)
+    };
+    take_back(session, slot, counts, errno);
+    errno
+}
+
+/// For requests that were counted and then refused.
+#[cold]
+pub fn take_back(session: &Session, slot: &QpSlot, counts: [u64; 3], errno: c_int) {
     slot.failed_send.note(errno);
     if session.shared.head.status.stopwatch.abandon(slot) {
         Probe::arm(slot);
     }
-    // SAFETY: the call has returned the chain to its caller.
-    unsafe {
-        let refused = first_refused(first, bad, |request| request.next);
-        let counts = count_sends(session, slot, refused, -1);
-        slot.posted
-            .add(sys::thread(), counts.map(u64::wrapping_neg));
-    }
-    errno
+    slot.posted
+        .add(sys::thread(), counts.map(u64::wrapping_neg));
 }
 
 /// `*bad` if it is part of the chain. A provider that refuses the whole call may not have set it.
@@ -188,7 +200,7 @@ unsafe fn count_sends(
         let length = unsafe { length_of(request) };
         bytes += length;
         requests += 1;
-        signalled += u64::from(is_signalled(request, flags));
+        signalled += u64::from(is_signalled(request.flags, flags));
         if flags & flag::DATAGRAM != 0 {
             count_datagram(session, slot, request, length, sign);
         }
@@ -207,8 +219,10 @@ fn count_datagram(session: &Session, slot: &QpSlot, request: &SendWr, length: u6
 #[inline(always)]
 unsafe fn length_of(request: &SendWr) -> u64 {
     // Other opcodes, such as binding a window, may leave the list unset.
-    let has_data =
-        request.opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD || request.opcode == IBV_WR_SEND_WITH_INV;
+    let has_data = matches!(
+        request.opcode,
+        0..=IBV_WR_ATOMIC_FETCH_AND_ADD | IBV_WR_SEND_WITH_INV | IBV_WR_TSO
+    );
     let count = request.sge_count as u32;
     if !has_data || count > MAX_SGES || request.sges.is_null() {
         return 0;
@@ -260,116 +274,4 @@ unsafe fn slot_of(qp: *mut Qp, context: ContextId) -> Option<(&'static Session, 
         session,
         slots::find(session, Key::new(context, unsafe { (*qp).number }))?,
     ))
-}
-
-/// # Safety
-/// The arguments must be valid for `real`.
-#[inline(always)]
-pub unsafe fn poll_cq(
-    cq: *mut c_void,
-    room: c_int,
-    out: *mut Completion,
-    real: PollCq,
-    context: ContextId,
-) -> c_int {
-    // SAFETY: up to the caller.
-    let found = unsafe { real(cq, room, out) };
-    if let Some(session) = session::current() {
-        if found > 0 {
-            // SAFETY: the provider has filled that many entries.
-            let completions = unsafe { core::slice::from_raw_parts(out, found as usize) };
-            if !matches!(completions, [only] if count_quickly(session, context, only)) {
-                count_completions(session, context, completions);
-            }
-        } else if found == 0 && room > 0 {
-            session.shared.head.polls.polled_in_vain(cq as u64);
-            if session.shared.head.status.stopwatch.is_running() {
-                note_empty_poll(session, cq);
-            }
-        }
-    }
-    found
-}
-
-#[cold]
-#[inline(never)]
-fn note_empty_poll(session: &Session, cq: *mut c_void) {
-    session
-        .shared
-        .head
-        .status
-        .stopwatch
-        .polled_in_vain(cq as u64, sys::quick_now());
-}
-
-/// False if this one needs more than counting, or comes from a second thread.
-#[inline(always)]
-fn count_quickly(session: &Session, context: ContextId, completion: &Completion) -> bool {
-    let slot = slots::find_quickly(session, Key::new(context, completion.qp_number));
-    let plain = slot.filter(|slot| {
-        completion.status | (slot.flags.load(Relaxed) & (flag::DATAGRAM | flag::TIMING)) == 0
-    });
-    plain.is_some_and(|slot| {
-        slot.completed.add_if_owner(
-            sys::thread(),
-            [!is_receive(completion), is_receive(completion)].map(u64::from),
-        )
-    })
-}
-
-#[inline(always)]
-fn is_receive(completion: &Completion) -> bool {
-    matches!(completion.opcode, IBV_WC_RECV | IBV_WC_RECV_RDMA_WITH_IMM)
-}
-
-#[inline(never)]
-fn count_completions(session: &Session, context: ContextId, completions: &[Completion]) {
-    for completion in completions {
-        let Some(slot) = slots::find(session, Key::new(context, completion.qp_number)) else {
-            continue;
-        };
-        // In a failed completion the opcode is undefined.
-        if completion.status != 0 {
-            note_error(slot, completion);
-            session.shared.head.status.stopwatch.abandon(slot);
-            continue;
-        }
-        let received = is_receive(completion);
-        slot.completed
-            .add(sys::thread(), [u64::from(!received), u64::from(received)]);
-        let flags = slot.flags.load(Relaxed);
-        if received && flags & flag::DATAGRAM != 0 {
-            count_arrival(session, slot, completion);
-        } else if flags & flag::TIMING != 0 {
-            note_timed_completion(session, slot);
-        }
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn note_timed_completion(session: &Session, slot: &QpSlot) {
-    session
-        .shared
-        .head
-        .status
-        .stopwatch
-        .stop_if_done(slot, sys::quick_now);
-}
-
-#[inline(never)]
-fn count_arrival(session: &Session, slot: &QpSlot, completion: &Completion) {
-    if let Some(flow) = datagram::inbound(session, slot, completion.source_number) {
-        datagram::count(flow, completion.length.into(), 1);
-    }
-}
-
-#[cold]
-fn note_error(slot: &QpSlot, completion: &Completion) {
-    slot.failed_completions.fetch_add(1, Relaxed);
-    // Flushes follow from an error, but the receive queue's may be polled before it.
-    let error = u64::from(completion.status) << 32 | u64::from(completion.vendor_error);
-    let replaces =
-        |known: u64| matches!((known >> 32) as u32, 0 | IBV_WC_WR_FLUSH_ERR).then_some(error);
-    let _ = slot.first_error.fetch_update(Relaxed, Relaxed, replaces);
 }

@@ -14,4 +14,5 @@ pub mod text;
 pub use finding::{Finding, Level, Rule, State};
 pub use job::Job;
 pub use logs::Logs;
+pub use rules::placement::{Binding, binding, bindings};
 pub use rules::{idle_time, judge, sequence_questions};

@@ -15,6 +15,8 @@ pub struct Stat {
     pub parent: u32,
     /// Clock ticks of CPU time, with that of children it has waited for.
     pub cpu_ticks: u64,
+    /// The same without children.
+    pub own_ticks: u64,
     pub threads: u64,
     /// Tells a process from a later one with the same pid.
     pub start_ticks: u64,
@@ -27,6 +29,10 @@ impl Stat {
         Self::parse(&host::read(format!("/proc/{pid}/stat"))?)
     }
 
+    pub fn of_thread(pid: u32, tid: u32) -> Option<Self> {
+        Self::parse(&host::read(format!("/proc/{pid}/task/{tid}/stat"))?)
+    }
+
     fn parse(text: &str) -> Option<Self> {
         // The name in parentheses may hold anything. Field 3 of proc(5) follows it.
         let fields: Vec<_> = text.rsplit_once(')')?.1.split_whitespace().collect();
@@ -35,6 +41,7 @@ impl Stat {
             state: fields.first()?.chars().next()?,
             parent: number(4)? as u32,
             cpu_ticks: (14..=17).filter_map(number).sum(),
+            own_ticks: (14..=15).filter_map(number).sum(),
             threads: number(20)?,
             start_ticks: number(22)?,
             wait_status: number(52).map(|status| status as i32),

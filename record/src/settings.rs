@@ -59,6 +59,7 @@ const NAMES: &[&str] = &[
     "NVIDIA_VISIBLE_DEVICES",
     "SLURM_CPUS_PER_TASK",
     "SLURM_MPI_TYPE",
+    "SLURM_OVERCOMMIT",
 ];
 
 pub fn is_setting(name: &[u8]) -> bool {

@@ -7,6 +7,7 @@ pub mod differences;
 pub mod dumps;
 mod numbering;
 pub mod pairs;
+pub mod placement;
 pub mod ports;
 mod ranks;
 pub mod stacks;

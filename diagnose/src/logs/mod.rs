@@ -1,6 +1,7 @@
 //! What the lines of a job folder add up to. Times here are still those of each writer's clock.
 
 mod node;
+mod placement;
 mod port;
 mod queue_pair;
 
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 use fabwrap_record::log::{Ending, JobEvent, Launch, Line, Status, Time};
 
 pub use node::{NodeLog, ProcessLog, Spell};
+pub use placement::{CpuLog, Phase, PlacementLog, Start, ThrottleLog};
 pub use port::PortLog;
 pub use queue_pair::{Debt, Expectation, FlowLog, Growth, QpLog, Sending, Window};
 

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use fabwrap_record::log::*;
 
-use super::{PortLog, QpLog, Window};
+use super::{CpuLog, PlacementLog, PortLog, QpLog, Window};
 
 #[derive(Default)]
 pub struct NodeLog {
@@ -13,6 +13,7 @@ pub struct NodeLog {
     pub counted_at: Time,
     /// When the agent last went on after it was stopped itself.
     pub resumed: Time,
+    pub placement: PlacementLog,
     pub ended: bool,
     pub lost_lines: u64,
     pub unobserved: Vec<String>,
@@ -30,6 +31,7 @@ pub struct ProcessLog {
     pub verbs: VerbsUse,
     pub spells: Vec<Spell>,
     pub rounds: Option<Rounds>,
+    pub cpu: CpuLog,
     /// Absent until the agent has looked.
     pub devices: Option<std::collections::BTreeSet<String>>,
     /// The latest for each device and port, and when it was logged.
@@ -62,6 +64,7 @@ impl NodeLog {
                     ..ProcessLog::default()
                 };
                 let process = self.processes.entry(record.id).or_insert_with(new);
+                process.cpu.add_start(at, &record);
                 process.record = *record;
             }
             NodeEvent::Verbs(verbs) => {
@@ -138,6 +141,19 @@ impl NodeLog {
                 });
             }
             NodeEvent::Moving(id) => self.processes.get_mut(&id)?.end_spell(at),
+            NodeEvent::Topology(topology) => self.placement.topology = Some(*topology),
+            NodeEvent::Confinement(confinement) => {
+                let process = self.processes.get_mut(&confinement.process)?;
+                process.cpu.confinement = Some(*confinement);
+            }
+            NodeEvent::CpuWindow(window) => {
+                self.placement.add_window(at, &window);
+                for load in window.loads {
+                    self.processes
+                        .entry(load.process)
+                        .and_modify(|process| process.cpu.add_load(at, window.length, load));
+                }
+            }
             NodeEvent::Dump(dump) => self.dumps.push(*dump),
             NodeEvent::Exit(exit) => self.processes.get_mut(&exit.process)?.exit = Some((at, exit)),
             NodeEvent::Unobserved(what) => self.unobserved.push(what),

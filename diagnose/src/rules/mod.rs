@@ -8,6 +8,7 @@ mod diverged_ranks;
 mod fabric;
 mod idle_hang;
 mod missing_ranks;
+pub mod placement;
 mod places;
 mod rank_died;
 mod rank_stuck;
@@ -52,6 +53,7 @@ pub fn judge(job: &Job) -> Vec<Finding> {
             ..finding
         }));
     }
+    placement::judge(job, &mut findings);
     findings.sort_by_key(|finding| {
         (
             finding.level,

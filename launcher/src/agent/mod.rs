@@ -16,6 +16,7 @@ mod journal;
 mod memory;
 mod node;
 mod paces;
+mod placement;
 mod ports;
 mod process;
 mod queue_pairs;

@@ -43,11 +43,7 @@ impl PortFolder {
 
     /// `also` are GID indexes that are in use, wherever in the table.
     pub fn facts(&self, also: impl IntoIterator<Item = u8>) -> PortFacts {
-        let link = match host::read(self.path("link_layer")).as_deref() {
-            Some("InfiniBand") => Some(Link::InfiniBand),
-            Some("Ethernet") => Some(Link::Ethernet),
-            _ => None,
-        };
+        let link = self.link();
         let indexes = (0..GIDS_READ).chain(also.into_iter().filter(|&index| index >= GIDS_READ));
         let gids: Vec<_> = indexes.filter_map(|index| self.gid(index, link)).collect();
         let interface = self
@@ -92,6 +88,23 @@ impl PortFolder {
             ),
             qos,
         }
+    }
+
+    fn link(&self) -> Option<Link> {
+        match host::read(self.path("link_layer"))?.as_str() {
+            "InfiniBand" => Some(Link::InfiniBand),
+            "Ethernet" => Some(Link::Ethernet),
+            _ => None,
+        }
+    }
+
+    /// The kind of link and its megabits a second, if the port is active.
+    pub fn active_link(&self) -> Option<(Link, u32)> {
+        host::read(self.path("state")).filter(|state| state.ends_with(" ACTIVE"))?;
+        Some((
+            self.link()?,
+            rate(&host::read(self.path("rate"))?)?.megabits,
+        ))
     }
 
     fn gid(&self, index: u8, link: Option<Link>) -> Option<GidEntry> {
@@ -141,7 +154,7 @@ fn rate(text: &str) -> Option<Rate> {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
 
     /// Writes `name=content` files under a new folder.

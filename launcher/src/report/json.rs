@@ -7,11 +7,11 @@ use fabwrap_diagnose::job::coverage::coverage;
 use fabwrap_diagnose::job::pairs::{Pair, pairs};
 use fabwrap_diagnose::job::ports::{UsedPort, used_ports};
 use fabwrap_diagnose::job::{End, Member, PortName, RankId, dumps};
-use fabwrap_diagnose::{Finding, Job, State};
+use fabwrap_diagnose::{Finding, Job, State, bindings};
 use fabwrap_record::log::{ClassFile, CompletionError, Ending, QpCounts, Status};
 use serde_json::{Value, json};
 
-use super::dump_json;
+use super::{dump_json, placement};
 
 pub const SCHEMA: u32 = 1;
 
@@ -37,12 +37,15 @@ pub fn report(job: &Job, findings: &[Finding]) -> Value {
             .or_default()
             .push(queue_pair(end, class));
     }
+    let bindings = bindings(job);
     let ranks = job.ranks.iter().map(|member| {
-        rank(
+        let mut facts = rank(
             job,
             member,
             queue_pairs.remove(&member.id).unwrap_or_default(),
-        )
+        );
+        facts["placement"] = placement::of_rank(member, bindings[&member.id]);
+        facts
     });
     json!({
         "schema": SCHEMA,
@@ -56,6 +59,7 @@ pub fn report(job: &Job, findings: &[Finding]) -> Value {
         "ranks": Value::from_iter(ranks),
         "pairs": Value::from_iter(pairs(job).iter().map(|one| pair(job, one))),
         "ports": Value::from_iter(used_ports(job).iter().map(|one| port(job, one))),
+        "topologies": placement::topologies(job),
         "dumps": Value::from_iter(dumps::dumps(job).iter().map(|dump| dump_json::dump(job, dump))),
     })
 }

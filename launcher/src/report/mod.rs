@@ -4,6 +4,7 @@ mod dump_json;
 mod dump_text;
 mod json;
 mod page;
+mod placement;
 mod ports_text;
 mod runs;
 mod text;

@@ -167,6 +167,7 @@ pub fn report(job: &Job, findings: &[Finding], verbose: bool) -> String {
         );
     }
     failed_calls(&mut page, job, most);
+    super::placement::write(&mut page, job, most);
 
     let dumps = dumps(job);
     if verbose {

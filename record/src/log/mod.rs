@@ -4,22 +4,26 @@
 //! be added, with a default for old logs, but never renamed, removed or given a new meaning.
 
 mod activity;
+mod cpu_set;
 mod direct;
 mod dump;
 mod job;
 mod lines;
 mod node;
+mod placement;
 mod port;
 mod process;
 mod queue_pair;
 mod units;
 
 pub use activity::*;
+pub use cpu_set::*;
 pub use direct::*;
 pub use dump::*;
 pub use job::*;
 pub use lines::*;
 pub use node::*;
+pub use placement::*;
 pub use port::*;
 pub use process::*;
 pub use queue_pair::*;

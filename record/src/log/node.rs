@@ -42,6 +42,10 @@ pub enum NodeEvent {
     Quiet(Box<Quiet>),
     /// It has made progress again.
     Moving(ProcessId),
+    Topology(Box<Topology>),
+    /// Repeated when it changes.
+    Confinement(Box<Confinement>),
+    CpuWindow(CpuWindow),
     Dump(Box<NodeDump>),
     Exit(Exit),
     /// The agent runs, and holds counts back to keep the log small.

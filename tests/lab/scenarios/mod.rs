@@ -3,6 +3,7 @@ mod cuts;
 mod dumps;
 mod failures;
 mod healthy;
+mod placement;
 mod speeds;
 mod waits;
 
@@ -17,6 +18,7 @@ pub fn all() -> Vec<Scenario> {
         ("dumps", dumps::all()),
         ("classes", classes::all()),
         ("speeds", speeds::all()),
+        ("placement", placement::all()),
     ];
     let mut all = Vec::new();
     for (group, mut scenarios) in groups {

@@ -17,6 +17,7 @@ use super::exit_status::Obituaries;
 use super::inbox::Delivery;
 use super::journal::Journal;
 use super::memory::Memory;
+use super::placement::Placement;
 use super::ports::Ports;
 use super::process::{Counters, Watched};
 use super::sequences::Sequences;
@@ -57,6 +58,7 @@ pub struct Node {
     candidates_by_rank: BTreeMap<BTreeMap<String, String>, u32>,
     sequences: Sequences,
     obituaries: Obituaries,
+    placement: Placement,
     dumper: Dumper,
     /// Present if no wrapper will ask for dumps.
     own_dumps: Option<Backoff>,
@@ -89,6 +91,7 @@ impl Node {
             traits: host::traits(),
         };
         journal.write(now, NodeEvent::Agent(agent));
+        let placement = Placement::start(&mut journal, now);
         Ok(Self {
             launch,
             name,
@@ -104,6 +107,7 @@ impl Node {
             candidates_by_rank: BTreeMap::new(),
             sequences: Sequences::new(),
             obituaries: Obituaries::new(),
+            placement,
             dumper: Dumper::start(stacks)?,
             own_dumps: None,
             counts_budget: Budget::new(192 << 10, 80),
@@ -194,6 +198,8 @@ impl Node {
         self.around
             .journal
             .write(now, NodeEvent::Process(Box::new(record)));
+        self.placement
+            .watch(process.pid, process.id, &mut self.around.journal, now);
         process.counters = memory.map(Counters::new);
         if process.counters.is_some() {
             process.devices = Devices::new(now);
@@ -224,6 +230,7 @@ impl Node {
         let Some(mut process) = self.processes.remove(&pid) else {
             return;
         };
+        self.placement.forget(pid);
         let is_watched = |pid| self.processes.contains_key(&pid);
         let status = status.or_else(|| {
             self.obituaries
@@ -345,6 +352,7 @@ impl Node {
             self.end_process(pid, None, now);
         }
 
+        self.placement.look(&mut self.around.journal, now);
         self.around.ports.look(&mut self.around.journal, now);
         for process in self.processes.values_mut() {
             process.read_counters(&mut self.around, now);

@@ -68,6 +68,9 @@ host_class() { ask "${1:-}" node_host_class "${2:-}"; }
 # low_memlock NODE KIB: the node's slurmd starts again under that limit, which jobs inherit.
 low_memlock() { ask "${1:-}" node_low_memlock "${2:?KIB is missing}"; }
 
+# second_cpu: n4 gets one, so that a rank there can be bound to less than the whole node.
+second_cpu() { ask 4 node_second_cpu; }
+
 # skew_clock NODE SECONDS: the node's clock runs that many whole seconds ahead, or behind if negative.
 skew_clock() { ask "${1:-}" node_skew_clock "${2:?SECONDS is missing}"; }
 

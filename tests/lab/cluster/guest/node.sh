@@ -125,6 +125,14 @@ node_host_class() {
   fi
 }
 
+node_second_cpu() {
+  (($(</sys/devices/system/cpu/cpu1/online) == 0)) || return 0
+  : >"$MARKS/cpu"
+  set_second_cpu 1
+}
+
+set_second_cpu() { echo "$1" >/sys/devices/system/cpu/cpu1/online; }
+
 # undo MARK COMMAND...: runs the command if that change was made.
 undo() {
   [[ -e $MARKS/$1 ]] || return 0
@@ -152,6 +160,7 @@ node_reset() {
   node_end_logins && node_heal &&
     undo class remove_host_class &&
     undo verbs mv /dev/infiniband.hidden /dev/infiniband &&
+    undo cpu set_second_cpu 0 &&
     undo clock node_set_clock 0 &&
     undo memlock restart_slurmd unlimited
 }

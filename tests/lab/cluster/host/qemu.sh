@@ -3,6 +3,7 @@
 
 # Emulating AVX and five-level paging, which `max` has, is slower than doing without them.
 GUEST_CPU=qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand
+GUEST_CPUS=${FABWRAP_LAB_CPUS:-1}
 
 kernel_arguments() {
   # A guest's time-stamp counter is the host's. Calibrating it on a busy host makes the guests' clocks
@@ -11,15 +12,17 @@ kernel_arguments() {
   tsc_khz=$(awk '$1 == "bogomips" { printf "%d", $3 * 500; exit }' /proc/cpuinfo)
   # QEMU caches translated code by address, so with random addresses each process would be translated anew.
   echo "console=ttyS0 quiet oops=panic panic=-1 mitigations=off cryptomgr.notests no_timer_check" \
-    "norandmaps init_on_alloc=0 audit=0 lsm=yama tsc=reliable tsc_early_khz=$tsc_khz NODE_ID=$1"
+    "norandmaps init_on_alloc=0 audit=0 lsm=yama tsc=reliable tsc_early_khz=$tsc_khz maxcpus=$GUEST_CPUS NODE_ID=$1"
 }
 
 # run_guest ID: becomes QEMU. In its options a comma of a path is written twice.
 run_guest() {
-  local id=$1 cache=${CACHE//,/,,} share=$CACHE/tools/files/usr/share
+  local id=$1 cache=${CACHE//,/,,} share=$CACHE/tools/files/usr/share cpus=$GUEST_CPUS
+  # n4 has a second CPU, which stays offline until a script asks for it.
+  ((id != 4 || cpus > 1)) || cpus=2
   exec "$TOOLS/qemu-system-x86_64" -name "n$id" -nodefaults -no-user-config -display none -no-reboot \
     -L "$share/qemu" -L "$share/seabios" \
-    -accel tcg -cpu "$GUEST_CPU" -smp "${FABWRAP_LAB_CPUS:-1}" -m 1536 \
+    -accel tcg -cpu "$GUEST_CPU" -smp "$cpus" -m 1536 \
     -serial "file:n$id.console" \
     -netdev "tap,id=net,ifname=port$id,script=no,downscript=no" \
     -device "virtio-net-pci,netdev=net,mac=52:54:00:00:00:0$id,romfile=" \

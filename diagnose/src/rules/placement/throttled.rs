@@ -1,0 +1,89 @@
+//! `cpu-throttled`: a cgroup's quota holds the ranks back.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fabwrap_record::log::Time;
+
+use super::{Host, SHORTEST, are_over};
+use crate::job::placement::quota;
+use crate::job::{Job, Member};
+use crate::logs::ThrottleLog;
+use crate::{Finding, Rule, text};
+
+/// Until then it may be the job's start-up.
+const WHILE_RUNNING: Duration = Duration::from_secs(10);
+
+struct Throttled<'j, 'a> {
+    ranks: Vec<&'j Member<'a>>,
+    cgroup: &'a str,
+    quota: u64,
+    since: Time,
+    log: &'a ThrottleLog,
+}
+
+pub fn judge(job: &Job, hosts: &[Host]) -> Vec<Finding> {
+    let mut by_step = BTreeMap::<usize, Vec<Throttled>>::new();
+    for it in hosts.iter().flat_map(find) {
+        by_step.entry(it.ranks[0].step).or_default().push(it);
+    }
+    let is_ripe = |all: &Vec<Throttled>| {
+        all.iter().any(|it| it.log.held >= WHILE_RUNNING)
+            || are_over(job, all.iter().flat_map(|it| it.ranks.iter().copied()))
+    };
+    let ripe = by_step.into_values().filter(is_ripe);
+    ripe.filter_map(|all| finding(job, &all)).collect()
+}
+
+fn find<'j, 'a>(host: &Host<'j, 'a>) -> Vec<Throttled<'j, 'a>> {
+    let mut by_limit = BTreeMap::<_, Vec<_>>::new();
+    for &rank in &host.ranks {
+        if let Some(limit) = rank.confinement().and_then(|it| it.cpu_quota.limited()) {
+            by_limit.entry(limit).or_default().push(rank);
+        }
+    }
+    let throttled = by_limit.into_iter().filter_map(|((quota, cgroup), ranks)| {
+        let log = host.node.log.placement.throttles.get(cgroup)?;
+        let (began, ended) = log.held_between?;
+        let outlasts_start_up = log.held >= (log.sampled / 4).max(SHORTEST)
+            && log.sampled_until.since(ended) < log.sampled / 2;
+        // Ranks that hardly use the quota are not slowed, whatever else runs in their cgroup.
+        let ran: f64 = ranks.iter().map(|it| it.cpu_time().ran.as_secs_f64()).sum();
+        let granted = log.held.as_secs_f64() * quota as f64 / 1000.0;
+        (outlasts_start_up && ran >= granted / 4.0).then(|| Throttled {
+            ranks,
+            cgroup,
+            quota,
+            since: host.node.time(began),
+            log,
+        })
+    });
+    throttled.collect()
+}
+
+fn finding(job: &Job, all: &[Throttled]) -> Option<Finding> {
+    let ids = |it: &Throttled| it.ranks.iter().map(|rank| rank.id).collect::<Vec<_>>();
+    let since = all.iter().map(|it| it.since).min()?;
+    let mut finding = Finding::blaming(job, Rule::CpuThrottled, since, all.iter().flat_map(ids));
+    finding.summary = format!(
+        "a quota of {} holds back {}",
+        quota(all.first()?.quota),
+        job.placed(finding.ranks.iter().copied())
+    );
+    let lines = all.iter().map(|it| {
+        format!(
+            "{}: cgroup {} allows {}, and was throttled in {} of {} over {}",
+            job.placed(ids(it)),
+            it.cgroup,
+            quota(it.quota),
+            text::thousands(it.log.total.throttled_periods),
+            text::count(it.log.total.periods, "period"),
+            text::duration(it.log.sampled)
+        )
+    });
+    finding.evidence = text::at_most(3, "cgroup", lines);
+    finding.fix = "raise the quota (the container's CPU limit, or systemd's CPUQuota), or start \
+        fewer threads: most runtimes count the host's CPUs and ignore the quota"
+        .into();
+    Some(finding)
+}

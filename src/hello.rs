@@ -19,6 +19,8 @@ pub enum Role {
     Candidate,
     /// Uses verbs, MPI or NCCL. `memory` is the descriptor of its counters.
     Communicates { memory: Option<c_int> },
+    /// Has said so before, and has now finished starting MPI or NCCL.
+    LibraryIsUp,
 }
 
 pub fn with_message<T>(
@@ -30,8 +32,10 @@ pub fn with_message<T>(
         let (buffer, scratch) = scratch.split_at_mut_checked(MAX_MESSAGE)?;
         let mut message = Writer::new(buffer);
         message.words(Tag::Hello, &[handshake::VERSION, claimant.into()]);
-        if let Role::Communicates { .. } = role {
-            message.bytes(Tag::Communicates, &[]);
+        match role {
+            Role::Candidate => {}
+            Role::Communicates { .. } => message.bytes(Tag::Communicates, &[]),
+            Role::LibraryIsUp => message.bytes(Tag::LibraryIsUp, &[]),
         }
         for resource in 0..LIMIT_NAMES.len() {
             if let Some([soft, hard]) = sys::limit(resource) {

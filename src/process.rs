@@ -64,7 +64,7 @@ fn register_if_outermost() -> Option<()> {
 pub fn register(role: Role) -> Option<u32> {
     let memory = match role {
         Role::Communicates { memory } => memory,
-        Role::Candidate => None,
+        Role::Candidate | Role::LibraryIsUp => None,
     };
     let agent = hello::with_message(role, CLAIMANT.load(Relaxed), |message| {
         agent::tell(message, memory, IfAbsent::Start)
@@ -76,6 +76,16 @@ pub fn register(role: Role) -> Option<u32> {
         unsafe { on_exit(say_goodbye, core::ptr::null_mut()) };
     }
     agent
+}
+
+/// Libraries change settings and limits as they start. `told` holds the pid that has said so for this one.
+pub fn describe_again(told: &AtomicU32) {
+    let pid = sys::pid();
+    if REGISTERED.load(Relaxed) == pid && told.swap(pid, Relaxed) != pid {
+        hello::with_message(Role::LibraryIsUp, CLAIMANT.load(Relaxed), |message| {
+            agent::tell(message, None, IfAbsent::GiveUp)
+        });
+    }
 }
 
 /// Lets the agent take stacks under Yama's `ptrace_scope=1`.

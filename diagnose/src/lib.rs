@@ -7,6 +7,7 @@ pub mod job;
 pub mod logs;
 mod rules;
 pub mod runs;
+pub mod settings;
 #[cfg(test)]
 mod simulation;
 pub mod text;
@@ -15,4 +16,4 @@ pub use finding::{Finding, Level, Rule, State};
 pub use job::Job;
 pub use logs::Logs;
 pub use rules::placement::{Binding, binding, bindings};
-pub use rules::{idle_time, judge, sequence_questions};
+pub use rules::{config_misread, idle_time, judge, sequence_questions};

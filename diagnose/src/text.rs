@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fabwrap_record::log::{Call, CallKind, Calls};
+use fabwrap_record::log::{Call, CallKind, Calls, Library};
 
 /// As in `0-3,8`.
 pub fn ranges(numbers: impl IntoIterator<Item = u64>) -> String {
@@ -67,6 +67,33 @@ pub fn thousands(number: u64) -> String {
     match number {
         0..1000 => number.to_string(),
         _ => format!("{},{:03}", thousands(number / 1000), number % 1000),
+    }
+}
+
+/// As in `64 KiB` and `1.5 GiB`.
+pub fn size(bytes: u64) -> String {
+    let power = bytes.checked_ilog(1024).unwrap_or(0).min(4);
+    match ["", "KiB", "MiB", "GiB", "TiB"][power as usize] {
+        "" => count(bytes, "byte"),
+        unit => {
+            let number = format!("{:.1}", bytes as f64 / 1024f64.powi(power as i32));
+            format!("{} {unit}", number.trim_end_matches(".0"))
+        }
+    }
+}
+
+/// As in `MPICH 4.0.2, build 3f9a01c2`.
+pub fn build(library: &Library) -> String {
+    let names: Vec<_> = [&library.product, &library.version]
+        .into_iter()
+        .flatten()
+        .cloned()
+        .collect();
+    let id = library.build_id.as_ref().map(|id| format!("build {id:.8}"));
+    let name = (!names.is_empty()).then(|| names.join(" "));
+    match Vec::from_iter(name.into_iter().chain(id)) {
+        parts if parts.is_empty() => "build unknown".into(),
+        parts => parts.join(", "),
     }
 }
 

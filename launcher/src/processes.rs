@@ -138,7 +138,8 @@ pub fn close_inherited_descriptors() {
     }
 }
 
-fn strings(pid: u32, file: &str) -> Vec<Vec<u8>> {
+/// Those of `/proc/PID/environ` or `cmdline`.
+pub fn strings(pid: u32, file: &str) -> Vec<Vec<u8>> {
     let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
     bytes.split(|&byte| byte == 0).map(Vec::from).collect()
 }

@@ -50,6 +50,8 @@ pub enum Tag {
     Variable,
     /// Something did not fit into the message.
     Truncated,
+    /// The process has registered before, and its MPI or NCCL library is now up.
+    LibraryIsUp,
 }
 
 const HEADER: usize = 5;

@@ -4,7 +4,7 @@
 //! here requires that `arguments` are those of a call that is under way.
 
 use core::ffi::c_int;
-use core::sync::atomic::{AtomicU64, Ordering::*};
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 
 use fabwrap_record::shared::calls::{Kind, ThreadCalls};
 
@@ -15,7 +15,10 @@ use super::mpi::{Abi, Handle};
 use super::requests::Awaited;
 use super::{identity, nccl, threads};
 use crate::session::{self, Moment, Session};
-use crate::sys;
+use crate::{process, sys};
+
+static MPI_IS_UP: AtomicU32 = AtomicU32::new(0);
+static NCCL_IS_UP: AtomicU32 = AtomicU32::new(0);
 
 #[inline(always)]
 pub unsafe fn observe(arguments: Arguments) -> usize {
@@ -226,7 +229,11 @@ unsafe fn note_creation(
     // SAFETY: the call has been accepted, and so has left its handles at `place`.
     unsafe {
         match (arguments.function.family, arguments.function.action) {
-            (Family::Mpi, Action::Start) => identity::note_start(session),
+            (Family::Mpi, Action::Start) => {
+                identity::note_start(session);
+                process::describe_again(&MPI_IS_UP);
+                Some(())
+            }
             (Family::Mpi, _) => {
                 let handle = Abi::current().handle_in(place?, 0);
                 Communicator::forget(session, handle);
@@ -234,6 +241,7 @@ unsafe fn note_creation(
             }
             (Family::Nccl, Action::Start) => {
                 nccl::note_start(session, arguments, place?);
+                process::describe_again(&NCCL_IS_UP);
                 Some(())
             }
             (Family::Nccl, _) => {

@@ -12,6 +12,7 @@ mod datagram;
 mod events;
 pub mod extended_poll;
 pub mod extended_send;
+mod memory;
 mod poll;
 mod post;
 pub mod set_up;
@@ -44,9 +45,13 @@ hooks! {
     c"IBVERBS_1.1" fn ibv_create_cq(context: *mut Context, size: c_int, user: usize, channel: usize, vector: c_int) -> *mut c_void
         => set_up::create_cq, otherwise no_library();
     c"IBVERBS_1.1" fn ibv_reg_mr(pd: *mut Pd, address: usize, length: usize, access: c_int) -> *mut c_void
-        => set_up::reg_mr, otherwise no_library();
+        => memory::reg_mr, otherwise no_library();
     c"IBVERBS_1.8" fn ibv_reg_mr_iova2(pd: *mut Pd, address: usize, length: usize, iova: u64, access: c_uint) -> *mut c_void
-        => set_up::reg_mr_iova2, otherwise no_library();
+        => memory::reg_mr_iova2, otherwise no_library();
+    c"IBVERBS_1.12" fn ibv_reg_dmabuf_mr(pd: *mut Pd, offset: u64, length: usize, iova: u64, fd: c_int, access: c_int) -> *mut c_void
+        => memory::reg_dmabuf_mr, otherwise no_library();
+    c"IBVERBS_1.1" fn ibv_fork_init() -> c_int
+        => memory::fork_init, otherwise libc::ENOSYS;
     c"IBVERBS_1.1" fn ibv_create_ah(pd: *mut Pd, path: *mut AhAttr) -> *mut c_void
         => set_up::create_ah, otherwise no_library();
     c"IBVERBS_1.1" fn ibv_create_qp(pd: *mut Pd, init: *mut QpInit) -> *mut Qp

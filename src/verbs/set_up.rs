@@ -4,7 +4,7 @@
 //! safety condition, and keeps the result and errno. Hooks can nest, when another preload forwards
 //! through `dlsym`, so noting something twice must do no harm.
 
-use core::ffi::{c_int, c_uint, c_void};
+use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::*;
 
 use fabwrap_record::shared::{Call, QpSlot, flag};
@@ -98,37 +98,6 @@ pub unsafe fn create_cq(
         extended_poll::forget(cq as u64);
         None
     })
-}
-
-pub unsafe fn reg_mr(
-    real: unsafe extern "C" fn(*mut Pd, usize, usize, c_int) -> *mut c_void,
-    pd: *mut Pd,
-    address: usize,
-    length: usize,
-    access: c_int,
-) -> *mut c_void {
-    // SAFETY: see the top of the file.
-    created(
-        Call::RegisterMemory,
-        unsafe { real(pd, address, length, access) },
-        |_| None,
-    )
-}
-
-pub unsafe fn reg_mr_iova2(
-    real: unsafe extern "C" fn(*mut Pd, usize, usize, u64, c_uint) -> *mut c_void,
-    pd: *mut Pd,
-    address: usize,
-    length: usize,
-    iova: u64,
-    access: c_uint,
-) -> *mut c_void {
-    // SAFETY: see the top of the file.
-    created(
-        Call::RegisterMemory,
-        unsafe { real(pd, address, length, iova, access) },
-        |_| None,
-    )
 }
 
 pub unsafe fn create_ah(

@@ -76,19 +76,11 @@ impl Class<'_> {
 
 /// As `strtol` reads it, which NCCL uses.
 pub fn number(text: &str) -> Option<u8> {
-    let text = text.trim();
-    match (
-        text.strip_prefix("0x").or(text.strip_prefix("0X")),
-        text.starts_with('0'),
-    ) {
-        (Some(digits), _) => u8::from_str_radix(digits, 16).ok(),
-        (None, true) => u8::from_str_radix(text, 8).ok(),
-        (None, false) => text.parse().ok(),
-    }
+    crate::settings::integer(text)?.try_into().ok()
 }
 
 fn setting(rank: &Member, name: &str) -> Option<u8> {
-    number(rank.process.record.settings.get(name)?)
+    number(rank.setting(name)?)
 }
 
 /// `None` on InfiniBand.
@@ -176,12 +168,12 @@ fn request_origin<'a>(
             .find(|name| setting(rank, name) == Some(requested))
     };
     let by_default = |rank: &Member| requested == 0 && setting(rank, NCCL_CLASS).is_none();
-    let mut settings = rank.process.record.settings.iter();
-    let other_variable = settings.find(|(name, value)| {
+    let mut settings = rank.settings().iter();
+    let other_variable = settings.find(|(name, setting)| {
         ["_TRAFFIC_CLASS", "_TOS"]
             .iter()
             .any(|end| name.ends_with(end))
-            && number(value) == Some(requested)
+            && number(&setting.value) == Some(requested)
     });
 
     if let Some(name) = nccl_choice(rank)

@@ -2,22 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Job, Member, RankId};
-use crate::text;
+use fabwrap_record::log::{Hardware, Library};
 
-/// Parts of the names of variables that differ between healthy ranks, or between runs.
-const PER_RANK: &[&str] = &[
-    "VISIBLE_DEVICES",
-    "SLURM_",
-    "_RANK",
-    "OMPI_MCA_orte_",
-    "OMPI_MCA_ess",
-    "OMPI_MCA_initial_wdir",
-    "MASTER_",
-    "HOSTNAME",
-    "HYDRA_",
-    "_FILE",
-];
+use super::{Job, Member, RankId, limits};
+use crate::{settings, text};
+
+/// Those that jobs run into. Others follow the size of a host's memory.
+const LIMITS: [&str; 4] = ["memlock", "stack", "as", "data"];
 
 /// A rank's facts by name.
 pub fn facts(rank: &Member) -> BTreeMap<String, String> {
@@ -28,32 +19,52 @@ pub fn facts(rank: &Member) -> BTreeMap<String, String> {
         .iter()
         .flat_map(|agent| agent.traits.clone());
     let settings = rank
-        .process
-        .record
-        .settings
-        .clone()
-        .into_iter()
-        .filter(|(name, _)| !PER_RANK.iter().any(|part| name.contains(part)));
-    let libraries = rank.process.verbs.libraries.iter().map(|path| {
-        let file = path.rsplit('/').next().unwrap_or(path);
+        .settings()
+        .iter()
+        .filter(|(name, _)| !settings::is_per_rank(name));
+    let settings = settings.map(|(name, it)| (name.clone(), it.value.clone()));
+    // Logs of earlier releases have only the paths.
+    let paths = rank.process.verbs.libraries.iter().map(|path| {
+        let library = Library {
+            path: path.clone(),
+            ..Library::default()
+        };
+        (library.name().to_string(), library.path)
+    });
+    let builds = rank.process.libraries.iter().map(|it| {
         (
-            file.split(".so").next().unwrap_or(file).to_string(),
-            path.clone(),
+            it.name().into(),
+            format!("{} ({})", it.path, text::build(it)),
         )
     });
-    let memlock = rank.process.record.limits.get("memlock").map(|limit| {
-        (
-            "memlock limit".to_string(),
-            limit
-                .soft
-                .map_or("unlimited".into(), |bytes| text::count(bytes, "byte")),
-        )
+    let limits = LIMITS.into_iter().filter_map(|name| {
+        let limit = rank.process.record.limits.get(name)?;
+        Some((format!("{name} limit"), limits::amount(name, limit.soft)))
     });
+    let hardware = rank.node.log.hardware.iter().flat_map(hardware_facts);
     traits
+        .chain(hardware)
         .chain(settings)
-        .chain(libraries)
-        .chain(memlock)
+        .chain(paths)
+        .chain(builds)
+        .chain(limits)
         .collect()
+}
+
+fn hardware_facts(hardware: &Hardware) -> Vec<(String, String)> {
+    let gpus = hardware
+        .gpus
+        .iter()
+        .map(|(driver, count)| (format!("{driver} GPUs"), count.to_string()));
+    let peer_memory = hardware
+        .peer_memory
+        .clone()
+        .map(|module| ("GPUDirect module".into(), module));
+    let iommu = hardware
+        .adapters
+        .values()
+        .find_map(|it| Some(("IOMMU mode".into(), it.iommu.clone()?)));
+    gpus.chain(peer_memory).chain(iommu).collect()
 }
 
 /// Each fact that is not the same for all `ranks`, with the ranks that have each value.

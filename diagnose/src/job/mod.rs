@@ -5,11 +5,13 @@ mod connections;
 pub mod coverage;
 pub mod differences;
 pub mod dumps;
+pub mod limits;
 mod numbering;
 pub mod pairs;
 pub mod placement;
 pub mod ports;
 mod ranks;
+pub mod split;
 pub mod stacks;
 pub mod unobserved;
 

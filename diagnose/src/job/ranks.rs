@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use fabwrap_record::log::{Exit, ProcessId, Quiet, Rank, Time};
+use fabwrap_record::log::{Exit, Library, ProcessId, Quiet, Rank, SettingFile, Time};
 
 use super::Node;
 use super::numbering::{Place, place};
 use crate::logs::ProcessLog;
+use crate::settings::{self, Settings};
 
 /// These carry rank variables when another launcher starts them.
 const LAUNCH_DAEMONS: &[&str] = &[
@@ -38,6 +39,12 @@ pub struct Step {
     /// The latest news from any of its nodes.
     pub last_heard: Time,
     pub(super) ranks: Range<usize>,
+}
+
+impl Step {
+    pub fn contains(&self, rank: RankId) -> bool {
+        self.ranks.contains(&rank.0)
+    }
 }
 
 pub struct Member<'a> {
@@ -72,6 +79,50 @@ impl<'a> Member<'a> {
             .rfind(|spell| self.node.time(spell.quiet.doing_since) <= at)?;
         let lasts = spell.until.is_none_or(|until| at < self.node.time(until));
         (lasts && !self.had_ended(at)).then_some(&spell.quiet)
+    }
+
+    /// The file name of what it runs.
+    pub fn program(&self) -> &'a str {
+        let path = self.process.record.command.first();
+        path.and_then(|path| path.rsplit('/').next())
+            .unwrap_or_default()
+    }
+
+    /// Those in force, from the environment and from its libraries' files.
+    pub fn settings(&self) -> &'a Settings {
+        &self.process.settings
+    }
+
+    pub fn setting(&self, name: &str) -> Option<&'a str> {
+        Some(&self.settings().get(name)?.value)
+    }
+
+    pub fn setting_files(&self) -> impl Iterator<Item = &'a SettingFile> + use<'a> {
+        let known = &self.node.log.setting_files;
+        self.process
+            .setting_files
+            .iter()
+            .filter_map(|path| known.get(path))
+    }
+
+    pub fn library_at(&self, path: &str) -> Option<&'a Library> {
+        self.process.libraries.iter().find(|it| it.path == path)
+    }
+
+    /// By the start of its name.
+    pub fn has_library(&self, name: &str) -> bool {
+        self.process
+            .libraries
+            .iter()
+            .any(|it| it.name().starts_with(name))
+    }
+
+    /// False if it is known to communicate without any library that reads the variable.
+    pub fn may_read(&self, name: &str) -> bool {
+        let readers = settings::libraries_of(name).unwrap_or_default();
+        self.process.libraries.is_empty()
+            || !self.process.record.communicates
+            || readers.iter().any(|it| self.has_library(it))
     }
 
     pub fn is(&self, node: &str, process: ProcessId) -> bool {

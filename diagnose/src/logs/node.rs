@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use fabwrap_record::log::*;
 
 use super::{CpuLog, PlacementLog, PortLog, QpLog, Window};
+use crate::settings::{self, Settings};
 
 #[derive(Default)]
 pub struct NodeLog {
@@ -22,6 +23,11 @@ pub struct NodeLog {
     /// By device and number.
     pub ports: BTreeMap<String, BTreeMap<u8, PortLog>>,
     pub dumps: Vec<NodeDump>,
+    pub hardware: Option<Hardware>,
+    /// By path.
+    pub setting_files: BTreeMap<String, SettingFile>,
+    /// At the start, and when it was fullest.
+    pub shared_memory: Option<[SharedMemory; 2]>,
 }
 
 #[derive(Default)]
@@ -29,6 +35,12 @@ pub struct ProcessLog {
     pub record: Process,
     pub first_seen: Time,
     pub verbs: VerbsUse,
+    pub libraries: Vec<Library>,
+    pub setting_files: Vec<String>,
+    /// What the record and those files add up to.
+    pub settings: Settings,
+    pub usage: Usage,
+    pub first_descriptors: Option<u64>,
     pub spells: Vec<Spell>,
     pub rounds: Option<Rounds>,
     pub cpu: CpuLog,
@@ -66,6 +78,25 @@ impl NodeLog {
                 let process = self.processes.entry(record.id).or_insert_with(new);
                 process.cpu.add_start(at, &record);
                 process.record = *record;
+                process.work_out_settings(&self.setting_files);
+            }
+            NodeEvent::Hardware(hardware) => self.hardware = Some(*hardware),
+            NodeEvent::SettingFile(file) => {
+                drop(self.setting_files.insert(file.path.clone(), *file))
+            }
+            NodeEvent::Survey(survey) => {
+                let process = self.processes.get_mut(&survey.process)?;
+                (process.libraries, process.setting_files) =
+                    (survey.libraries, survey.setting_files);
+                process.work_out_settings(&self.setting_files);
+            }
+            NodeEvent::Usage(usage) => {
+                let process = self.processes.get_mut(&usage.process)?;
+                process.first_descriptors = process.first_descriptors.or(usage.descriptors);
+                process.usage = usage;
+            }
+            NodeEvent::SharedMemory(space) => {
+                self.shared_memory.get_or_insert([space; 2])[1] = space
             }
             NodeEvent::Verbs(verbs) => {
                 let process = self.processes.get_mut(&verbs.process)?;
@@ -199,6 +230,11 @@ impl NodeLog {
 }
 
 impl ProcessLog {
+    fn work_out_settings(&mut self, known: &BTreeMap<String, SettingFile>) {
+        let files = self.setting_files.iter().filter_map(|path| known.get(path));
+        self.settings = settings::effective(&self.record, files);
+    }
+
     fn end_spell(&mut self, at: Time) {
         if let Some(spell) = self.spells.last_mut() {
             spell.until.get_or_insert(at);

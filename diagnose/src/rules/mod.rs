@@ -5,6 +5,7 @@
 
 mod completion_errors;
 mod diverged_ranks;
+mod environment;
 mod fabric;
 mod idle_hang;
 mod missing_ranks;
@@ -28,6 +29,7 @@ use stalls::Stall;
 use standstill::Standstill;
 use wait_graph::WaitGraph;
 
+pub use environment::config_misread;
 pub use stalls::sequence_questions;
 pub use standstill::idle_time;
 
@@ -45,6 +47,7 @@ pub fn judge(job: &Job) -> Vec<Finding> {
         judge_step(job, step, &stalls, &dumps, &mut own);
         fabrics[index].judge(&mut own);
         own.extend(unobserved_transport::judge(job, step));
+        environment::judge(job, step, &mut own);
         if own.iter().all(|finding| finding.level != Level::Cause) {
             own.extend(straggler::judge(job, step));
         }

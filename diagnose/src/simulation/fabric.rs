@@ -6,9 +6,9 @@ const DEVICE: &str = "mlx5_0";
 
 impl Simulation {
     pub fn setting(&mut self, rank: usize, name: &str, value: &str) -> &mut Self {
-        let mut record = self.node(rank).processes[&PROCESS].record.clone();
-        record.settings.insert(name.into(), value.into());
-        self.log(rank, NodeEvent::Process(Box::new(record)))
+        self.record(rank, |record| {
+            drop(record.settings.insert(name.into(), value.into()))
+        })
     }
 
     pub fn library(&mut self, rank: usize, path: &str) -> &mut Self {

@@ -1,6 +1,7 @@
 //! Writes the logs of an imagined job, for the rules' tests. Each rank has a host of its own.
 
 mod direct;
+mod environment;
 mod fabric;
 mod ranks;
 
@@ -87,6 +88,8 @@ impl Simulation {
             pid: 1,
             thresholds: Thresholds::default(),
             numbering: [].into(),
+            settings: [].into(),
+            limits: [].into(),
         };
         this.logs.add(Line {
             at: time(0),

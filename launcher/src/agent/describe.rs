@@ -1,13 +1,12 @@
 //! Copies what the shim has noted into the log's types.
 
-use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use fabwrap_record::log::*;
 use fabwrap_record::shared::{self, EventKey, Failure, Head, Path, QpSlot, flag};
 
-use crate::{clock, host};
+use crate::clock;
 
 const STATES: [QpState; 7] = [
     QpState::Reset,
@@ -218,38 +217,5 @@ fn failed_calls<'a>(failures: impl IntoIterator<Item = (&'a str, &'a Failure)>) 
             errno: failure.errno.load(Relaxed),
             count: failure.count.load(Relaxed),
         })
-        .collect()
-}
-
-/// The communication libraries that `pid` has mapped.
-pub fn libraries(pid: u32) -> Vec<String> {
-    const NAMES: [&str; 14] = [
-        "libmlx5",
-        "librdmacm.",
-        "libmpi.",
-        "libmpich.",
-        "libmpi_cray.",
-        "libnccl",
-        "librccl",
-        "libucp.",
-        "libuct_ib",
-        "libfabric.",
-        "libibverbs.",
-        "libpsm",
-        "libcxi.",
-        "libnvshmem",
-    ];
-    let maps = host::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-    let paths = maps
-        .lines()
-        .filter_map(|line| Some(&line[line.find('/')?..]));
-    let wanted = paths.filter(|path| {
-        let file = path.rsplit('/').next().unwrap_or_default();
-        NAMES.iter().any(|name| file.starts_with(name))
-    });
-    wanted
-        .map(String::from)
-        .collect::<BTreeSet<_>>()
-        .into_iter()
         .collect()
 }

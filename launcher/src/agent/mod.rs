@@ -9,6 +9,7 @@ mod describe;
 mod detach;
 mod devices;
 mod dump;
+mod environment;
 mod exit_status;
 mod flows;
 mod inbox;
@@ -23,6 +24,7 @@ mod queue_pairs;
 mod rdma_netlink;
 mod registration;
 mod sequences;
+mod surveyor;
 
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -41,6 +43,7 @@ use inbox::Inbox;
 use node::Node;
 
 pub use dump::print_stacks;
+pub use registration::variables;
 
 /// How often the ranks' counters are looked at.
 const TICK: Duration = Duration::from_millis(250);
@@ -86,7 +89,7 @@ pub fn run() -> Result<()> {
             node.leave(clock::now());
             return Ok(());
         }
-        node.flush();
+        node.flush(clock::now());
     }
 }
 

@@ -9,6 +9,7 @@ use fabwrap_record::log::*;
 use super::activity::{self, Activity};
 use super::describe;
 use super::devices::Devices;
+use super::environment::Environment;
 use super::exit_status::{self, OomKills};
 use super::flows::Flows;
 use super::memory::Memory;
@@ -26,6 +27,7 @@ pub struct Watched {
     start_ticks: Option<u64>,
     pub oom_kills: Option<OomKills>,
     pub counters: Option<Counters>,
+    pub environment: Option<Environment>,
     pub activity: Activity,
     pub devices: Devices,
     /// What the log says that it does, while the log has it as quiet.
@@ -81,6 +83,7 @@ impl Watched {
             start_ticks: Stat::read(pid).map(|stat| stat.start_ticks),
             oom_kills: OomKills::watch(pid),
             counters: None,
+            environment: None,
             activity: Activity::new(now),
             devices: Devices::new(now),
             logged_doing: None,
@@ -134,7 +137,7 @@ impl Watched {
             return;
         }
         // A process that has ended has no mappings left.
-        let libraries = describe::libraries(self.pid);
+        let libraries = crate::libraries::for_communication(self.pid);
         if !libraries.is_empty() {
             counters.libraries = libraries;
         }
@@ -146,6 +149,16 @@ impl Watched {
             }),
         );
         (counters.verbs_use, counters.verbs_logged_at) = (Some(current), now);
+    }
+
+    pub fn log_usage(&mut self, around: &mut Surroundings, now: Time) {
+        let status = self
+            .counters
+            .as_ref()
+            .map(|it| &it.memory.segment().head.status);
+        if let Some(environment) = &mut self.environment {
+            environment.log_usage(status.map(|it| &it.registrations), &mut around.journal, now);
+        }
     }
 
     pub fn add_new_counts(&mut self, counts: &mut Counts) {

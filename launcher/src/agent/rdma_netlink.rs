@@ -10,6 +10,7 @@ use crate::netlink::{self, Socket, attribute};
 // From <rdma/rdma_netlink.h>.
 const NLDEV: u16 = 5 << 10;
 const GET_DEVICE: u16 = NLDEV + 1;
+const GET_SYSTEM: u16 = NLDEV + 6;
 const GET_QUEUE_PAIR: u16 = NLDEV + 10;
 const DEVICE_INDEX: u16 = 1;
 const DEVICE_NAME: u16 = 2;
@@ -17,6 +18,7 @@ const PORT_INDEX: u16 = 3;
 const LOCAL_NUMBER: u16 = 21;
 const RECEIVE_PSN: u16 = 23;
 const SEND_PSN: u16 = 24;
+const COPY_ON_FORK: u16 = 93;
 
 #[derive(Default)]
 pub struct Netlink {
@@ -38,6 +40,18 @@ impl Netlink {
             Psn(word(&reply, SEND_PSN)?),
             Psn(word(&reply, RECEIVE_PSN)?),
         ))
+    }
+
+    /// Whether a `fork` leaves pinned pages with the parent. Kernels that do so say it.
+    pub fn copies_on_fork(&mut self) -> Option<bool> {
+        // Before Linux 5.2 the question itself is unknown.
+        let replies = self.ask(GET_SYSTEM, 0, &[]).unwrap_or_default();
+        self.socket.as_ref()?;
+        Some(
+            replies
+                .iter()
+                .any(|reply| attribute(reply, COPY_ON_FORK) == Some(&[1])),
+        )
     }
 
     fn device_index(&mut self, device: &str) -> Option<u32> {

@@ -26,8 +26,8 @@ pub fn parse(message: Message, pid: u32) -> Option<Process> {
         claimant: claimant.filter(|&claimant| claimant != 0 && claimant != pid),
         communicates: message.first(Tag::Communicates).is_some(),
         command: secrets::mask_command(arguments.map(String::from_utf8_lossy)),
-        numbering: variables(message, numbering::is_rank_variable),
-        settings: variables(message, settings::is_setting),
+        numbering: variables(message.all(Tag::Variable), numbering::is_rank_variable),
+        settings: variables(message.all(Tag::Variable), settings::is_setting),
         limits: message.all(Tag::Limit).filter_map(limit).collect(),
         cpus: message.first(Tag::Cpus).map(bit_list),
         memory: message
@@ -38,9 +38,13 @@ pub fn parse(message: Message, pid: u32) -> Option<Process> {
     })
 }
 
-fn variables(message: Message, wanted: fn(&[u8]) -> bool) -> BTreeMap<String, String> {
+/// From `NAME=value` entries.
+pub fn variables<'a>(
+    entries: impl Iterator<Item = &'a [u8]>,
+    wanted: fn(&[u8]) -> bool,
+) -> BTreeMap<String, String> {
     let mut variables = BTreeMap::new();
-    for entry in message.all(Tag::Variable).map(String::from_utf8_lossy) {
+    for entry in entries.map(String::from_utf8_lossy) {
         if let Some((name, value)) = entry.split_once('=')
             && wanted(name.as_bytes())
             && let Some(value) = as_the_user_set_it(name, value)

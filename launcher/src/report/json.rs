@@ -11,7 +11,7 @@ use fabwrap_diagnose::{Finding, Job, State, bindings};
 use fabwrap_record::log::{ClassFile, CompletionError, Ending, QpCounts, Status};
 use serde_json::{Value, json};
 
-use super::{dump_json, placement};
+use super::{dump_json, environment, placement};
 
 pub const SCHEMA: u32 = 1;
 
@@ -57,6 +57,7 @@ pub fn report(job: &Job, findings: &[Finding]) -> Value {
         },
         "findings": Value::from_iter(findings.iter().map(|one| finding(job, one))),
         "ranks": Value::from_iter(ranks),
+        "hosts": environment::hosts(job),
         "pairs": Value::from_iter(pairs(job).iter().map(|one| pair(job, one))),
         "ports": Value::from_iter(used_ports(job).iter().map(|one| port(job, one))),
         "topologies": placement::topologies(job),
@@ -81,6 +82,8 @@ fn launch(job: &Job) -> Value {
         "ended": job.logs.exit.map(|(at, _)| at),
         "exit_code": job.logs.exit.map(|(_, status)| status.code()),
         "ended_by": ended_by,
+        "env": job.logs.launch.as_ref().map(|(_, launch)| &launch.settings),
+        "limits": job.logs.launch.as_ref().map(|(_, launch)| &launch.limits),
     })
 }
 
@@ -101,10 +104,7 @@ fn finding(job: &Job, finding: &Finding) -> Value {
 
 fn rank(job: &Job, rank: &Member, queue_pairs: Vec<Value>) -> Value {
     let record = &rank.process.record;
-    let settings = record
-        .settings
-        .iter()
-        .map(|(name, value)| (name, json!({ "value": value, "origin": "environment" })));
+
     let exit = rank.exit().map(|(at, exit)| {
         let (code, signal) = match exit.status {
             Some(Status::Code(code)) => (Some(code), None),
@@ -113,7 +113,7 @@ fn rank(job: &Job, rank: &Member, queue_pairs: Vec<Value>) -> Value {
         };
         json!({ "at": at, "code": code, "signal": signal, "out_of_memory": exit.out_of_memory })
     });
-    json!({
+    let mut json = json!({
         "rank": rank.number,
         "step": job.steps[rank.step].name,
         "host": rank.node.host,
@@ -121,14 +121,15 @@ fn rank(job: &Job, rank: &Member, queue_pairs: Vec<Value>) -> Value {
         "command": record.command,
         "cpus": record.cpus,
         "memory": record.memory,
-        "env": Value::from_iter(settings),
         "limits": record.limits,
         "libraries": rank.process.verbs.libraries,
         "failed_calls": rank.process.verbs.failed_calls,
         "events": rank.process.verbs.events,
         "queue_pairs": queue_pairs,
         "exit": exit,
-    })
+    });
+    environment::add_to_rank(&mut json, job, rank);
+    json
 }
 
 fn port(job: &Job, port: &UsedPort) -> Value {

@@ -2,6 +2,7 @@
 
 mod dump_json;
 mod dump_text;
+mod environment;
 mod json;
 mod page;
 mod placement;

@@ -11,8 +11,8 @@ use fabwrap_diagnose::text::{self, count};
 use fabwrap_diagnose::{Finding, Job, judge};
 use fabwrap_record::log::{Ending, Status, Time};
 
-use super::dump_text;
 use super::page::Page;
+use super::{dump_text, environment};
 
 /// Without `--verbose`.
 const MOST_ROWS: usize = 12;
@@ -168,6 +168,7 @@ pub fn report(job: &Job, findings: &[Finding], verbose: bool) -> String {
     }
     failed_calls(&mut page, job, most);
     super::placement::write(&mut page, job, most);
+    environment::write_differences(&mut page, job, most);
 
     let dumps = dumps(job);
     if verbose {
@@ -294,21 +295,7 @@ fn rank_details(page: &mut Page, job: &Job, rank: &Member) {
             .as_ref()
             .map(|memory| format!("{}, NUMA nodes {}", memory.policy, memory.nodes)),
     );
-    let value = |limit: Option<u64>| limit.map_or("unlimited".into(), text::thousands);
-    page.labelled(
-        "limits",
-        record.limits.iter().map(|(name, limit)| {
-            format!("{name} {}, hard {}", value(limit.soft), value(limit.hard))
-        }),
-    );
-    page.labelled(
-        "settings",
-        record
-            .settings
-            .iter()
-            .map(|(name, value)| format!("{name}={value}")),
-    );
-    page.labelled("libraries", rank.process.verbs.libraries.iter().cloned());
+    environment::write_rank(page, job, rank);
     page.labelled(
         "events",
         rank.process.verbs.events.iter().map(|event| {

@@ -14,12 +14,12 @@ use anyhow::{Context, Result, bail};
 use fabwrap_record::launch::{self, Claim};
 use fabwrap_record::log::{FORMAT, JOB_LOG, JobEvent, Launch, NODES, REQUESTS, Thresholds};
 use fabwrap_record::numbering::{self, Fingerprint};
-use fabwrap_record::secrets;
+use fabwrap_record::{secrets, settings};
 
 use super::open_mpi;
 use crate::cli::{OnHang, RunOptions};
 use crate::ticket::Ticket;
-use crate::{folder, host, say, shim};
+use crate::{agent, folder, host, limits, say, shim};
 
 pub struct Prepared {
     pub ticket: Ticket,
@@ -54,6 +54,9 @@ pub fn prepare(options: &RunOptions) -> Result<Prepared> {
             value.to_string_lossy().into(),
         );
     }
+    let entries: Vec<_> = env::vars_os()
+        .map(|(name, value)| [name, value].join("=".as_ref()))
+        .collect();
     let launch = Launch {
         format: FORMAT,
         id: id.clone(),
@@ -62,6 +65,11 @@ pub fn prepare(options: &RunOptions) -> Result<Prepared> {
         pid: std::process::id(),
         thresholds,
         numbering: inherited,
+        settings: agent::variables(
+            entries.iter().map(|entry| entry.as_bytes()),
+            settings::is_setting,
+        ),
+        limits: limits::of(std::process::id()),
     };
     folder::append(&folder.join(JOB_LOG), JobEvent::Launch(launch))
         .with_context(|| format!("cannot write to {}", folder.display()))?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::units::as_milliseconds;
-use super::{DumpReason, ProcessId, QpId, Status};
+use super::{DumpReason, Limit, ProcessId, QpId, Status};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -33,6 +33,11 @@ pub struct Launch {
     pub thresholds: Thresholds,
     /// The rank variables that the wrapper itself inherited.
     pub numbering: BTreeMap<String, String>,
+    /// The wrapper's own, which the ranks may or may not have got.
+    #[serde(default)]
+    pub settings: BTreeMap<String, String>,
+    #[serde(default)]
+    pub limits: BTreeMap<String, Limit>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,10 +9,21 @@ use super::*;
 pub enum NodeEvent {
     /// The first line.
     Agent(Agent),
-    /// Repeated under the same id when the process runs another program or starts to communicate.
+    /// Repeated under the same id when the process runs another program, starts to communicate,
+    /// or has started MPI or NCCL.
     Process(Box<Process>),
     /// Repeated when it changes.
     Verbs(VerbsUse),
+    /// Once, soon after the first line.
+    Hardware(Box<Hardware>),
+    /// Before the first survey that names it, and again if it has changed.
+    SettingFile(Box<SettingFile>),
+    /// Repeated when the process has loaded other libraries.
+    Survey(Survey),
+    /// Repeated when it has grown markedly.
+    Usage(Usage),
+    /// Repeated when markedly less is free.
+    SharedMemory(SharedMemory),
     /// Only read: [`Self::PortFacts`] has taken its place.
     Port(Port),
     /// Repeated when they change.

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::ProcessId;
+use super::{Daemon, ProcessId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Process {
@@ -25,6 +25,25 @@ pub struct Process {
     pub memory: Option<MemoryBinding>,
     /// The command or the variables were too long to record in full.
     pub truncated: bool,
+    /// The settings that were not so when the program started, with their values then.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub changed: BTreeMap<String, Option<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub daemon: Option<Daemon>,
+    /// It has the capability that lifts the locked-memory limit.
+    #[serde(default)]
+    pub may_exceed_memlock: bool,
+    /// The size of `MPI_COMM_WORLD`, once MPI is up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mpi_world: Option<u32>,
+}
+
+impl Process {
+    pub fn setting_at_start(&self, name: &str) -> Option<&String> {
+        self.changed
+            .get(name)
+            .map_or(self.settings.get(name), Option::as_ref)
+    }
 }
 
 /// `None` is unlimited.

@@ -8,6 +8,7 @@ pub mod calls;
 mod datagram;
 mod events;
 mod queue_pair;
+mod registrations;
 mod tally;
 mod timing;
 
@@ -17,6 +18,7 @@ pub use batch::{Batch, Share};
 pub use datagram::{Flow, FlowKey};
 pub use events::{EventKey, Events};
 pub use queue_pair::{Life, Path, PathCell, QpSlot, Source, SourceCell, flag};
+pub use registrations::Registrations;
 pub use tally::Tally;
 pub use timing::{LARGE, Probe, Sample, Stopwatch};
 
@@ -48,6 +50,7 @@ pub struct Status {
     /// Failures of the calls that belong to no queue pair, indexed by [`Call`].
     pub failures: [Failure; Call::ALL.len()],
     pub events: Events,
+    pub registrations: Registrations,
     pub stopwatch: Stopwatch,
 }
 

@@ -307,8 +307,7 @@ fn empty_index(fabric: &Fabric) -> Option<Finding> {
     });
     let faults = refused.filter(|end| end.qp.description.failed_calls.iter().any(|failed| failed.call == "ibv_modify_qp")).filter_map(|end| {
         let facts = end.port_facts().filter(|facts| facts.link == Some(Link::Ethernet) && !facts.gids.is_empty())?;
-        let settings = &job[end.rank].process.record.settings;
-        let mut chosen = GID_VARIABLES.iter().filter_map(|&name| Some((name, number(settings.get(name)?)?)));
+        let mut chosen = GID_VARIABLES.iter().filter_map(|&name| Some((name, number(job[end.rank].setting(name)?)?)));
         let (name, index) = chosen.find(|&(_, index)| facts.gids.iter().all(|entry| entry.index != index))?;
         let filled = text::ranges(facts.gids.iter().map(|entry| entry.index.into()));
         Some((format!("{}: {name}={index}, but only entries {filled} are filled, and ibv_modify_qp failed", end.port()), end.rank))

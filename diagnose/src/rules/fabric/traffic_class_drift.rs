@@ -8,7 +8,8 @@ use fabwrap_record::log::Dscp;
 use super::Fabric;
 use crate::job::classes::{Class, NCCL_CLASS, NCCL_CONTROL_CLASS, Origin, class, number};
 use crate::job::ports::port_list;
-use crate::job::{Connection, Job, PortName, RankId};
+use crate::job::{Connection, Job, Member, PortName, RankId};
+use crate::settings;
 use crate::{Finding, Level, Rule, text};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -142,11 +143,8 @@ fn choice<'a>(job: &Job<'a>, connection: &Connection<'a>) -> Option<Choice<'a>> 
         let level = connection.remote.service_level;
         let asks_for = |rank: RankId| {
             job[rank]
-                .process
-                .record
-                .settings
-                .get("NCCL_IB_SL")
-                .and_then(|text| number(text))
+                .setting("NCCL_IB_SL")
+                .and_then(number)
                 .unwrap_or(0)
                 == level
         };
@@ -163,15 +161,7 @@ fn choice<'a>(job: &Job<'a>, connection: &Connection<'a>) -> Option<Choice<'a>> 
         });
     };
     let chooser = known.chooser?;
-    let asked_by = |name| {
-        job[chooser]
-            .process
-            .record
-            .settings
-            .get(name)
-            .and_then(|text| number(text))
-            == Some(known.requested)
-    };
+    let asked_by = |name| job[chooser].setting(name).and_then(number) == Some(known.requested);
     let is_control = asked_by(NCCL_CONTROL_CLASS) && !asked_by(NCCL_CLASS);
     (!is_control).then_some(Choice {
         chooser,
@@ -243,6 +233,15 @@ fn class_words(class: Class) -> String {
     format!("class {} from {}{note}", class.effective, class.origin)
 }
 
+/// Where the variable that chose the class was set, unless in the environment.
+fn source(chooser: &Member, class: Class) -> Option<String> {
+    let Origin::Variable(name) = class.origin else {
+        return None;
+    };
+    let origin = &chooser.settings().get(name)?.origin;
+    (*origin != settings::Origin::Environment).then(|| format!(", set by {origin}"))
+}
+
 fn evidence(job: &Job, odd: &[Choice]) -> Vec<String> {
     let mut ports = BTreeMap::<(bool, String), Vec<PortName>>::new();
     for choice in odd {
@@ -251,7 +250,9 @@ fn evidence(job: &Job, odd: &[Choice]) -> Vec<String> {
             _ if is_accepted => {
                 "not to blame: NCCL gave this end the connecting rank's choice".into()
             }
-            Some(class) => class_words(class),
+            Some(class) => {
+                class_words(class) + &source(&job[choice.chooser], class).unwrap_or_default()
+            }
             None => choice.mark.to_string(),
         };
         ports

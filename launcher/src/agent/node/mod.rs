@@ -1,6 +1,7 @@
 //! The agent's state, and what it does on each message, request and tick.
 
 mod budgeted;
+mod surveys;
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
@@ -13,14 +14,16 @@ use nix::sys::signal::Signal;
 use super::budget::Budget;
 use super::devices::Devices;
 use super::dump::Dumper;
+use super::environment::{Environment, SharedMemoryWatch};
 use super::exit_status::Obituaries;
-use super::inbox::Delivery;
+use super::inbox::{Caller, Delivery};
 use super::journal::Journal;
 use super::memory::Memory;
 use super::placement::Placement;
 use super::ports::Ports;
 use super::process::{Counters, Watched};
 use super::sequences::Sequences;
+use super::surveyor::Surveyor;
 use super::{TICK, registration};
 use crate::backoff::Backoff;
 use crate::ticket::Ticket;
@@ -60,6 +63,11 @@ pub struct Node {
     obituaries: Obituaries,
     placement: Placement,
     dumper: Dumper,
+    surveyor: Surveyor,
+    shared_memory: SharedMemoryWatch,
+    surveyed_at: Time,
+    /// Ranks that have said goodbye, and wait for the surveyor.
+    leaving: Vec<Caller>,
     /// Present if no wrapper will ask for dumps.
     own_dumps: Option<Backoff>,
     /// Bytes of log for counts, for paces, and for lines about quiet processes.
@@ -109,6 +117,10 @@ impl Node {
             obituaries: Obituaries::new(),
             placement,
             dumper: Dumper::start(stacks)?,
+            surveyor: Surveyor::start()?,
+            shared_memory: SharedMemoryWatch::default(),
+            surveyed_at: now,
+            leaving: Vec::new(),
             own_dumps: None,
             counts_budget: Budget::new(192 << 10, 80),
             quiet_budget: Budget::new(64 << 10, 30),
@@ -130,14 +142,15 @@ impl Node {
     }
 
     pub fn longest_sleep(&self) -> Duration {
-        if self.around.journal.has_callers() {
+        if self.around.journal.has_callers() || !self.leaving.is_empty() {
             Duration::from_millis(1)
         } else {
             TICK
         }
     }
 
-    pub fn flush(&mut self) {
+    pub fn flush(&mut self, now: Time) {
+        self.log_surveys(now);
         self.around.journal.flush();
     }
 
@@ -157,9 +170,15 @@ impl Node {
                 words(status).next().map(|code| Status::Code(code as u8)),
                 now,
             );
-        } else if let Some(record) =
+            return self.leaving.push(caller);
+        }
+        if let Some(record) =
             registration::parse(message, caller.pid).filter(|record| record.pid != 0)
         {
+            if message.first(Tag::LibraryIsUp).is_some() {
+                self.take_second_hello(record, now);
+                return caller.answer();
+            }
             self.register(record, attachment.and_then(Memory::map), now);
         }
         self.around.journal.answer_when_written(caller);
@@ -195,11 +214,11 @@ impl Node {
                 .write(now, NodeEvent::Closed(qp.description.id, qp.counts));
         }
         (record.id, record.counted) = (process.id, memory.is_some());
-        self.around
-            .journal
-            .write(now, NodeEvent::Process(Box::new(record)));
-        self.placement
-            .watch(process.pid, process.id, &mut self.around.journal, now);
+
+        let journal = &mut self.around.journal;
+        process.environment = Some(Environment::new(record, journal, &mut self.surveyor, now));
+        self.shared_memory.look(journal, now);
+        self.placement.watch(process.pid, process.id, journal, now);
         process.counters = memory.map(Counters::new);
         if process.counters.is_some() {
             process.devices = Devices::new(now);
@@ -231,6 +250,8 @@ impl Node {
             return;
         };
         self.placement.forget(pid);
+        process.log_usage(&mut self.around, now);
+        self.shared_memory.look(&mut self.around.journal, now);
         let is_watched = |pid| self.processes.contains_key(&pid);
         let status = status.or_else(|| {
             self.obituaries
@@ -382,6 +403,7 @@ impl Node {
             &mut self.around,
             now,
         );
+        self.look_at_environments(now);
         self.log_paces(now);
         self.log_quiet_processes(now);
         self.log_counts_or_heartbeat(now);
@@ -399,6 +421,7 @@ impl Node {
     }
 
     pub fn leave(mut self, now: Time) {
+        self.finish_surveys(now);
         self.log_finished_dumps(Duration::from_secs(1), now);
         self.around.journal.write(now, NodeEvent::End);
         self.around.journal.close();

@@ -1,0 +1,143 @@
+//! `no-gpudirect` and `iommu-acs`: the way between an adapter and a GPU's memory.
+
+use std::collections::BTreeMap;
+
+use fabwrap_record::log::{Acs, Adapter};
+
+use super::Peers;
+use crate::job::{Member, RankId};
+use crate::{Finding, Level, Rule};
+
+/// Bytes to other hosts, by which a rank has got past its set-up and registered its buffers.
+const BULK: u64 = 16 << 20;
+
+/// The GPU ranks' adapters that lie beside a GPU, with the bytes that each rank sent to other hosts through them.
+fn near_adapters<'j, 'a>(peers: &Peers<'j, 'a>) -> Vec<(&'j Member<'a>, &'a Adapter, u64)> {
+    let job = peers.job;
+    let mut found = BTreeMap::<(RankId, &str), (&Adapter, u64)>::new();
+    let leaving = job
+        .connections
+        .iter()
+        .filter(|it| it.to_port.is_some_and(|to| to.host != it.from.node.host));
+    for end in leaving
+        .map(|it| it.from)
+        .filter(|end| peers.step.contains(end.rank))
+    {
+        let device = end.qp.description.local.device.as_str();
+        let adapter = end
+            .node
+            .log
+            .hardware
+            .as_ref()
+            .and_then(|it| it.adapters.get(device));
+        if let Some(adapter) = adapter.filter(|it| it.near_gpu && uses_gpu(&job[end.rank])) {
+            let (_, bytes) = found.entry((end.rank, device)).or_insert((adapter, 0));
+            *bytes = bytes.saturating_add(end.qp.counts.bytes);
+        }
+    }
+    found
+        .into_iter()
+        .map(|((rank, _), (adapter, bytes))| (&job[rank], adapter, bytes))
+        .collect()
+}
+
+/// MPI libraries load the driver's library to look for GPUs, also for programs that use none.
+fn uses_gpu(rank: &Member) -> bool {
+    ["libnccl", "librccl", "libtorch_cuda"]
+        .iter()
+        .any(|name| rank.has_library(name))
+}
+
+pub fn no_gpudirect(peers: &Peers) -> Option<Finding> {
+    let lacks_it = |rank: &Member| {
+        // AMD's driver may offer peer memory without any sign in sysfs.
+        let hardware = rank
+            .node
+            .log
+            .hardware
+            .as_ref()
+            .filter(|it| it.gpus.contains_key("nvidia"));
+        hardware.is_some_and(|it| it.peer_memory.is_none()) && !rank.process.usage.dma_buf
+    };
+    let near = near_adapters(peers).into_iter();
+    let blamed: Vec<_> = near
+        .filter(|&(rank, _, bytes)| bytes >= BULK && lacks_it(rank))
+        .map(|(rank, ..)| rank)
+        .collect();
+    let is_wanted = blamed
+        .first()?
+        .setting("NCCL_NET_GDR_LEVEL")
+        .is_some_and(|level| ["0", "LOC"].contains(&level));
+    let level = if is_wanted {
+        Level::Note
+    } else {
+        Level::Suspect
+    };
+    let mut finding = peers.finding(Rule::NoGpudirect, level, blamed.iter().map(|rank| rank.id));
+    finding.summary = format!(
+        "GPU traffic on {} is copied through host memory: GPUDirect RDMA is off",
+        peers.who(&finding)
+    );
+    finding.evidence = vec![
+        "no peer-memory module is loaded, and no rank there has registered a dma-buf".into(),
+        "the adapters in use share a PCIe switch with a GPU".into(),
+    ];
+    finding
+        .evidence
+        .extend(is_wanted.then(|| "NCCL_NET_GDR_LEVEL turns it off in any case".into()));
+    finding.fix = "load the module (modprobe nvidia_peermem), or use the open GPU driver with Linux 5.12 or later for dma-buf".into();
+    Some(finding)
+}
+
+pub fn iommu_acs(peers: &Peers, others: &[Finding]) -> Option<Finding> {
+    let troubles: Vec<_> = others
+        .iter()
+        .filter(|it| {
+            it.level == Level::Cause && matches!(it.rule, Rule::AccessError | Rule::StalledPair)
+        })
+        .collect();
+    troubles.first()?;
+    let blamed = near_adapters(peers)
+        .into_iter()
+        .filter(|(rank, adapter, _)| {
+            // A virtual machine needs both.
+            let is_bare = rank
+                .node
+                .log
+                .hardware
+                .as_ref()
+                .is_some_and(|it| !it.is_virtual);
+            let is_in_the_way = adapter.is_translated() || matches!(adapter.acs, Acs::Redirects(_));
+            is_bare && is_in_the_way && troubles.iter().any(|it| it.hosts.contains(rank.node.host))
+        });
+    let blamed: Vec<_> = blamed
+        .map(|(rank, adapter, _)| (rank, obstacles(adapter)))
+        .collect();
+    blamed.first()?;
+    let mut finding = peers.finding(
+        Rule::IommuAcs,
+        Level::Suspect,
+        blamed.iter().map(|(rank, _)| rank.id),
+    );
+    finding.summary = format!(
+        "on {} the IOMMU or ACS stands between adapter and GPU, and RDMA fails there",
+        peers.who(&finding)
+    );
+    finding.evidence = peers.lines(blamed);
+    finding.fix = "ask an administrator to boot with iommu=pt, and to turn ACS off on the PCIe switches (lspci -vvv | grep ACSCtl)".into();
+    Some(finding)
+}
+
+fn obstacles(adapter: &Adapter) -> String {
+    let iommu = match &adapter.iommu {
+        Some(mode) if adapter.is_translated() => {
+            format!("the IOMMU translates the adapter's addresses ({mode})")
+        }
+        _ => "the IOMMU does not translate".into(),
+    };
+    match &adapter.acs {
+        Acs::Redirects(bridge) => format!("{iommu}; ACS redirects at {bridge}"),
+        Acs::Unreadable => format!("{iommu}; only root can read whether ACS is on"),
+        Acs::Off => format!("{iommu}; ACS is off"),
+    }
+}

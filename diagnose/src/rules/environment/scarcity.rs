@@ -1,0 +1,162 @@
+//! `open-files` and `shm-small`: ranks run out of descriptors, or of room in /dev/shm.
+
+use std::collections::BTreeMap;
+
+use fabwrap_record::log::{SharedMemory, Status};
+
+use super::Peers;
+use crate::job::{Member, limits};
+use crate::{Finding, Level, Rule, text};
+
+const EMFILE: u32 = 24;
+const SIGBUS: u8 = 7;
+/// What container runtimes give unless told otherwise.
+const SMALL: u64 = 64 << 20;
+/// Less than one of the segments that NCCL makes for each local peer.
+const FULL: u64 = 4 << 20;
+
+pub fn open_files(peers: &Peers) -> Option<Finding> {
+    let refused = |rank: &Member| {
+        let mut calls = rank.process.verbs.failed_calls.iter();
+        calls
+            .find(|failed| failed.errno == EMFILE)
+            .map(|failed| failed.call.clone())
+    };
+    let is_short =
+        |rank: &&Member| refused(rank).is_some() || rank.process.usage.is_near_descriptor_limit();
+    let blamed: Vec<_> = peers.ranks.iter().filter(is_short).collect();
+    let first = blamed.first()?;
+    let has_run_out = |rank: &&Member| {
+        let usage = &rank.process.usage;
+        // The last few go between two looks.
+        let was_full = usage
+            .descriptors
+            .zip(usage.descriptor_limit)
+            .is_some_and(|(open, limit)| open.saturating_add(2) >= limit);
+        refused(rank).is_some() || (was_full && has_failed(rank))
+    };
+    let level = if blamed.iter().any(has_run_out) {
+        Level::Cause
+    } else {
+        Level::Suspect
+    };
+    let mut finding = peers.finding(Rule::OpenFiles, level, blamed.iter().map(|rank| rank.id));
+    finding.stops_job = blamed.iter().any(|rank| refused(rank).is_some());
+    finding.summary = format!(
+        "file descriptors {} in {}",
+        if level == Level::Cause {
+            "ran out"
+        } else {
+            "are running out"
+        },
+        peers.job.placed(finding.ranks.iter().copied())
+    );
+    finding.evidence = peers.lines(blamed.iter().flat_map(|&rank| {
+        let usage = &rank.process.usage;
+        let counted = usage
+            .descriptors
+            .zip(usage.descriptor_limit)
+            .map(|(open, limit)| {
+                let growth = rank
+                    .process
+                    .first_descriptors
+                    .filter(|&first| first < open / 2)
+                    .map(|first| format!(", up from {first}"));
+                format!(
+                    "{} open of {}{}",
+                    text::thousands(open),
+                    text::thousands(limit),
+                    growth.unwrap_or_default()
+                )
+            });
+        let failure = refused(rank).map(|call| format!("{call} failed with EMFILE"));
+        [counted, failure]
+            .into_iter()
+            .flatten()
+            .map(move |words| (rank, words))
+    }));
+    finding.fix = format!(
+        "if the count grows steadily, the program leaks descriptors; otherwise {}",
+        limits::fix("nofile", limits::imposer(peers.job, first, "nofile"))
+    );
+    Some(finding)
+}
+
+fn has_failed(rank: &Member) -> bool {
+    rank.exit()
+        .is_some_and(|(_, exit)| exit.status.is_some_and(|status| status != Status::Code(0)))
+}
+
+pub fn shm_small(peers: &Peers) -> Option<Finding> {
+    let mut by_host = BTreeMap::<&str, Vec<&Member>>::new();
+    peers
+        .ranks
+        .iter()
+        .for_each(|rank| by_host.entry(rank.node.host).or_default().push(rank));
+    let judged: Vec<_> = by_host
+        .values()
+        .filter_map(|ranks| Some((shortage(ranks)?, ranks)))
+        .collect();
+    let level = judged.iter().map(|&(level, _)| level).min()?;
+    let blamed: Vec<_> = judged
+        .iter()
+        .filter(|it| it.0 == level)
+        .flat_map(|(_, ranks)| ranks.iter().copied())
+        .collect();
+
+    let mut finding = peers.finding(Rule::ShmSmall, level, blamed.iter().map(|rank| rank.id));
+    let state = if level == Level::Cause {
+        "full"
+    } else {
+        "short of room"
+    };
+    finding.summary = format!("/dev/shm is {state} on {}", peers.who(&finding));
+    finding.evidence = peers.lines(blamed.iter().filter_map(|&rank| {
+        let [first, least] = rank.node.log.shared_memory?;
+        let [size, first, least] = [first.size, first.free, least.free].map(text::size);
+        Some((
+            rank,
+            format!("it holds {size}; {first} was free at the start, and {least} at the least"),
+        ))
+    }));
+    finding.evidence.extend(
+        peers.lines(
+            blamed
+                .iter()
+                .filter(|rank| got_sigbus(rank))
+                .map(|&rank| (rank, "a rank was killed by SIGBUS".into())),
+        ),
+    );
+    finding.fix = "enlarge it (docker --shm-size, a memory-backed emptyDir in Kubernetes, mount -o remount,size=), or remove stale segments".into();
+    Some(finding)
+}
+
+fn got_sigbus(rank: &Member) -> bool {
+    rank.exit()
+        .is_some_and(|(_, exit)| exit.status == Some(Status::Signal(SIGBUS)))
+}
+
+/// For the ranks of one host.
+fn shortage(ranks: &[&Member]) -> Option<Level> {
+    let [first, SharedMemory { free: least, .. }] = ranks.first()?.node.log.shared_memory?;
+    let used = first.free.saturating_sub(least);
+    let talkers = ranks
+        .iter()
+        .filter(|rank| rank.process.record.communicates)
+        .count();
+    if least < FULL
+        && ranks
+            .iter()
+            .any(|rank| got_sigbus(rank) || (has_failed(rank) && (used > 0 || talkers > 1)))
+    {
+        Some(Level::Cause)
+    } else if first.free > SMALL || ranks.len() < 2 {
+        None
+    } else if used >= first.free / 4 && used > 0
+        || talkers > 1 && ranks.iter().any(|rank| rank.has_library("libnccl"))
+    {
+        Some(Level::Suspect)
+    } else {
+        (used > 0).then_some(Level::Note)
+    }
+}

@@ -1,0 +1,40 @@
+//! `singleton-world`: the launcher started many ranks, and each believes that it is alone.
+
+use super::Peers;
+use crate::{Finding, Level, Rule, text};
+
+pub fn judge(peers: &Peers) -> Option<Finding> {
+    let (first, others) = peers.ranks.split_first()?;
+    let started = peers
+        .step
+        .size
+        .filter(|&size| size > 1 && !others.is_empty())?;
+    // The tasks of a farm are alone on purpose, and are told apart by their arguments or by a script.
+    let is_copy = peers.ranks.iter().all(|rank| {
+        let record = &rank.process.record;
+        record.mpi_world == Some(1) && record.command == first.process.record.command
+    });
+    is_copy.then_some(())?;
+    let is_scripted = peers.ranks.iter().any(|rank| rank.processes.len() > 1);
+    let level = if is_scripted {
+        Level::Note
+    } else {
+        Level::Suspect
+    };
+    let library = first
+        .process
+        .libraries
+        .iter()
+        .find(|it| it.name().starts_with("libmpi"));
+    let mut evidence = vec![format!(
+        "all run {}, and MPI_COMM_WORLD has size 1 in each",
+        first.program()
+    )];
+    evidence.extend(library.map(|it| format!("the library is {} ({})", it.path, text::build(it))));
+    Some(Finding {
+        summary: format!("the launcher started {}, but each runs as an MPI job of its own", text::count(started, "rank")),
+        evidence,
+        fix: "use the mpirun that belongs to that library; under Slurm pick its protocol with srun --mpi=pmix or --mpi=pmi2".into(),
+        ..peers.finding(Rule::SingletonWorld, level, peers.ranks.iter().map(|rank| rank.id))
+    })
+}

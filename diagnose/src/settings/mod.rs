@@ -1,0 +1,159 @@
+//! The settings that were in force in a process, and where each came from.
+
+mod names;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use fabwrap_record::log::{Process, SettingFile};
+
+pub use names::{is_class, is_local, is_per_rank, is_tuning, libraries_of, meaning};
+
+pub type Settings = BTreeMap<String, Setting>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Setting {
+    pub value: String,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    Environment,
+    /// The program, or a library in it, set it after the start.
+    Program,
+    File {
+        path: String,
+        line: u32,
+    },
+}
+
+impl Origin {
+    /// Scripts depend on these.
+    pub fn id(&self) -> &str {
+        match self {
+            Self::Environment => "environment",
+            Self::Program => "program",
+            Self::File { path, .. } => path,
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::File { path, line } => write!(out, "{path}, line {line}"),
+            other => write!(out, "the {}", other.id()),
+        }
+    }
+}
+
+/// `files` are those that the process's libraries read, the strongest first.
+pub fn effective<'a>(
+    process: &Process,
+    files: impl IntoIterator<Item = &'a SettingFile>,
+) -> Settings {
+    let own = process.settings.iter().map(|(name, value)| {
+        let origin = if process.changed.contains_key(name) {
+            Origin::Program
+        } else {
+            Origin::Environment
+        };
+        (
+            name.clone(),
+            Setting {
+                value: value.clone(),
+                origin,
+            },
+        )
+    });
+    let mut settings: Settings = own.collect();
+    for file in files {
+        for (name, (line, value)) in &file.values {
+            let origin = Origin::File {
+                path: file.path.clone(),
+                line: *line,
+            };
+            match settings.get_mut(name) {
+                // NCCL and MVAPICH2 copy their files into the environment, older NCCL with any CR.
+                Some(known)
+                    if known.origin == Origin::Program
+                        && known.value.trim_end_matches('\r') == value =>
+                {
+                    known.origin = origin
+                }
+                Some(_) if !file.overrides => {}
+                _ => drop(settings.insert(
+                    name.clone(),
+                    Setting {
+                        value: value.clone(),
+                        origin,
+                    },
+                )),
+            }
+        }
+    }
+    settings
+}
+
+/// A whole number as `strtoll` reads it: decimal, hexadecimal or octal.
+pub fn integer(text: &str) -> Option<i64> {
+    let text = text.trim();
+    match (
+        text.strip_prefix("0x").or(text.strip_prefix("0X")),
+        text.starts_with('0'),
+    ) {
+        (Some(digits), _) => i64::from_str_radix(digits, 16).ok(),
+        (None, true) => i64::from_str_radix(text, 8).ok(),
+        (None, false) => text.parse().ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_environment_beats_files_and_the_first_file_beats_the_second() {
+        let file = |path: &str, overrides, values: &[(&str, &str)]| SettingFile {
+            path: path.into(),
+            overrides,
+            values: values
+                .iter()
+                .map(|&(name, value)| (name.into(), (1, value.into())))
+                .collect(),
+            ..SettingFile::default()
+        };
+        let process = Process {
+            settings: ["A", "B", "C", "E"]
+                .map(|name| (name.into(), "own".into()))
+                .into(),
+            changed: [("B".into(), None), ("C".into(), None)].into(),
+            ..Process::default()
+        };
+        let files = [
+            file("forced", true, &[("E", "forced")]),
+            file(
+                "user",
+                false,
+                &[("A", "own"), ("B", "own"), ("C", "user"), ("D", "user")],
+            ),
+            file("site", false, &[("B", "own"), ("D", "site")]),
+        ];
+        let settings = effective(&process, &files);
+        let found: Vec<_> = settings
+            .values()
+            .map(|it| (it.value.as_str(), it.origin.id()))
+            .collect();
+        assert_eq!(
+            found,
+            [
+                ("own", "environment"),
+                ("own", "user"),
+                ("own", "program"),
+                ("user", "user"),
+                ("forced", "forced")
+            ]
+        );
+    }
+}

@@ -1,0 +1,155 @@
+//! What a variable's name tells about it.
+
+use super::integer;
+
+/// The prefixes of what tunes communication, with the starts of the names of the libraries that read them.
+const TUNING: [(&[&str], &[&str]); 6] = [
+    (
+        &["NCCL_", "RCCL_", "OFI_NCCL_", "TORCH_NCCL_"],
+        &["libnccl", "librccl", "libtorch_cuda"],
+    ),
+    (
+        &[
+            "MV2_",
+            "MVP_",
+            "I_MPI_",
+            "MPICH_",
+            "MPIR_CVAR_",
+            "HCOLL_",
+            "UCC_",
+        ],
+        &["libmpi"],
+    ),
+    (
+        &[
+            "OMPI_MCA_pml",
+            "OMPI_MCA_btl",
+            "OMPI_MCA_mtl",
+            "OMPI_MCA_coll",
+            "OMPI_MCA_osc",
+        ],
+        &["libmpi"],
+    ),
+    (&["UCX_"], &["libucp"]),
+    (&["FI_", "PSM2_", "PSM3_"], &["libfabric", "libpsm"]),
+    (&["NVSHMEM_"], &["libnvshmem"]),
+];
+
+/// Parts of the names of what launchers set or read, or what else differs between healthy ranks and runs.
+const PER_RANK: &[&str] = &[
+    "VISIBLE_DEVICES",
+    "SLURM_",
+    "_RANK",
+    "OMPI_MCA_orte_",
+    "OMPI_MCA_ess",
+    "OMPI_MCA_initial_wdir",
+    "MASTER_",
+    "HOSTNAME",
+    "HYDRA_",
+    "_FILE",
+    "COMM_WORLD",
+    "_LOCAL_PROCESSES",
+    "_HOSTID",
+    "NCCL_COMM_ID",
+    "I_MPI_INFO",
+    "I_MPI_PIN_",
+    "I_MPI_JOB_",
+    "I_MPI_PMI",
+    "I_MPI_ROOT",
+    "I_MPI_MPIRUN",
+    "_UUID",
+    "_JOB_KEY",
+];
+
+/// Parts of the names of what each host may rightly choose for itself.
+const LOCAL: &[&str] = &[
+    "HCA",
+    "IFNAME",
+    "IFACE",
+    "_if_",
+    "_DEVICES",
+    "_NIC_MAPPING",
+    "PSM3_NIC",
+    "GID",
+    "_ADDR",
+    "_DIR",
+    "_PATH",
+    "DEBUG",
+    "_LOG",
+    "verbose",
+    "VERBOSE",
+    "_SHOW_",
+    "AFFINITY",
+    "_CPU_",
+    "I_MPI_PIN",
+    "PROFILE",
+    "TRACE",
+];
+
+const CLASSES: [&str; 5] = [
+    "NCCL_IB_TC",
+    "NCCL_IB_FIFO_TC",
+    "NCCL_IB_SL",
+    "UCX_IB_TRAFFIC_CLASS",
+    "UCX_IB_SL",
+];
+
+/// To set one of these is the same as not to set it. So is a `_DISABLE` of 0.
+const DEFAULTS: [(&str, &str); 15] = [
+    ("NCCL_BUFFSIZE", "4194304"),
+    ("NCCL_COLLNET_ENABLE", "0"),
+    ("NCCL_CROSS_NIC", "2"),
+    ("NCCL_IB_PCI_RELAXED_ORDERING", "2"),
+    ("NCCL_IB_QPS_PER_CONNECTION", "1"),
+    ("NCCL_IB_RETRY_CNT", "7"),
+    ("NCCL_IB_SL", "0"),
+    ("NCCL_IB_TC", "0"),
+    ("NCCL_IB_TIMEOUT", "20"),
+    ("NCCL_NVLS_ENABLE", "2"),
+    ("MV2_USE_SHMEM_COLL", "1"),
+    ("UCX_IB_SL", "auto"),
+    ("UCX_IB_TRAFFIC_CLASS", "auto"),
+    ("UCX_RNDV_THRESH", "auto"),
+    ("UCX_TLS", "all"),
+];
+
+/// The starts of the names of the libraries that read a tuning variable.
+pub fn libraries_of(name: &str) -> Option<&'static [&'static str]> {
+    let family = TUNING
+        .iter()
+        .find(|(prefixes, _)| prefixes.iter().any(|it| name.starts_with(it)));
+    family.map(|&(_, libraries)| libraries)
+}
+
+/// Whether a user sets it to steer a rank's communication library.
+pub fn is_tuning(name: &str) -> bool {
+    libraries_of(name).is_some() && !is_per_rank(name)
+}
+
+pub fn is_per_rank(name: &str) -> bool {
+    PER_RANK.iter().any(|part| name.contains(part))
+}
+
+/// Whether peers need not agree on it.
+pub fn is_local(name: &str) -> bool {
+    LOCAL.iter().any(|part| name.contains(part))
+}
+
+/// Whether it picks a traffic class or service level.
+pub fn is_class(name: &str) -> bool {
+    CLASSES.contains(&name)
+}
+
+/// The same for all spellings of one value, and `None` where that is the default.
+pub fn meaning(name: &str, value: &str) -> Option<String> {
+    let meaning = match (integer(value), value.trim().to_lowercase().as_str()) {
+        (Some(number), _) => number.to_string(),
+        // NCCL reads such words as 0.
+        (None, "y" | "yes" | "on" | "true" | "enable") if !name.starts_with("NCCL_") => "1".into(),
+        (None, "n" | "no" | "off" | "false" | "disable") => "0".into(),
+        (None, other) => other.into(),
+    };
+    let is_default =
+        DEFAULTS.contains(&(name, &meaning)) || (name.ends_with("_DISABLE") && meaning == "0");
+    (!is_default && !meaning.is_empty()).then_some(meaning)
+}

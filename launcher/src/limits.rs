@@ -1,0 +1,128 @@
+//! The resource limits of processes, and where they come from.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use fabwrap_record::handshake::LIMIT_NAMES;
+use fabwrap_record::log::{Daemon, Limit, SharedMemory};
+
+use crate::host;
+use crate::processes::Stat;
+
+/// By the start of a process's name.
+const DAEMONS: [(&str, &str); 11] = [
+    ("slurmstepd", "slurmd"),
+    ("slurmd", "slurmd"),
+    ("sshd", "sshd"),
+    ("pbs_mom", "pbs_mom"),
+    ("sbatchd", "sbatchd"),
+    ("sge_shepherd", "sge_execd"),
+    ("flux-broker", "flux"),
+    ("palsd", "palsd"),
+    ("containerd-shim", "containerd"),
+    ("conmon", "the container runtime"),
+    ("condor_starter", "condor"),
+];
+/// Those that jobs run into.
+const INHERITED: [&str; 6] = ["memlock", "nofile", "stack", "nproc", "as", "data"];
+
+/// Anyone may read these, also of another user's process.
+pub fn of(pid: u32) -> BTreeMap<String, Limit> {
+    parse(&host::read(format!("/proc/{pid}/limits")).unwrap_or_default())
+}
+
+/// The kernel lists them by number, after a heading.
+fn parse(text: &str) -> BTreeMap<String, Limit> {
+    let limit = |line: &str| {
+        let mut values = line.split_whitespace().filter_map(|word| match word {
+            "unlimited" => Some(None),
+            number => number.parse().ok().map(Some),
+        });
+        Some(Limit {
+            soft: values.next()?,
+            hard: values.next()?,
+        })
+    };
+    let lines = LIMIT_NAMES.into_iter().zip(text.lines().skip(1));
+    lines
+        .filter_map(|(name, line)| Some((name.into(), limit(line)?)))
+        .collect()
+}
+
+pub fn daemon_above(pid: u32) -> Option<Daemon> {
+    let parent = |&pid: &u32| Some(Stat::read(pid)?.parent).filter(|&parent| parent != 0);
+    std::iter::successors(parent(&pid), parent)
+        .take(64)
+        .find_map(|ancestor| {
+            let command = host::read(format!("/proc/{ancestor}/comm"))?;
+            let &(_, name) = DAEMONS
+                .iter()
+                .find(|(start, _)| command.starts_with(start))?;
+            let mut limits = of(ancestor);
+            limits.retain(|name, _| INHERITED.contains(&name.as_str()));
+            Some(Daemon {
+                name: name.into(),
+                limits,
+            })
+        })
+}
+
+/// `CAP_IPC_LOCK` counts only in the host's user namespace, which maps every id to itself.
+pub fn may_exceed_memlock(pid: u32) -> bool {
+    const IPC_LOCK: u64 = 1 << 14;
+    let capabilities = host::field(format!("/proc/{pid}/status"), "CapEff");
+    let has_it = capabilities
+        .and_then(|bits| u64::from_str_radix(&bits, 16).ok())
+        .is_some_and(|bits| bits & IPC_LOCK != 0);
+    has_it
+        && host::read(format!("/proc/{pid}/uid_map"))
+            .is_none_or(|map| map.split_whitespace().eq(["0", "0", "4294967295"]))
+}
+
+/// Of the file system at `path`. `None` also for one without a limit.
+pub fn shared_memory(path: impl AsRef<Path>) -> Option<SharedMemory> {
+    let space = nix::sys::statvfs::statvfs(path.as_ref())
+        .ok()
+        .filter(|it| it.blocks() != 0)?;
+    let bytes = |blocks: u64| blocks.saturating_mul(space.fragment_size());
+    Some(SharedMemory {
+        size: bytes(space.blocks()),
+        free: bytes(space.blocks_available()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::sys::resource::{Resource, getrlimit};
+
+    use super::*;
+
+    #[test]
+    fn the_kernels_table_gives_what_getrlimit_does() {
+        let limits = of(std::process::id());
+        let (soft, hard) = getrlimit(Resource::RLIMIT_MEMLOCK).unwrap();
+        let finite = |value| (value != libc::RLIM_INFINITY).then_some(value);
+        assert_eq!(
+            (limits.len(), limits["memlock"]),
+            (
+                16,
+                Limit {
+                    soft: finite(soft),
+                    hard: finite(hard)
+                }
+            )
+        );
+    }
+
+    #[test]
+    fn a_limit_past_the_signed_range_is_read() {
+        let limits = parse("Limit\nMax cpu time 18446744073708503040 unlimited seconds");
+        assert_eq!(
+            limits["cpu"],
+            Limit {
+                soft: Some(18_446_744_073_708_503_040),
+                hard: None
+            }
+        );
+    }
+}

@@ -1,0 +1,110 @@
+//! Observes memory registration, and the forks that may undermine it.
+//!
+//! As in [`super::set_up`], each function makes the real call once with the program's arguments.
+
+use core::ffi::{c_int, c_uint, c_void};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use fabwrap_record::shared::{Call, Registrations};
+
+use super::abi::Pd;
+use super::set_up::created;
+use crate::{session, sys};
+
+type ForkHandler = Option<extern "C" fn()>;
+// `pthread_atfork` is a static stub around this.
+weak_import!(__register_atfork: unsafe extern "C" fn(ForkHandler, ForkHandler, ForkHandler, *mut c_void) -> c_int);
+
+/// Apart from the session, since libraries ask for protection before they open a device.
+static FORK_PROTECTED: AtomicBool = AtomicBool::new(false);
+static WATCHES_FORKS: AtomicBool = AtomicBool::new(false);
+
+fn registrations() -> Option<&'static Registrations> {
+    Some(&session::own()?.shared.head.status.registrations)
+}
+
+pub unsafe fn reg_mr(
+    real: unsafe extern "C" fn(*mut Pd, usize, usize, c_int) -> *mut c_void,
+    pd: *mut Pd,
+    address: usize,
+    length: usize,
+    access: c_int,
+) -> *mut c_void {
+    // SAFETY: see the top of the file.
+    registered(unsafe { real(pd, address, length, access) }, length)
+}
+
+pub unsafe fn reg_mr_iova2(
+    real: unsafe extern "C" fn(*mut Pd, usize, usize, u64, c_uint) -> *mut c_void,
+    pd: *mut Pd,
+    address: usize,
+    length: usize,
+    iova: u64,
+    access: c_uint,
+) -> *mut c_void {
+    // SAFETY: see the top of the file.
+    registered(unsafe { real(pd, address, length, iova, access) }, length)
+}
+
+fn registered(region: *mut c_void, length: usize) -> *mut c_void {
+    // This length asks for all memory on demand, which pins nothing.
+    let bytes = if length == usize::MAX {
+        0
+    } else {
+        length as u64
+    };
+    if region.is_null() && matches!(sys::errno(), libc::ENOMEM | libc::EPERM) {
+        sys::keeping_errno(|| registrations().map(|it| it.refused.fetch_max(bytes, Relaxed)));
+    }
+    created(Call::RegisterMemory, region, |session| {
+        let registrations = &session.shared.head.status.registrations;
+        registrations.bytes.fetch_add(bytes, Relaxed);
+        watch_forks()
+    })
+}
+
+/// Failures are not noted: NCCL probes for support with a call that must fail.
+pub unsafe fn reg_dmabuf_mr(
+    real: unsafe extern "C" fn(*mut Pd, u64, usize, u64, c_int, c_int) -> *mut c_void,
+    pd: *mut Pd,
+    offset: u64,
+    length: usize,
+    iova: u64,
+    fd: c_int,
+    access: c_int,
+) -> *mut c_void {
+    // SAFETY: see the top of the file.
+    let region = unsafe { real(pd, offset, length, iova, fd, access) };
+    if !region.is_null() {
+        sys::keeping_errno(|| registrations().map(|it| it.dma_buf.store(1, Relaxed)));
+    }
+    region
+}
+
+pub unsafe fn fork_init(real: unsafe extern "C" fn() -> c_int) -> c_int {
+    // SAFETY: see the top of the file.
+    let result = unsafe { real() };
+    FORK_PROTECTED.fetch_or(result == 0, Relaxed);
+    result
+}
+
+fn watch_forks() -> Option<()> {
+    if !WATCHES_FORKS.swap(true, Relaxed) {
+        // SAFETY: the library is never unloaded, so the handler stays valid.
+        unsafe { __register_atfork()?(None, Some(after_fork), None, core::ptr::null_mut()) };
+    }
+    Some(())
+}
+
+/// Runs in the parent. `vfork` and `posix_spawn`, which do no harm, run no such handlers.
+extern "C" fn after_fork() {
+    sys::keeping_errno(|| {
+        let registrations = registrations().filter(|it| it.bytes.load(Relaxed) != 0)?;
+        let protected = FORK_PROTECTED.load(Relaxed).into();
+        registrations.fork_protected.store(protected, Relaxed);
+        let forked = &registrations.forked;
+        forked
+            .compare_exchange(0, sys::now(), Relaxed, Relaxed)
+            .ok()
+    });
+}

@@ -101,6 +101,17 @@ pub fn allow_tracer(agent: u32) {
     }
 }
 
+/// Lets the agent read this process's sockets while they exist.
+#[cold]
+pub fn announce_closing() {
+    if REGISTERED.load(Relaxed) == sys::pid() {
+        let mut buffer = [0; 32];
+        let mut message = Writer::new(&mut buffer);
+        message.words(Tag::Closing, &[]);
+        sys::keeping_errno(|| agent::tell(message.finish(), None, IfAbsent::GiveUp));
+    }
+}
+
 /// Waits briefly for the last counts to be logged: Slurm kills the agent soon after the last rank.
 extern "C" fn say_goodbye(status: c_int, _: *mut c_void) {
     if REGISTERED.load(Relaxed) == sys::pid() {

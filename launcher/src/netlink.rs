@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType};
 
 const HEADER: usize = 16;
@@ -32,6 +33,30 @@ impl Socket {
             replies.extend(wanted.map(|(_, payload)| payload.to_vec()));
         }
         Some(replies)
+    }
+
+    /// Passes on each entry of a table. Unlike [`Self::ask`] it tells a refusal from an empty one.
+    pub fn dump(
+        &self,
+        kind: u16,
+        payload: &[u8],
+        mut each: impl FnMut(&[u8]),
+    ) -> Result<(), Errno> {
+        let request = message(kind, libc::NLM_F_REQUEST | libc::NLM_F_DUMP, payload);
+        socket::send(self.0.as_raw_fd(), &request, MsgFlags::empty())?;
+        let mut buffer = [0; 32 << 10];
+        loop {
+            let length = socket::recv(self.0.as_raw_fd(), &mut buffer, MsgFlags::empty())?;
+            for (kind, payload) in messages(&buffer[..length]) {
+                if let libc::NLMSG_DONE | libc::NLMSG_ERROR = i32::from(kind) {
+                    return match payload.first_chunk().copied().map(i32::from_ne_bytes) {
+                        Some(code @ ..0) => Err(Errno::from_raw(-code)),
+                        _ => Ok(()),
+                    };
+                }
+                each(payload);
+            }
+        }
     }
 }
 

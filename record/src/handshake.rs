@@ -52,6 +52,8 @@ pub enum Tag {
     Truncated,
     /// The process has registered before, and its MPI or NCCL library is now up.
     LibraryIsUp,
+    /// A message by itself: the library is about to close its connections.
+    Closing,
 }
 
 const HEADER: usize = 5;

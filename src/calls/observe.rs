@@ -73,6 +73,9 @@ unsafe fn record(
     }
     description.publish();
     note_entry(session, thread, arguments, communicator);
+    if let (Action::Finish, _) | (Action::Free, Family::Nccl) = (function.action, function.family) {
+        process::announce_closing();
+    }
 
     thread.state.store(frame.depth(), Release);
     // SAFETY: see the top of the file.

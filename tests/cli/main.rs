@@ -10,6 +10,7 @@ mod sandbox;
 mod shim;
 mod signals;
 mod simulated;
+mod tcp;
 mod verbs;
 mod verbs_ways;
 mod wrapper;

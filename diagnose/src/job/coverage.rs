@@ -59,6 +59,7 @@ pub fn coverage(job: &Job) -> Coverage {
 
     let with_queue_pairs: BTreeSet<_> = job.ends.iter().map(|end| end.rank).collect();
     let has_end = |rank: &Member, is_such: fn(&End) -> bool| ends_of(job, rank).iter().any(is_such);
+    let on_tcp = super::tcp::bulk_hosts(job);
     let several_hosts: Vec<_> = job
         .steps
         .iter()
@@ -120,8 +121,9 @@ pub fn coverage(job: &Job) -> Coverage {
                     && rank.process.record.counted
                     && !with_queue_pairs.contains(&rank.id)
                     && !uses_unobserved_rdma(job, rank)
+                    && !on_tcp.contains(&(rank.step, rank.node.host))
             },
-            "no verbs queue pair was seen, and traffic over TCP or other transports is not counted",
+            "neither a verbs queue pair nor bulk TCP to other hosts was seen, and other transports are not counted",
         ),
     ];
     for (applies, what) in gaps {

@@ -13,6 +13,7 @@ pub mod ports;
 mod ranks;
 pub mod split;
 pub mod stacks;
+pub mod tcp;
 pub mod unobserved;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -37,6 +38,7 @@ pub struct Job<'a> {
     pub ends: Vec<End<'a>>,
     /// One for each direction.
     pub connections: Vec<Connection<'a>>,
+    pub tcp: tcp::Tcp<'a>,
 }
 
 /// One agent's log. A host has one for each step.
@@ -90,6 +92,7 @@ impl<'a> Job<'a> {
         let ends = connections::ends(&ranks);
         let connections = connections::join(&ends);
         Self {
+            tcp: tcp::join(&ranks),
             logs,
             thresholds,
             nodes,

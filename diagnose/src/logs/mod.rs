@@ -4,6 +4,7 @@ mod node;
 mod placement;
 mod port;
 mod queue_pair;
+mod tcp;
 
 use std::collections::BTreeMap;
 
@@ -13,6 +14,7 @@ pub use node::{NodeLog, ProcessLog, Spell};
 pub use placement::{CpuLog, Phase, PlacementLog, Start, ThrottleLog};
 pub use port::PortLog;
 pub use queue_pair::{Debt, Expectation, FlowLog, Growth, QpLog, Sending, Window};
+pub use tcp::{SocketLog, TcpLog, TcpWindow};
 
 #[derive(Default)]
 pub struct Logs {

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use fabwrap_record::log::*;
 
-use super::{CpuLog, PlacementLog, PortLog, QpLog, Window};
+use super::{CpuLog, PlacementLog, PortLog, QpLog, TcpLog, Window};
 use crate::settings::{self, Settings};
 
 #[derive(Default)]
@@ -22,6 +22,7 @@ pub struct NodeLog {
     pub queue_pairs: BTreeMap<QpId, QpLog>,
     /// By device and number.
     pub ports: BTreeMap<String, BTreeMap<u8, PortLog>>,
+    pub tcp: TcpLog,
     pub dumps: Vec<NodeDump>,
     pub hardware: Option<Hardware>,
     /// By path.
@@ -159,6 +160,7 @@ impl NodeLog {
                 let devices = &mut self.processes.get_mut(&id)?.devices;
                 devices.get_or_insert_default().extend(names);
             }
+            NodeEvent::Tcp(event) => self.tcp.apply(at, event)?,
             NodeEvent::Closed(id, counts) => {
                 let qp = self.queue_pairs.get_mut(&id)?;
                 (qp.closed, qp.counts) = (Some(at), counts);

@@ -62,7 +62,10 @@ pub fn judge(
             .evidence
             .push(format!("only waiting for them: {}", job.rank_list(others)));
     }
-    finding.evidence.push(delivery(job, &concerned));
+    let over_tcp = super::tcp::delivery(job, &concerned);
+    finding
+        .evidence
+        .push(over_tcp.unwrap_or_else(|| delivery(job, &concerned)));
     finding
         .evidence
         .extend(differences::between_hosts(job, &concerned));

@@ -17,6 +17,7 @@ mod stalled_pair;
 mod stalls;
 mod standstill;
 mod straggler;
+mod tcp;
 mod unobserved_transport;
 mod wait_graph;
 
@@ -38,13 +39,16 @@ pub fn judge(job: &Job) -> Vec<Finding> {
     let (stalls, dumps) = (stalls::find(job), dumps(job));
     let ports = used_ports(job);
     let fabrics = Fabric::by_step(job, &ports);
+    let tcp = tcp::Traffic::by_step(job);
     let mut findings = stalled_pair::judge(job, &stalls);
     findings.extend(completion_errors::judge(job, &stalls));
     for (index, step) in job.steps.iter().enumerate() {
         let mut own: Vec<_> = findings
             .extract_if(.., |finding| finding.step == Some(index))
             .collect();
+        tcp[index].judge_hangs(&mut own);
         judge_step(job, step, &stalls, &dumps, &mut own);
+        own.extend(tcp[index].judge_speed());
         fabrics[index].judge(&mut own);
         own.extend(unobserved_transport::judge(job, step));
         environment::judge(job, step, &mut own);

@@ -46,11 +46,21 @@ pub fn group<'a, T>(
     items: Vec<T>,
     connection: impl Fn(&T) -> &Connection<'a>,
 ) -> BTreeMap<Place<'a>, Vec<T>> {
+    let all = job.connections.iter().map(hosts_of);
+    group_by_hosts(all, items, |item| hosts_of(connection(item)))
+}
+
+/// For any transport. `all` are the pairs of hosts that are connected, each in order.
+pub fn group_by_hosts<'a, T>(
+    all: impl Iterator<Item = (&'a str, Option<&'a str>)>,
+    items: Vec<T>,
+    hosts: impl Fn(&T) -> (&'a str, Option<&'a str>),
+) -> BTreeMap<Place<'a>, Vec<T>> {
     if items.is_empty() {
         return BTreeMap::new();
     }
-    let faulty = partners(items.iter().map(|item| hosts_of(connection(item))));
-    let all = partners(job.connections.iter().map(hosts_of));
+    let faulty = partners(items.iter().map(&hosts));
+    let all = partners(all);
     // A host is to blame if it fails with several partners, each of which does better than it.
     let is_hub = |host: &str| {
         faulty.get(host).is_some_and(|failing| {
@@ -68,7 +78,7 @@ pub fn group<'a, T>(
 
     let mut places = BTreeMap::<_, Vec<_>>::new();
     for item in items {
-        let (one, other) = hosts_of(connection(&item));
+        let (one, other) = hosts(&item);
         let hub = [Some(one), other]
             .into_iter()
             .flatten()

@@ -4,6 +4,7 @@ mod direct;
 mod environment;
 mod fabric;
 mod ranks;
+pub mod tcp;
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;

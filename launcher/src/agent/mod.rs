@@ -25,6 +25,7 @@ mod rdma_netlink;
 mod registration;
 mod sequences;
 mod surveyor;
+mod tcp;
 
 use std::os::fd::AsFd;
 use std::path::PathBuf;

@@ -58,7 +58,7 @@ pub fn report(job: &Job, findings: &[Finding]) -> Value {
         "findings": Value::from_iter(findings.iter().map(|one| finding(job, one))),
         "ranks": Value::from_iter(ranks),
         "hosts": environment::hosts(job),
-        "pairs": Value::from_iter(pairs(job).iter().map(|one| pair(job, one))),
+        "pairs": Value::from_iter(pairs(job).iter().map(|one| pair(job, one)).chain(super::tcp::json(job))),
         "ports": Value::from_iter(used_ports(job).iter().map(|one| port(job, one))),
         "topologies": placement::topologies(job),
         "dumps": Value::from_iter(dumps::dumps(job).iter().map(|dump| dump_json::dump(job, dump))),
@@ -228,6 +228,7 @@ fn pair(job: &Job, pair: &Pair) -> Value {
     }
     json!({
         "step": job.step_of(pair.from.0).name,
+        "transport": "rdma",
         "from": end(Some(pair.from.0), Some(pair.from.1)),
         "to": to,
         "bytes": pair.bytes,

@@ -8,6 +8,7 @@ mod page;
 mod placement;
 mod ports_text;
 mod runs;
+mod tcp;
 mod text;
 
 use std::io::{ErrorKind, Write};

@@ -6,6 +6,7 @@ use std::path::Path;
 use fabwrap_diagnose::job::coverage::coverage;
 use fabwrap_diagnose::job::dumps::{Dump, dumps};
 use fabwrap_diagnose::job::pairs::{Pair, pairs};
+use fabwrap_diagnose::job::tcp::listed_pairs;
 use fabwrap_diagnose::job::{Member, RankId};
 use fabwrap_diagnose::text::{self, count};
 use fabwrap_diagnose::{Finding, Job, judge};
@@ -70,8 +71,12 @@ fn seen(job: &Job) -> String {
         ),
         None => count(coverage.ranks_seen, "rank"),
     };
+    let over_tcp = match listed_pairs(job).len() {
+        0 => String::new(),
+        pairs => format!(", {}", count(pairs, "TCP pair")),
+    };
     format!(
-        "{ranks} on {}, {}",
+        "{ranks} on {}, {}{over_tcp}",
         count(job.hosts().len(), "host"),
         count(pairs(job).len(), "RDMA pair")
     )
@@ -166,6 +171,7 @@ pub fn report(job: &Job, findings: &[Finding], verbose: bool) -> String {
             text::at_most(most, "pair", pairs.iter().map(|pair| pair_line(job, pair))),
         );
     }
+    super::tcp::write(&mut page, job, most);
     failed_calls(&mut page, job, most);
     super::placement::write(&mut page, job, most);
     environment::write_differences(&mut page, job, most);

@@ -7,7 +7,7 @@ use super::{ProcessId, Rank, Time};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Quiet {
     pub process: ProcessId,
-    /// Its last progress: a verbs request or completion, or an MPI or NCCL call that got done.
+    /// Its last progress: a verbs request or completion, an MPI or NCCL call that got done, or TCP traffic.
     pub since: Time,
     pub doing: Doing,
     /// Since when it has been doing that.

@@ -15,6 +15,7 @@ mod placement;
 mod port;
 mod process;
 mod queue_pair;
+mod tcp;
 mod units;
 
 pub use activity::*;
@@ -29,6 +30,7 @@ pub use placement::*;
 pub use port::*;
 pub use process::*;
 pub use queue_pair::*;
+pub use tcp::*;
 pub use units::*;
 
 /// Raised only for a change that an older reader would misread.

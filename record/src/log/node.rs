@@ -47,6 +47,7 @@ pub enum NodeEvent {
     Resending(Resending),
     /// The files of fabric devices that a process or its children have had mapped. Repeated when it grows.
     Devices(ProcessId, std::collections::BTreeSet<String>),
+    Tcp(TcpEvent),
     /// The queue pair was destroyed or reset, with these last counts.
     Closed(QpId, QpCounts),
     /// A process makes no progress. Repeated when what it does instead changes.

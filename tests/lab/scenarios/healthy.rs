@@ -32,6 +32,7 @@ fn all_to_all(name: &str, run: &str) -> Scenario {
             report
                 .list("pairs")
                 .iter()
+                .filter(|pair| pair["transport"] == "rdma")
                 .filter(|pair| pair["from"]["rank"] != pair["to"]["rank"])
                 .count(),
             12

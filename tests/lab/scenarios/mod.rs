@@ -5,6 +5,7 @@ mod failures;
 mod healthy;
 mod placement;
 mod speeds;
+mod tcp;
 mod waits;
 
 use crate::driver::Scenario;
@@ -19,6 +20,7 @@ pub fn all() -> Vec<Scenario> {
         ("classes", classes::all()),
         ("speeds", speeds::all()),
         ("placement", placement::all()),
+        ("tcp", tcp::all()),
     ];
     let mut all = Vec::new();
     for (group, mut scenarios) in groups {

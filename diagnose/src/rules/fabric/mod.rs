@@ -21,6 +21,9 @@ use crate::job::ports::UsedPort;
 use crate::job::{Connection, Job, Step};
 use crate::{Finding, Level, Rule, State};
 
+pub use like::median;
+pub use slow_pair::speed;
+
 /// Hosts connect at different times, and the first few are no majority.
 const SETTLE: Duration = Duration::from_secs(3);
 const SETTLE_WITHOUT_ALL: Duration = Duration::from_secs(8);

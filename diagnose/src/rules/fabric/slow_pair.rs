@@ -302,7 +302,7 @@ fn slowness<'j, 'a>(series: &Series<'j, 'a>, readings: Vec<Reading>) -> Option<S
 }
 
 /// Picoseconds a byte, as a speed.
-fn speed(pace: u64) -> String {
+pub fn speed(pace: u64) -> String {
     match 1e6 / pace.max(1) as f64 {
         megabytes @ 1000.0.. => format!("{:.1} GB/s", megabytes / 1000.0),
         megabytes @ 10.0.. => format!("{megabytes:.0} MB/s"),

@@ -24,6 +24,7 @@ use super::ports::Ports;
 use super::process::{Counters, Watched};
 use super::sequences::Sequences;
 use super::surveyor::Surveyor;
+use super::tcp::Sockets;
 use super::{TICK, registration};
 use crate::backoff::Backoff;
 use crate::ticket::Ticket;
@@ -60,6 +61,7 @@ pub struct Node {
     processes_seen: u32,
     candidates_by_rank: BTreeMap<BTreeMap<String, String>, u32>,
     sequences: Sequences,
+    sockets: Sockets,
     obituaries: Obituaries,
     placement: Placement,
     dumper: Dumper,
@@ -114,6 +116,7 @@ impl Node {
             processes_seen: 0,
             candidates_by_rank: BTreeMap::new(),
             sequences: Sequences::new(),
+            sockets: Sockets::new(now),
             obituaries: Obituaries::new(),
             placement,
             dumper: Dumper::start(stacks)?,
@@ -151,6 +154,7 @@ impl Node {
 
     pub fn flush(&mut self, now: Time) {
         self.log_surveys(now);
+        self.sockets.expire();
         self.around.journal.flush();
     }
 
@@ -172,7 +176,9 @@ impl Node {
             );
             return self.leaving.push(caller);
         }
-        if let Some(record) =
+        if message.first(Tag::Closing).is_some() {
+            self.read_sockets(caller.pid, now);
+        } else if let Some(record) =
             registration::parse(message, caller.pid).filter(|record| record.pid != 0)
         {
             if message.first(Tag::LibraryIsUp).is_some() {
@@ -226,6 +232,7 @@ impl Node {
                 .devices
                 .look(process.id, process.pid, &mut self.around.journal, now);
         }
+        self.sockets.note_registration(now);
         process.note_progress(&mut self.around, now);
         process.log_verbs_use(Duration::ZERO, &mut self.around, now);
     }
@@ -243,9 +250,20 @@ impl Node {
         }
     }
 
+    /// Returns the process's id, if it is watched.
+    fn read_sockets(&mut self, pid: u32, now: Time) -> Option<ProcessId> {
+        let id = self.processes.get(&pid)?.id;
+        self.sockets
+            .read_now(Some(id), &mut self.processes, &mut self.around, now);
+        Some(id)
+    }
+
     /// `status` is known if the process has said goodbye.
     pub fn end_process(&mut self, pid: u32, status: Option<Status>, now: Time) {
         self.take_last_counts(pid, now);
+        if let Some(id) = self.read_sockets(pid, now) {
+            self.sockets.forget(id);
+        }
         let Some(mut process) = self.processes.remove(&pid) else {
             return;
         };
@@ -325,7 +343,8 @@ impl Node {
             && !any(Doing::Io);
         let is_stalled = ranks()
             .flat_map(Watched::queue_pairs)
-            .any(|qp| qp.is_stalled());
+            .any(|qp| qp.is_stalled())
+            || self.sockets.any_stalled();
         let reason = is_stalled
             .then_some(DumpReason::Stall)
             .or(is_idle.then_some(DumpReason::Idle))?;
@@ -335,6 +354,8 @@ impl Node {
     }
 
     fn dump(&mut self, id: String, reason: DumpReason, only: Option<&[ProcessId]>, now: Time) {
+        self.sockets
+            .read_now(None, &mut self.processes, &mut self.around, now);
         self.log_counts(now);
         self.around.ports.log_now(&mut self.around.journal, now);
         for process in self.processes.values_mut() {
@@ -375,6 +396,8 @@ impl Node {
 
         self.placement.look(&mut self.around.journal, now);
         self.around.ports.look(&mut self.around.journal, now);
+        self.sockets
+            .tick(&mut self.processes, &mut self.around, now);
         for process in self.processes.values_mut() {
             process.read_counters(&mut self.around, now);
             process.log_verbs_use(

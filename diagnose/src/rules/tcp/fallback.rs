@@ -1,0 +1,196 @@
+//! `tcp-fallback` and `mixed-transport`: MPI or NCCL moves its data by TCP where RDMA is to be had.
+//!
+//! One host without RDMA makes its peers use TCP too, so those are blamed that have a reason of their own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::Traffic;
+use super::reasons::{Kind, Reason, access, has_failed_calls, reason};
+use crate::job::unobserved::uses_unobserved_rdma;
+use crate::job::{Member, RankId};
+use crate::{Finding, Level, Rule, text};
+
+/// A program may load its input through TCP before it makes its first RDMA connection.
+const SETTLE: Duration = Duration::from_secs(8);
+/// A library may greet its peers over RDMA before it finds that it cannot go on with it.
+const GREETING: u64 = 64 << 10;
+
+pub fn judge(traffic: &Traffic) -> Option<Finding> {
+    let job = traffic.job;
+    // Gloo and plain sockets have nothing to fall back from.
+    let is_library = |rank: RankId| job[rank].process.record.communicates;
+    let connections = || traffic.bulk.iter().map(|pair| pair.connection);
+    let ends = connections()
+        .filter(|it| is_library(it.from.rank) && is_library(it.to.rank))
+        .flat_map(|it| [it.from, it.to]);
+    let since = ends.clone().map(|end| end.since()).min()?;
+    if !traffic.is_over() && traffic.step.last_heard < since + SETTLE {
+        return None;
+    }
+
+    let mut with_rdma = rdma_hosts(traffic);
+    let unseen = job
+        .members(traffic.step)
+        .iter()
+        .filter(|rank| uses_unobserved_rdma(job, rank));
+    with_rdma.extend(unseen.map(|rank| rank.node.host));
+    let programs: BTreeSet<_> = (job.members(traffic.step).iter())
+        .filter(|rank| with_rdma.contains(rank.node.host))
+        .map(program)
+        .collect();
+    // One part of an MPMD job may be meant for hosts without an adapter.
+    let is_other_part = |rank: &Member| {
+        !programs.is_empty() && !programs.contains(&program(rank)) && !has_device(rank, false)
+    };
+    let fallen: BTreeSet<_> = ends.map(|end| end.rank).collect();
+    let fallen: Vec<_> = (fallen.into_iter().map(|rank| &job[rank]))
+        .filter(|rank| !with_rdma.contains(rank.node.host) && !is_other_part(rank))
+        .collect();
+    let has_no_choice = with_rdma.is_empty() && !fallen.iter().any(|rank| has_device(rank, true));
+    if has_no_choice || fallen.iter().any(|rank| uses_tcpx(rank)) {
+        return None;
+    }
+
+    let reasons: Vec<_> = fallen
+        .iter()
+        .map(|rank| (rank.id, reason(traffic, rank)))
+        .collect();
+    let weight = reasons
+        .iter()
+        .map(|(_, reason)| reason.kind.weight())
+        .max()?;
+    let (blamed, followers): (Vec<_>, Vec<_>) = reasons
+        .into_iter()
+        .partition(|(_, reason)| reason.kind.weight() == weight);
+    let rule = if with_rdma.is_empty() {
+        Rule::TcpFallback
+    } else {
+        Rule::MixedTransport
+    };
+    let mut finding = Finding::blaming(job, rule, since, blamed.iter().map(|(rank, _)| *rank));
+
+    let is_chosen = followers.is_empty() && blamed.iter().all(|(_, it)| it.kind == Kind::OptOut);
+    let equipped = fallen.iter().filter(|rank| has_device(rank, false));
+    let equipped: BTreeSet<_> = equipped.map(|rank| rank.node.host).collect();
+    let is_expected = with_rdma.is_empty() && (is_chosen || equipped.len() < 2);
+    finding.level = if is_expected {
+        Level::Note
+    } else {
+        Level::Suspect
+    };
+
+    let hosts = text::host_list(finding.hosts.iter().map(String::as_str));
+    finding.summary = if !with_rdma.is_empty() {
+        format!(
+            "{hosts} fell back to TCP while {} use RDMA",
+            text::host_list(with_rdma)
+        )
+    } else if is_chosen {
+        "the job's settings keep it on TCP, though an RDMA port is active".into()
+    } else if followers.is_empty() {
+        "the job moves its data by TCP, though an RDMA port is active".into()
+    } else {
+        format!("the job moves its data by TCP, because {hosts} cannot use RDMA")
+    };
+    explain(traffic, &mut finding, blamed);
+    let others = followers.iter().map(|(rank, _)| job[*rank].node.host);
+    let others = text::host_list(others.filter(|host| !finding.hosts.contains(*host)));
+    if !others.is_empty() {
+        finding.evidence.push(format!(
+            "also on TCP, with no such fault of their own: {others}"
+        ));
+    }
+    if rule == Rule::MixedTransport {
+        finding.fix += &format!("; until then: --exclude={}", text::quoted(&hosts));
+    }
+    Some(finding)
+}
+
+fn explain(traffic: &Traffic, finding: &mut Finding, blamed: Vec<(RankId, Reason)>) {
+    let mut groups = BTreeMap::<Reason, Vec<RankId>>::new();
+    for (rank, reason) in blamed {
+        groups.entry(reason).or_default().push(rank);
+    }
+    let mut fixes: Vec<_> = groups.keys().map(|reason| reason.kind.fix()).collect();
+    fixes.dedup();
+    finding.fix = fixes.join("; ");
+    let lines = groups
+        .into_iter()
+        .map(|(reason, ranks)| format!("{}: {}", traffic.job.placed(ranks), reason.words));
+    finding.evidence = text::at_most(4, "reason", lines);
+
+    let is_theirs = |host: &&str| finding.hosts.contains(*host);
+    let theirs = traffic
+        .bulk
+        .iter()
+        .filter(|pair| pair.connection.hosts().iter().any(is_theirs));
+    let (mut bytes, mut interfaces) = (0u64, BTreeSet::new());
+    for pair in theirs {
+        let from = pair.connection.from;
+        bytes = bytes.saturating_add(pair.bytes);
+        interfaces.insert(
+            from.node
+                .interface(from.local().ip())
+                .unwrap_or("an unknown interface"),
+        );
+    }
+    finding.evidence.push(format!(
+        "{} went between ranks by TCP, over {}",
+        text::count(bytes, "byte"),
+        Vec::from_iter(interfaces).join(", ")
+    ));
+}
+
+/// Those that have a working RDMA connection with another host.
+fn rdma_hosts<'a>(traffic: &Traffic<'_, 'a>) -> BTreeSet<&'a str> {
+    let job = traffic.job;
+    let mut bytes = BTreeMap::<&str, u64>::new();
+    for it in job
+        .connections
+        .iter()
+        .filter(|it| std::ptr::eq(job.step_of(it.from.rank), traffic.step))
+    {
+        let (near, far) = (it.from.node.host, it.to_port.map(|port| port.host));
+        for host in [Some(near), far]
+            .into_iter()
+            .flatten()
+            .filter(|_| far != Some(near))
+        {
+            let sum = bytes.entry(host).or_default();
+            *sum = sum.saturating_add(it.bytes());
+        }
+    }
+    let members = job.members(traffic.step).iter();
+    let failing = members.filter(|rank| has_failed_calls(traffic, rank));
+    let failing: BTreeSet<_> = failing.map(|rank| rank.node.host).collect();
+    bytes.retain(|host, bytes| *bytes >= GREETING || !failing.contains(host));
+    // It takes two.
+    Some(bytes)
+        .filter(|hosts| hosts.len() > 1)
+        .unwrap_or_default()
+        .into_keys()
+        .collect()
+}
+
+fn program<'a>(rank: &Member<'a>) -> Option<&'a String> {
+    rank.process.record.command.first()
+}
+
+fn has_device(rank: &Member, must_be_active: bool) -> bool {
+    let mut devices = access(rank)
+        .into_iter()
+        .flat_map(|it| it.devices.iter().flatten());
+    devices.any(|device| device.is_active || !must_be_active)
+}
+
+/// Google's adapters take TCP straight to the GPU.
+fn uses_tcpx(rank: &Member) -> bool {
+    let mut settings = rank.process.record.settings.keys();
+    settings
+        .any(|name| name.starts_with("NCCL_GPUDIRECTTCPX_") || name.starts_with("NCCL_FASTRAK_"))
+}
+
+#[cfg(test)]
+#[path = "tests/fallback.rs"]
+mod tests;

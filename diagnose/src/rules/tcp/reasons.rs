@@ -1,0 +1,280 @@
+//! Says why a rank does not use RDMA: the first piece that is missing, from the settings down to its calls.
+
+use fabwrap_record::log::{DeviceNode, FailedCall, RdmaAccess, RdmaDevice};
+
+use super::Traffic;
+use crate::job::Member;
+use crate::job::unobserved::ends_of;
+use crate::text;
+
+/// Libraries give up on RDMA with no more locked memory than this.
+const LOW_MEMLOCK: u64 = 64 << 20;
+/// EPERM, EAGAIN, ENOMEM, EACCES, EMFILE and ENOSPC. With others a library only probes for a feature.
+const REFUSALS: [u32; 6] = [1, 11, 12, 13, 24, 28];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    OptOut,
+    Port,
+    DeviceNode,
+    Filter,
+    FailedCall,
+    Library,
+    Provider,
+    Memlock,
+    Unknown,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reason {
+    pub kind: Kind,
+    pub words: String,
+}
+
+impl Kind {
+    /// How surely it is the rank's own fault.
+    pub fn weight(self) -> u8 {
+        match self {
+            Self::Unknown => 0,
+            Self::Memlock => 1,
+            _ => 2,
+        }
+    }
+
+    pub fn fix(self) -> &'static str {
+        match self {
+            Self::OptOut => "unset that variable, unless TCP is meant",
+            Self::Port => {
+                "check the adapter's driver, cable and switch port, and the subnet manager"
+            }
+            Self::DeviceNode => {
+                "load ib_uverbs and let the job open /dev/infiniband, which a container must be given"
+            }
+            Self::Filter => "name a device that ibv_devinfo lists there, or unset that variable",
+            Self::FailedCall | Self::Memlock => {
+                "check the locked-memory limit that ranks get there, and the kernel's log"
+            }
+            Self::Library => {
+                "install libibverbs (rdma-core), and use a build of the library that has verbs support"
+            }
+            Self::Provider => {
+                "install the device's provider (ibverbs-providers or rdma-core), with its file in /etc/libibverbs.d"
+            }
+            Self::Unknown => {
+                "ask the library why: NCCL_DEBUG=INFO, UCX_LOG_LEVEL=debug or FI_LOG_LEVEL=info"
+            }
+        }
+    }
+}
+
+pub fn access<'a>(rank: &Member<'a>) -> Option<&'a RdmaAccess> {
+    rank.node.log.tcp.access.get(&rank.process.record.id)
+}
+
+pub fn reason(traffic: &Traffic, rank: &Member) -> Reason {
+    let access = access(rank);
+    let devices = access.and_then(|it| it.devices.as_deref());
+    let checks: [(Kind, &dyn Fn() -> Option<String>); 8] = [
+        (Kind::OptOut, &|| opt_out(rank)),
+        (Kind::Port, &|| no_port(devices?)),
+        (Kind::DeviceNode, &|| no_node(devices?)),
+        (Kind::Filter, &|| empty_filter(rank, devices?)),
+        (Kind::FailedCall, &|| {
+            refusals(traffic, rank).next().map(refusal)
+        }),
+        (Kind::Library, &|| no_library(rank, access?)),
+        (Kind::Provider, &|| no_provider(rank, access?)),
+        (Kind::Memlock, &|| low_memlock(rank)),
+    ];
+    let found = checks
+        .iter()
+        .find_map(|(kind, check)| Some((*kind, check()?)));
+    let unknown = || {
+        (
+            Kind::Unknown,
+            "nothing that RDMA needs was seen to be missing".into(),
+        )
+    };
+    let (kind, words) = found.unwrap_or_else(unknown);
+    Reason { kind, words }
+}
+
+pub fn has_failed_calls(traffic: &Traffic, rank: &Member) -> bool {
+    refusals(traffic, rank).next().is_some()
+}
+
+fn refusals<'a>(
+    traffic: &Traffic<'_, 'a>,
+    rank: &Member<'a>,
+) -> impl Iterator<Item = &'a FailedCall> {
+    let of_queue_pairs = ends_of(traffic.job, rank)
+        .iter()
+        .flat_map(|end| &end.qp.description.failed_calls)
+        .filter(|it| it.call == "ibv_modify_qp");
+    let own = rank.process.verbs.failed_calls.iter();
+    own.filter(|it| it.call == "ibv_open_device" || REFUSALS.contains(&it.errno))
+        .chain(of_queue_pairs)
+}
+
+fn refusal(failed: &FailedCall) -> String {
+    let error = std::io::Error::from_raw_os_error(failed.errno as i32);
+    format!("{} failed: {error}", failed.call)
+}
+
+fn maps(rank: &Member, prefix: &str) -> bool {
+    access(rank).is_some_and(|it| it.libraries.iter().any(|name| name.starts_with(prefix)))
+}
+
+/// The setting, if the library that reads it is in use. NCCL is often linked into a framework.
+fn setting<'a>(rank: &Member<'a>, name: &str) -> Option<&'a str> {
+    let applies = match name.split('_').next()? {
+        "NCCL" => maps(rank, "libnccl") || maps(rank, "librccl") || !maps(rank, "libmpi"),
+        "UCX" => maps(rank, "libucp"),
+        "FI" => maps(rank, "libfabric"),
+        _ => maps(rank, "libmpi"),
+    };
+    let value = rank.process.record.settings.get(name)?;
+    applies.then_some(value)
+}
+
+/// Whether a list, or with `^` a list of exclusions, lets through something that starts with one of `wanted`.
+fn allows(list: &str, wanted: &[&str]) -> bool {
+    let mut words = list.trim_start_matches('^').split([',', ';', ':']);
+    let is_named = words.any(|word| {
+        wanted
+            .iter()
+            .any(|it| word.trim_start_matches('\\').starts_with(it))
+    });
+    list.is_empty() || is_named != list.starts_with('^')
+}
+
+fn opt_out(rank: &Member) -> Option<String> {
+    type RulesOut = fn(&str) -> bool;
+    let only_tcp: RulesOut =
+        |list| !allows(list, &["verbs", "mlx", "ucx", "psm", "efa", "cxi", "opx"]);
+    let switches: [(&str, RulesOut); 9] = [
+        ("NCCL_IB_DISABLE", |value| {
+            value.parse().is_ok_and(|number: i64| number != 0)
+        }),
+        ("NCCL_NET", |value| value.eq_ignore_ascii_case("socket")),
+        ("UCX_TLS", |list| {
+            !allows(list, &["all", "ib", "rc", "dc", "ud", "srd"])
+        }),
+        ("FI_PROVIDER", only_tcp),
+        ("I_MPI_OFI_PROVIDER", only_tcp),
+        ("I_MPI_FABRICS", |value| value.ends_with("tcp")),
+        ("OMPI_MCA_pml", |list| !allows(list, &["ucx", "cm"])),
+        ("OMPI_MCA_btl", |list| {
+            list.split(',').any(|word| word == "tcp") && !allows(list, &["openib", "uct", "ofi"])
+        }),
+        ("MPIR_CVAR_OFI_USE_PROVIDER", only_tcp),
+    ];
+    switches
+        .into_iter()
+        .find_map(|(name, rules_out)| {
+            let value = setting(rank, name).filter(|value| rules_out(value))?;
+            Some(format!("{name}={value} rules RDMA out"))
+        })
+        .or_else(|| {
+            let list = setting(rank, "UCX_NET_DEVICES")?;
+            let addresses = &rank.node.log.tcp.network.addresses;
+            let is_interface = |word| addresses.iter().any(|it| it.interface == word);
+            let only_interfaces = list.split(',').all(is_interface);
+            only_interfaces.then(|| format!("UCX_NET_DEVICES={list} rules RDMA out"))
+        })
+}
+
+fn active(devices: &[RdmaDevice]) -> impl Iterator<Item = &RdmaDevice> + Clone {
+    devices.iter().filter(|device| device.is_active)
+}
+
+fn names<'a>(devices: impl Iterator<Item = &'a RdmaDevice>) -> String {
+    Vec::from_iter(devices.map(|device| device.name.as_str())).join(", ")
+}
+
+fn no_port(devices: &[RdmaDevice]) -> Option<String> {
+    match devices {
+        [] => Some("the kernel shows no RDMA device".into()),
+        _ if active(devices).next().is_some() => None,
+        _ => Some(format!("no port of {} is active", names(devices.iter()))),
+    }
+}
+
+fn no_node(devices: &[RdmaDevice]) -> Option<String> {
+    let faults = active(devices).map(|RdmaDevice { name, node, .. }| match node {
+        DeviceNode::Usable => None,
+        DeviceNode::Absent(path) => Some(format!(
+            "{name} is active, but its device node {path} does not exist"
+        )),
+        DeviceNode::Denied(path) => Some(format!(
+            "{name} is active, but its device node {path} may not be opened"
+        )),
+        DeviceNode::NotOffered => Some(format!(
+            "{name} is active, but the kernel offers no device node for it"
+        )),
+    });
+    faults.collect::<Option<Vec<_>>>()?.into_iter().next()
+}
+
+/// NCCL takes names as prefixes unless the list starts with `=`.
+fn empty_filter(rank: &Member, devices: &[RdmaDevice]) -> Option<String> {
+    ["NCCL_IB_HCA", "UCX_NET_DEVICES"]
+        .into_iter()
+        .find_map(|name| {
+            let value = setting(rank, name).filter(|&value| !matches!(value, "" | "all"))?;
+            let list = value.trim_start_matches('^');
+            let is_exact = name != "NCCL_IB_HCA" || list.starts_with('=');
+            let is_chosen = |device: &RdmaDevice| {
+                let words = list.trim_start_matches('=').split(',');
+                let mut words = words.filter_map(|word| word.split(':').next());
+                let is_listed = words.any(|word| {
+                    device.name == word || (!is_exact && device.name.starts_with(word))
+                });
+                is_listed != value.starts_with('^')
+            };
+            let usable = || active(devices).filter(|device| device.node == DeviceNode::Usable);
+            (!usable().any(is_chosen))
+                .then(|| format!("{name}={value} selects none of {}", names(usable())))
+        })
+}
+
+fn no_library(rank: &Member, access: &RdmaAccess) -> Option<String> {
+    let is_missing = rank.process.verbs.devices_opened == 0 && !maps(rank, "libibverbs");
+    is_missing.then(|| match access.libraries.is_empty() {
+        true => "libibverbs was not seen among its mappings".into(),
+        false => format!(
+            "libibverbs is not loaded beside {}",
+            access.libraries.join(", ")
+        ),
+    })
+}
+
+fn no_provider(rank: &Member, access: &RdmaAccess) -> Option<String> {
+    let devices = access.devices.as_deref()?;
+    let serves = |provider: &String, device: &RdmaDevice| {
+        let stem = provider.split('_').next().unwrap_or_default();
+        device
+            .driver
+            .iter()
+            .chain([&device.name])
+            .any(|name| name.starts_with(stem))
+    };
+    let is_served =
+        active(devices).any(|device| access.providers.iter().any(|it| serves(it, device)));
+    (rank.process.verbs.devices_opened == 0 && !is_served).then(|| {
+        format!(
+            "libibverbs is loaded, but no provider for {}, and no device was opened",
+            names(active(devices))
+        )
+    })
+}
+
+fn low_memlock(rank: &Member) -> Option<String> {
+    let limit = rank.process.record.limits.get("memlock")?.soft?;
+    (limit <= LOW_MEMLOCK).then(|| {
+        format!(
+            "it may lock only {} KiB of memory",
+            text::thousands(limit >> 10)
+        )
+    })
+}

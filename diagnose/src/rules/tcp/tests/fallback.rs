@@ -1,0 +1,151 @@
+use crate::simulation::*;
+
+fn on_tcp(size: usize, bytes: impl Fn(usize, usize) -> u64) -> Simulation {
+    let mut job = Simulation::new(size);
+    job.tcp_mesh()
+        .at(20)
+        .tcp_counts(|from, to, counts| counts.sent = bytes(from, to));
+    (0..size).for_each(|rank| _ = job.access(rank, |_| {}));
+    job
+}
+
+fn all_on_tcp(size: usize) -> Simulation {
+    on_tcp(size, |_, _| 50 << 20)
+}
+
+fn device(access: &mut RdmaAccess) -> &mut RdmaDevice {
+    &mut access.devices.as_mut().unwrap()[0]
+}
+
+fn fails(job: &mut Simulation, call: &str, errno: u32) {
+    let verbs = VerbsUse {
+        process: ProcessId(1),
+        devices_opened: 1,
+        failed_calls: vec![FailedCall {
+            call: call.into(),
+            errno,
+            count: 1,
+        }],
+        ..VerbsUse::default()
+    };
+    job.log(1, NodeEvent::Verbs(verbs));
+}
+
+#[test]
+fn only_the_host_with_a_reason_is_blamed() {
+    type Fault = fn(&mut Simulation);
+    let cases: [(Fault, &str); 7] = [
+        (
+            |job| _ = job.access(1, |it| _ = it.libraries.remove(0)),
+            "libibverbs is not loaded",
+        ),
+        (
+            |job| _ = job.access(1, |it| it.providers = vec!["rxe".into()]),
+            "no provider for ibp1s0",
+        ),
+        (
+            |job| {
+                _ = job.access(1, |it| {
+                    device(it).node = DeviceNode::Denied("/dev/u".into())
+                })
+            },
+            "/dev/u may not be opened",
+        ),
+        (
+            |job| _ = job.access(1, |it| device(it).is_active = false),
+            "no port of ibp1s0 is active",
+        ),
+        (
+            |job| _ = job.setting(1, "UCX_NET_DEVICES", "mlx5_0:1,eth0"),
+            "selects none of ibp1s0",
+        ),
+        (
+            |job| _ = job.setting(1, "UCX_TLS", "^ib"),
+            "UCX_TLS=^ib rules RDMA out",
+        ),
+        (
+            |job| fails(job, "ibv_create_cq", 12),
+            "ibv_create_cq failed",
+        ),
+    ];
+    for (fault, words) in cases {
+        let mut job = all_on_tcp(2);
+        fault(&mut job);
+        assert_eq!(job.verdict(), "suspect tcp-fallback n2 1", "{words}");
+        assert!(job.text().contains(words), "{}", job.text());
+    }
+}
+
+#[test]
+fn probes_and_other_libraries_settings_are_no_reason() {
+    let mut job = all_on_tcp(2);
+    fails(job.setting(0, "NCCL_IB_DISABLE", "1"), "ibv_create_qp", 95);
+    assert_eq!(job.verdict(), "suspect tcp-fallback n[1-2] 0-1");
+    assert!(
+        job.text()
+            .contains("nothing that RDMA needs was seen to be missing")
+    );
+}
+
+#[test]
+fn many_small_messages_are_a_fall_back_too() {
+    let mut job = on_tcp(2, |_, _| 80_000);
+    assert_eq!(job.verdict(), "");
+    job.tcp_counts(|_, _, counts| counts.segments = 10_000);
+    assert_eq!(job.verdict(), "suspect tcp-fallback n[1-2] 0-1");
+}
+
+#[test]
+fn one_host_on_tcp_among_others_on_rdma_is_named() {
+    let mut job = on_tcp(
+        4,
+        |from, to| if from == 2 || to == 2 { 50 << 20 } else { 100 },
+    );
+    job.connect(0, 1).connect(0, 3).connect(1, 3);
+    assert_eq!(job.verdict(), "suspect mixed-transport n3 2");
+    job.access(2, |it| it.devices = Some(Vec::new()));
+    assert!(job.text().contains("the kernel shows no RDMA device"));
+    job.change_process(2, |it| it.command = vec!["reader".into()]);
+    assert_eq!(job.verdict(), "");
+}
+
+#[test]
+fn a_choice_of_tcp_is_a_note() {
+    let mut job = all_on_tcp(2);
+    job.setting(0, "UCX_TLS", "tcp,self")
+        .setting(1, "UCX_TLS", "tcp,self");
+    assert_eq!(job.verdict(), "note tcp-fallback n[1-2] 0-1");
+}
+
+#[test]
+fn tcp_is_no_fault_beside_rdma_without_it_or_in_gloo() {
+    assert_eq!(all_on_tcp(3).connect_all().verdict(), "");
+    let (mut plain, mut gloo, mut tcpx) = (all_on_tcp(2), all_on_tcp(2), all_on_tcp(2));
+    for rank in 0..2 {
+        plain.access(rank, |it| device(it).is_active = false);
+        gloo.change_process(rank, |it| it.communicates = false);
+        tcpx.setting(rank, "NCCL_GPUDIRECTTCPX_CTRL_DEV", "eth0");
+    }
+    assert_eq!([plain, gloo, tcpx].map(|job| job.verdict()), [""; 3]);
+}
+
+#[test]
+fn rdma_that_no_hook_sees_may_carry_the_real_load() {
+    let mut job = all_on_tcp(2);
+    for rank in 0..2 {
+        job.log(
+            rank,
+            NodeEvent::Devices(ProcessId(1), ["cxi0".into()].into()),
+        );
+    }
+    assert_eq!(job.verdict(), "note unobserved-transport n[1-2] 0-1");
+}
+
+#[test]
+fn bootstrap_and_storage_are_no_fall_back() {
+    let mut job = on_tcp(2, |_, _| 200_000);
+    let ends = [(tcp::ip(0), 900).into(), (tcp::ip(1), 2049).into()];
+    job.socket(0, 77, SocketState::Open, ends);
+    job.tcp_counts(|_, to, counts| counts.sent += if to == 77 { 1 << 40 } else { 0 });
+    assert_eq!(job.at(60).verdict(), "");
+}

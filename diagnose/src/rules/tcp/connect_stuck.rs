@@ -52,9 +52,10 @@ pub fn waits<'a>(traffic: &Traffic<'_, 'a>) -> Vec<(TcpConnection<'a>, Wait)> {
     }
     for TcpConnection { from, .. } in &traffic.connections {
         let key = (from.rank, from.remote());
+        let opened = from.socket.opened.map(|at| from.node.time(at));
         if waits
             .get(&key)
-            .is_some_and(|(_, wait)| wait.since <= from.since())
+            .is_some_and(|(_, wait)| Some(wait.since) < opened)
         {
             waits.remove(&key);
         }

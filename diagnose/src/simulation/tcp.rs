@@ -140,10 +140,4 @@ impl Simulation {
         change(&mut access);
         self.tcp(rank, TcpEvent::Access(access))
     }
-
-    pub fn change_process(&mut self, rank: usize, change: impl FnOnce(&mut Process)) -> &mut Self {
-        let mut record = self.node(rank).processes[&PROCESS].record.clone();
-        change(&mut record);
-        self.log(rank, NodeEvent::Process(Box::new(record)))
-    }
 }

@@ -133,8 +133,8 @@ fn setting<'a>(rank: &Member<'a>, name: &str) -> Option<&'a str> {
         "FI" => maps(rank, "libfabric"),
         _ => maps(rank, "libmpi"),
     };
-    let value = rank.process.record.settings.get(name)?;
-    applies.then_some(value)
+    let setting = rank.process.settings.get(name)?;
+    applies.then_some(&setting.value)
 }
 
 /// Whether a list, or with `^` a list of exclusions, lets through something that starts with one of `wanted`.

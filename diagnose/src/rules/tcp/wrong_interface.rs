@@ -174,11 +174,11 @@ fn connected_hosts<'a>(traffic: &Traffic<'_, 'a>) -> BTreeSet<&'a str> {
 }
 
 fn fault(rank: &Member, listeners: &[&TcpEnd], owners: &Owners) -> Option<String> {
-    let settings = &rank.process.record.settings;
+    let setting = |name: &str| Some(&rank.process.settings.get(name)?.value);
     let addresses = || listeners.iter().map(|end| end.local().ip());
     let listens_on = |address: IpAddr| addresses().any(|it| it == address || it.is_unspecified());
     let by_filter = FILTERS.iter().find_map(|&name| {
-        let value = settings.get(name)?;
+        let value = setting(name)?;
         let all = rank.node.log.tcp.network.addresses.iter();
         let chosen: Vec<_> = all
             .filter(|it| selects(name, value, &it.interface))
@@ -196,7 +196,7 @@ fn fault(rank: &Member, listeners: &[&TcpEnd], owners: &Owners) -> Option<String
             })
     });
     let by_master = || {
-        let (name, port) = (settings.get("MASTER_ADDR")?, settings.get("MASTER_PORT")?);
+        let (name, port) = (setting("MASTER_ADDR")?, setting("MASTER_PORT")?);
         let is_local = name == "localhost" || name.parse().is_ok_and(|it: IpAddr| it.is_loopback());
         let serves = listeners
             .iter()

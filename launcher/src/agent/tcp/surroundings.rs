@@ -11,12 +11,21 @@ use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
 use nix::unistd::{AccessFlags, access};
 
-use crate::agent::describe;
 use crate::agent::process::Watched;
 use crate::{host, processes};
 
 const FAMILY: usize = 32;
 const MOST_ADDRESSES: usize = 256;
+/// Those that choose between RDMA and TCP.
+const LIBRARIES: [&str; 7] = [
+    "libmpi.",
+    "libmpich.",
+    "libnccl.",
+    "librccl.",
+    "libucp.",
+    "libfabric.",
+    "libibverbs.",
+];
 
 /// By inode. A script answers for its descendants, since a program that uses plain sockets never
 /// registers. The children of an MPI or NCCL process are data loaders and the like, and are left out.
@@ -85,19 +94,24 @@ pub fn network() -> Network {
 /// The agent was started by a rank, so it sees the same files with the same rights.
 pub fn rdma_access(process: &Watched) -> RdmaAccess {
     let maps = host::read(format!("/proc/{}/maps", process.pid)).unwrap_or_default();
-    let file_name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_string();
-    let providers: BTreeSet<_> = maps
+    let files: BTreeSet<_> = maps
         .lines()
-        .filter_map(|line| provider(line.rsplit_once('/')?.1))
+        .filter_map(|line| Some(line.rsplit_once('/')?.1))
         .collect();
+    let is_library = |file: &&&str| LIBRARIES.iter().any(|name| file.starts_with(name));
     RdmaAccess {
         process: process.id,
         devices: devices(&host::sysfs(), Path::new("/dev/infiniband")),
-        libraries: describe::libraries(process.pid)
+        libraries: files
             .iter()
-            .map(|path| file_name(path))
+            .filter(is_library)
+            .map(|file| file.to_string())
             .collect(),
-        providers: providers.into_iter().map(String::from).collect(),
+        providers: files
+            .iter()
+            .filter_map(|file| provider(file))
+            .map(String::from)
+            .collect(),
     }
 }
 

@@ -105,7 +105,7 @@ fn one_host_on_tcp_among_others_on_rdma_is_named() {
     assert_eq!(job.verdict(), "suspect mixed-transport n3 2");
     job.access(2, |it| it.devices = Some(Vec::new()));
     assert!(job.text().contains("the kernel shows no RDMA device"));
-    job.change_process(2, |it| it.command = vec!["reader".into()]);
+    job.record(2, |it| it.command = vec!["reader".into()]);
     assert_eq!(job.verdict(), "");
 }
 
@@ -123,7 +123,7 @@ fn tcp_is_no_fault_beside_rdma_without_it_or_in_gloo() {
     let (mut plain, mut gloo, mut tcpx) = (all_on_tcp(2), all_on_tcp(2), all_on_tcp(2));
     for rank in 0..2 {
         plain.access(rank, |it| device(it).is_active = false);
-        gloo.change_process(rank, |it| it.communicates = false);
+        gloo.record(rank, |it| it.communicates = false);
         tcpx.setting(rank, "NCCL_GPUDIRECTTCPX_CTRL_DEV", "eth0");
     }
     assert_eq!([plain, gloo, tcpx].map(|job| job.verdict()), [""; 3]);

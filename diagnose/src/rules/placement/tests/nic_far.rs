@@ -69,7 +69,8 @@ fn unbound_ranks_gpu_traffic_and_striping_are_no_fault() {
 
 #[test]
 fn without_a_usable_near_adapter_or_a_known_place_there_is_no_fault() {
-    let changes: [(&str, fn(&mut DevicePlace)); 5] = [
+    type Change = fn(&mut DevicePlace);
+    let changes: [(&str, Change); 5] = [
         ("mlx5_0", |it| it.numa_node = None),
         ("mlx5_1", |it| it.numa_node = Some(0)),
         ("mlx5_1", |it| (it.link, it.megabits) = (None, None)),

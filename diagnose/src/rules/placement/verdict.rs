@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::{Host, SHORTEST, crowding, nic_far};
+use crate::job::placement::Layer;
 use crate::job::{Job, Member, RankId};
 
 /// The worst last.
@@ -71,7 +72,8 @@ pub fn bindings(job: &Job) -> BTreeMap<RankId, Binding> {
     all
 }
 
-/// Masks alone clear ranks that each have a CPU, so that a job that failed at once is judged too.
+/// Masks alone clear ranks that are unbound or each have a CPU, so that a job that failed at once
+/// is judged too.
 fn observed(host: &Host) -> impl Iterator<Item = RankId> {
     let mut by_step = BTreeMap::<usize, Vec<(&Member, _)>>::new();
     for &rank in host
@@ -87,8 +89,9 @@ fn observed(host: &Host) -> impl Iterator<Item = RankId> {
         let masks: Vec<_> = ranks.iter().map(|(_, cpus)| *cpus).collect();
         let crowds = crowding::outnumbered(&masks).into_iter();
         let sharing: BTreeSet<_> = crowds.flat_map(|(_, inside)| inside).collect();
-        for (index, (rank, _)) in ranks.into_iter().enumerate() {
-            if !sharing.contains(&index) || rank.cpu_time().sampled >= SHORTEST {
+        for (index, (rank, cpus)) in ranks.into_iter().enumerate() {
+            let is_unbound = rank.layer(cpus).0 == Layer::Unbound;
+            if is_unbound || !sharing.contains(&index) || rank.cpu_time().sampled >= SHORTEST {
                 observed.push(rank.id);
             }
         }

@@ -143,9 +143,8 @@ fn fix(rule: Rule, layer: Layer) -> String {
             "ask for a CPU for each rank: --ntasks under Slurm, or a wider cpuset for the container"
                 .into()
         }
-        (_, Layer::Inherited(parent)) => {
-            format!("start {parent} without a binding, and let the launcher bind each rank")
-        }
+        (_, Layer::Inherited(_)) => {
+"start the launcher itself without a binding, and let it bind each rank".into() }
         (Rule::CpuOverlap, Layer::Command(name)) => format!(
             "let one layer bind: have {name} give each rank CPUs of its own, or leave it to the launcher"
         ),

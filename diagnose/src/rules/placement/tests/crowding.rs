@@ -188,7 +188,11 @@ fn a_pinned_main_thread_and_a_lone_pinned_thread_are_no_fault() {
 }
 
 #[test]
-fn masks_alone_clear_only_ranks_that_each_have_a_cpu() {
+fn masks_alone_clear_only_ranks_that_are_unbound_or_each_have_a_cpu() {
+    assert_eq!(
+        Cluster::one_host("0-7", &["0-7"; 9]).binding(),
+        Binding::Fine
+    );
     assert_eq!(
         Cluster::one_host("0-7", &["0", "1"]).binding(),
         Binding::Fine

@@ -128,7 +128,8 @@ node_host_class() {
 node_second_cpu() {
   (($(</sys/devices/system/cpu/cpu1/online) == 0)) || return 0
   : >"$MARKS/cpu"
-  set_second_cpu 1
+  # slurmd keeps the mask that it started with, and jobs inherit it.
+  set_second_cpu 1 && taskset --all-tasks --cpu-list --pid 0-1 "$(pgrep -ox slurmd)" >/dev/null
 }
 
 set_second_cpu() { echo "$1" >/sys/devices/system/cpu/cpu1/online; }

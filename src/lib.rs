@@ -31,6 +31,7 @@ mod calls;
 mod environment;
 mod hello;
 mod index;
+mod mlx5;
 mod process;
 mod session;
 mod spawn;

@@ -24,6 +24,7 @@ pub struct Session {
     /// Private to the process; starts as zeroes.
     pub lookups: Lookups,
     pub calls: calls::Lookups,
+    pub mlx5: crate::mlx5::Lookups,
 }
 
 /// Whether an MPI library can already have chosen who may trace this process.

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
@@ -86,6 +87,12 @@ pub struct RunOptions {
         default_value = "dump"
     )]
     pub on_hang: OnHang,
+    /// Ask mlx5 adapters for each connection's real class, and to confirm a stall. Not yet run on hardware
+    #[arg(long, env = "FABWRAP_QUERY_ADAPTER", value_parser = BoolishValueParser::new())]
+    pub query_adapter: bool,
+    /// As --query-adapter, and end with a check of the mlx5 decoder that can be sent to the project
+    #[arg(long, env = "FABWRAP_CHECK_MLX5", value_parser = BoolishValueParser::new())]
+    pub check_mlx5: bool,
     /// srun, mpirun, mpiexec or any other command, with its arguments
     #[arg(value_name = "LAUNCHER", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fabwrap_record::launch;
+use fabwrap_record::launch::{self, Queries};
 use fabwrap_record::log::Thresholds;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -13,6 +13,7 @@ pub struct Ticket {
     pub id: String,
     /// Whether threads may be stopped for their stacks.
     pub stacks: bool,
+    pub queries: Queries,
     pub thresholds: Thresholds,
     pub folder: PathBuf,
 }
@@ -22,19 +23,21 @@ impl Ticket {
     pub fn value(&self) -> OsString {
         let Thresholds { stall, idle } = self.thresholds;
         let (stacks, stall, idle) = (u8::from(self.stacks), stall.as_millis(), idle.as_millis());
-        let mut value = OsString::from(format!("{},{stacks},{stall},{idle},", self.id));
+        let queries = self.queries as u8;
+        let mut value = OsString::from(format!("{},{stacks},{queries},{stall},{idle},", self.id));
         value.push(&self.folder);
         value
     }
 
     pub fn parse(value: &OsStr) -> Option<Self> {
-        let mut fields = value.as_bytes().splitn(5, |&byte| byte == b',');
+        let mut fields = value.as_bytes().splitn(6, |&byte| byte == b',');
         let mut text = || str::from_utf8(fields.next()?).ok();
-        let (id, _stacks, stall, idle) = (text()?, text()?, text()?, text()?);
+        let (id, _stacks, _queries, stall, idle) = (text()?, text()?, text()?, text()?, text()?);
         let duration = |text: &str| text.parse().ok().map(Duration::from_millis);
         Some(Self {
             id: id.into(),
             stacks: launch::allows_stacks(value.as_bytes()),
+            queries: Queries::of(value.as_bytes()),
             thresholds: Thresholds {
                 stall: duration(stall)?,
                 idle: duration(idle)?,
@@ -53,6 +56,7 @@ mod tests {
         let ticket = Ticket {
             id: "1f".into(),
             stacks: true,
+            queries: Queries::Check,
             thresholds: Thresholds::default(),
             folder: "/a,b c/d".into(),
         };

@@ -1,6 +1,7 @@
 //! The variables through which the wrapper reaches the shim and the agent.
 
-/// `ID,STACKS,...`: the launch's id, `1` if stacks may be taken, then fields for the agent.
+/// `ID,STACKS,QUERIES,...`: the launch's id, `1` if stacks may be taken, [`Queries`] as a digit,
+/// then fields for the agent.
 pub const LAUNCH: &str = "FABWRAP_LAUNCH";
 /// Path of the binary that the shim starts as the agent.
 pub const AGENT: &str = "FABWRAP_AGENT";
@@ -17,6 +18,34 @@ pub const AGENT_COMMAND: &core::ffi::CStr = c"__agent";
 /// Whether the value of [`LAUNCH`] lets the agent stop threads for their stacks.
 pub fn allows_stacks(launch: &[u8]) -> bool {
     launch.split(|&byte| byte == b',').nth(1) == Some(b"1")
+}
+
+/// Whether the shim may send an mlx5 adapter queries of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Queries {
+    Off,
+    On,
+    /// Also at each queue pair's end, to check the decoder against hardware.
+    Check,
+}
+
+impl Queries {
+    /// From the value of [`LAUNCH`].
+    pub fn of(launch: &[u8]) -> Self {
+        match launch.split(|&byte| byte == b',').nth(2) {
+            Some(&[digit]) => Self::from_number(digit.wrapping_sub(b'0')),
+            _ => Self::Off,
+        }
+    }
+
+    pub fn from_number(number: u8) -> Self {
+        match number {
+            1 => Self::On,
+            2 => Self::Check,
+            _ => Self::Off,
+        }
+    }
 }
 
 /// Which rank variables an ancestor has already registered under.

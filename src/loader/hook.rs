@@ -4,7 +4,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::*};
 use super::list::{self, Loaded};
 use super::object::same_name;
 use super::route::Route;
-use crate::{calls, verbs};
+use crate::{calls, mlx5, verbs};
 
 /// How many copies of a library, loaded at the same time, one verb can be watched in.
 pub const BINDINGS: usize = 4;
@@ -41,7 +41,7 @@ impl Hooked {
         }
         // SAFETY: up to the caller.
         unsafe {
-            let verb = verbs::HOOKS.iter().find(|hook| {
+            let verb = verbs::HOOKS.iter().chain(mlx5::HOOKS).find(|hook| {
                 same_name(name, hook.name)
                     && (version.is_null() || same_name(version, hook.version))
             });

@@ -81,6 +81,11 @@ impl<'a> Loaded<'a> {
         self.behind_shim().find(|it| it.find(name) == Some(address))
     }
 
+    pub(super) fn only_one_with(self, name: &CStr) -> Option<&'a Object> {
+        let mut libraries = self.behind_shim().filter(|it| it.defines(name));
+        libraries.next().filter(|_| libraries.next().is_none())
+    }
+
     /// The dynamic loader's own entry.
     pub(super) fn loader(self) -> Option<&'a Object> {
         // SAFETY: the field is set before any code runs.

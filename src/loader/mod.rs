@@ -7,6 +7,7 @@
 mod trampoline;
 #[macro_use]
 mod hook;
+mod diversion;
 mod dlsym;
 mod list;
 mod object;
@@ -16,6 +17,7 @@ mod scope;
 
 use core::ffi::CStr;
 
+pub use diversion::Diversion;
 pub use hook::Hook;
 pub use list::{Loaded, is_glibc};
 pub use object::{Object, same_name};
@@ -39,4 +41,9 @@ pub fn sibling_definition(known: &CStr, address: usize, name: &CStr) -> Option<u
         let library = loaded.with_function_at(known, address)?;
         (library.find(name)).or_else(|| loaded.serving(name, library)?.find(name))
     })
+}
+
+/// `name`, if exactly one library defines it.
+pub fn only_definition(name: &CStr) -> Option<usize> {
+    list::without_waiting(|loaded| loaded.only_one_with(name)?.find(name))
 }

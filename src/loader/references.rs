@@ -87,6 +87,9 @@ fn sweep<'a>(loaded: Loaded<'a>, now_in_use: impl Fn(&'a Object, Hooked, &Object
     }
     let count = loaded.all().count();
     if count != swept {
+        if let Some(diversion) = list::is_glibc().then(crate::mlx5::diversion).flatten() {
+            diversion.apply(loaded, loaded.all().skip(swept));
+        }
         SWEPT.store(count, Relaxed);
         FINGERPRINT.store(fingerprint(loaded, count), Relaxed);
     }
@@ -159,7 +162,7 @@ fn redirect(
 }
 
 /// Leaves the word alone if the program has changed it meanwhile.
-fn replace(object: &Object, reference: Reference, old: usize, new: usize) -> Option<()> {
+pub(super) fn replace(object: &Object, reference: Reference, old: usize, new: usize) -> Option<()> {
     // SAFETY: the word is aligned and writable by then. A page that was not is data which the
     // loader has finished with, and gets its protection back.
     taking_turns(|| unsafe {

@@ -11,6 +11,8 @@ use super::abi::*;
 use super::{extended_poll, poll, post, set_up};
 
 const MAX_CONTEXTS: usize = 64;
+/// No context has this address. Another thread may get the old one before it is closed in full.
+const CLOSING: usize = 1;
 
 /// Index of a watched context, below [`MAX_CONTEXTS`].
 #[derive(Clone, Copy)]
@@ -131,6 +133,11 @@ pub fn find(context: *mut Context) -> Option<ContextId> {
     Some(ContextId(index as u32))
 }
 
+pub fn pointer(id: ContextId) -> Option<*mut Context> {
+    let address = WATCHED.get(id.0 as usize)?.context.load(Acquire);
+    (address > CLOSING).then_some(address as *mut Context)
+}
+
 /// Installs the hooks unless that has been done. Gives `None` if there are too many contexts.
 ///
 /// # Safety
@@ -200,9 +207,6 @@ fn replace(pointer: &AtomicUsize, real: &AtomicUsize, hook: usize) {
 
 /// Runs `close`, which frees the context, and then gives up its entry.
 pub fn closing<T>(context: *mut Context, close: impl FnOnce(Option<ContextId>) -> T) -> T {
-    /// No context has this address. Another thread may get the old one before `close` returns.
-    const CLOSING: usize = 1;
-
     let id = find(context);
     let entry = id.and_then(|id| WATCHED.get(id.0 as usize));
     entry.inspect(|entry| entry.context.store(CLOSING, Release));

@@ -31,7 +31,7 @@ pub struct Lookups {
     datagrams: datagram::Lookup,
 }
 
-fn no_library<T>() -> *mut T {
+pub fn no_library<T>() -> *mut T {
     sys::set_errno(libc::ENOSYS);
     core::ptr::null_mut()
 }

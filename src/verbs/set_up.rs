@@ -14,7 +14,7 @@ use super::slots::{self, Key};
 use super::source::{self, Library};
 use super::{context, datagram, extended_poll, extended_send};
 use crate::session::{self, Moment, Session};
-use crate::sys;
+use crate::{mlx5, sys};
 
 /// Passes on what a creating call returned, after noting its failure or giving it to `note`.
 pub fn created<T>(
@@ -224,10 +224,13 @@ pub unsafe fn modify_qp(
             }
             if mask & IBV_QP_STATE != 0 && (*attr).state == IBV_QPS_RESET {
                 // A reset drops what was outstanding, and the next peer may be another.
+                let pass_on = mlx5::inherit(slot);
                 slot = open_slot(session, qp, slot.flags.load(Relaxed) & flag::LASTING)?;
+                pass_on(slot);
             }
             note_path(session, slot, (*qp).context, library, &*attr, mask);
             note_attributes(slot, &*attr, mask);
+            mlx5::modified_by_verbs(session, slot, qp, &*attr, mask);
             Some(())
         });
         result

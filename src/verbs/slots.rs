@@ -8,7 +8,7 @@ use fabwrap_record::shared::{Life, MAX_QUEUE_PAIRS, QpSlot};
 use super::context::ContextId;
 use crate::index::Index;
 use crate::session::Session;
-use crate::sys;
+use crate::{mlx5, sys};
 
 /// How many used slots to try for reuse before taking a new one.
 const REUSE_TRIES: u32 = 16;
@@ -31,6 +31,14 @@ impl Key {
     #[inline(always)]
     pub fn new(context: ContextId, number: u32) -> Self {
         Self((context.0 + 1) << 24 | number & 0xff_ffff)
+    }
+
+    pub fn of(slot: &QpSlot) -> Self {
+        Self(slot.key.load(Relaxed))
+    }
+
+    pub fn context(self) -> ContextId {
+        ContextId((self.0 >> 24).wrapping_sub(1))
     }
 
     /// Devices hand out the same runs of numbers, so each context starts elsewhere.
@@ -114,6 +122,7 @@ pub fn retire(session: &Session, key: Key) {
 pub fn retire_if(session: &Session, key: Key, destroy: impl FnOnce(Option<&QpSlot>) -> bool) {
     let found = locate(session, key);
     let serial = found.map(|(_, slot)| slot.serial.load(Relaxed));
+    found.inspect(|&(position, slot)| mlx5::release(session, position, slot));
     if destroy(found.map(|(_, slot)| slot))
         && let Some((position, slot)) = found
         && serial == Some(slot.serial.load(Relaxed))
@@ -135,6 +144,7 @@ pub fn retire_all(session: &Session, context: ContextId) {
 
 fn retire_at(session: &Session, key: Key, position: usize, slot: &QpSlot) {
     if slot.key.compare_exchange(key.0, 0, AcqRel, Relaxed).is_ok() {
+        mlx5::release(session, position, slot);
         session
             .lookups
             .slots

@@ -2,6 +2,7 @@
 
 mod hangs;
 mod job_folder;
+mod mlx5;
 mod placement;
 mod ranks;
 #[path = "../support/report.rs"]

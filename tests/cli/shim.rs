@@ -49,6 +49,8 @@ fn it_exports_nothing_but_its_hooks() {
     let hooks = [
         "ibv_",
         "IBVERBS_",
+        "mlx5dv_",
+        "MLX5_",
         "MPI_",
         "PMPI_",
         "nccl",

@@ -1,7 +1,8 @@
 //! Works out the traffic class that a RoCE connection sends with, and who chose it.
 //!
 //! The vendor driver applies a port's override inside the kernel and does not give it back to a
-//! query. So the effective class is always inferred: from the request and the port's file.
+//! query. So the effective class is inferred from the request and the port's file, unless an mlx5
+//! adapter has been asked itself.
 
 use std::fmt;
 
@@ -17,12 +18,16 @@ pub struct Class<'a> {
     pub origin: Origin<'a>,
     /// The rank whose settings or host decided it. Unknown while the peer is.
     pub chooser: Option<RankId>,
+    /// The adapter has said that it holds the effective class.
+    pub read_back: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin<'a> {
     PortGlobal,
     PortRule,
+    /// It holds another class than the request and the port's file give.
+    Adapter,
     Variable(&'a str),
     /// NCCL gives both ends the class of the rank that connects.
     Peer,
@@ -43,6 +48,7 @@ impl Origin<'_> {
         match self {
             Self::PortGlobal => "port",
             Self::PortRule => "port-rule",
+            Self::Adapter => "adapter",
             Self::Variable(name) => name,
             Self::Peer => "peer",
             Self::NcclDefault => "nccl-default",
@@ -59,6 +65,7 @@ impl fmt::Display for Origin<'_> {
             Self::PortGlobal => "the port's traffic_class file",
             Self::PortRule => "an address rule in the port's traffic_class file",
             Self::Variable(name) => name,
+            Self::Adapter => "the driver or the firmware",
             Self::Peer => "the connecting peer's setting",
             Self::NcclDefault => "NCCL's default, as NCCL_IB_TC is unset",
             Self::UcxDefault => "UCX's default",
@@ -89,7 +96,10 @@ pub fn class<'a>(job: &Job<'a>, connection: &Connection<'a>) -> Option<Class<'a>
     let requested = remote
         .dscp(from.qp.description.local.link)
         .and(remote.traffic_class)?;
-    let (effective, origin, chooser) = match overridden(connection) {
+    let description = &from.qp.description;
+    // DEVX commands hold only the DSCP, and pass the driver's override by.
+    let is_devx = description.direct.is_some_and(|direct| direct.devx);
+    let (effective, origin, chooser) = match overridden(connection).filter(|_| !is_devx) {
         Some((class, origin)) => (class, origin, Some(from.rank)),
         None => {
             let (origin, chooser) = request_origin(
@@ -97,15 +107,25 @@ pub fn class<'a>(job: &Job<'a>, connection: &Connection<'a>) -> Option<Class<'a>
                 connection.to.map(|to| &job[to.rank]),
                 requested,
                 connection.datagrams.is_some(),
+                is_devx,
             );
             (requested, origin, chooser)
         }
+    };
+    let held = description
+        .held
+        .and_then(|held| held.dscp.filter(|_| held.agrees));
+    let (effective, origin, chooser) = match held.filter(|&held| held != Dscp::of_class(effective))
+    {
+        Some(held) => (held.0 << 2, Origin::Adapter, Some(from.rank)),
+        None => (effective, origin, chooser),
     };
     Some(Class {
         requested,
         effective,
         origin,
         chooser,
+        read_back: held.is_some(),
     })
 }
 
@@ -152,7 +172,10 @@ fn request_origin<'a>(
     peer: Option<&Member>,
     requested: u8,
     is_datagram: bool,
+    only_dscp_is_known: bool,
 ) -> (Origin<'a>, Option<RankId>) {
+    let is_requested =
+        |class: u8| class == requested || (only_dscp_is_known && class & !3 == requested);
     let has = |library| {
         rank.process
             .verbs
@@ -160,7 +183,7 @@ fn request_origin<'a>(
             .iter()
             .any(|path| path.contains(library))
     };
-    let is_nccl = has("ccl.so") && !is_datagram;
+    let is_nccl = has("ccl.so") && !is_datagram && !only_dscp_is_known;
     let own = |origin| (origin, Some(rank.id));
     let nccl_choice = |rank: &Member| {
         [NCCL_CLASS, NCCL_CONTROL_CLASS]
@@ -173,7 +196,7 @@ fn request_origin<'a>(
         ["_TRAFFIC_CLASS", "_TOS"]
             .iter()
             .any(|end| name.ends_with(end))
-            && number(&setting.value) == Some(requested)
+            && number(&setting.value).is_some_and(is_requested)
     });
 
     if let Some(name) = nccl_choice(rank)
@@ -185,7 +208,7 @@ fn request_origin<'a>(
         own(Origin::NcclDefault)
     } else if is_nccl && peer.is_some_and(|peer| nccl_choice(peer).is_some() || by_default(peer)) {
         (Origin::Peer, peer.map(|peer| peer.id))
-    } else if has("libuct_ib") && requested == UCX_DEFAULT {
+    } else if has("libuct_ib") && is_requested(UCX_DEFAULT) {
         own(Origin::UcxDefault)
     } else if is_nccl {
         // It may have come from a file, from the communicator's options, or from the peer's.

@@ -108,6 +108,10 @@ pub fn coverage(job: &Job) -> Coverage {
             "the kernel does not let the agent read their doorbell records (see kernel.yama.ptrace_scope), so that progress is unobserved",
         ),
         (
+            &|rank| has_end(rank, |end| doorbell(end) == Some(Doorbell::Unmapped)),
+            "a doorbell record was unmapped while its queue pair lived, so that progress is unobserved",
+        ),
+        (
             &|rank| !stacks(job, rank).is_empty(),
             "some RDMA traffic takes a transport whose peers or progress are unobserved",
         ),

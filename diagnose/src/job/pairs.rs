@@ -15,6 +15,10 @@ pub struct Pair<'a> {
     pub requests: u64,
     /// Of signalled sends on connected queue pairs.
     pub completions: u64,
+    /// Some of its traffic passes no counted call, so the counts above are too low.
+    pub is_unobserved: bool,
+    /// At least this many blocks of 64 bytes were written to send queues without such a call.
+    pub blocks: u64,
     pub first_error: Option<CompletionError>,
     /// Effective.
     pub dscp: BTreeSet<Dscp>,
@@ -47,6 +51,8 @@ pub fn pairs<'a>(job: &Job<'a>) -> Vec<Pair<'a>> {
             bytes: 0,
             requests: 0,
             completions: 0,
+            is_unobserved: false,
+            blocks: 0,
             first_error: None,
             dscp: BTreeSet::new(),
             service_levels: BTreeSet::new(),
@@ -58,6 +64,10 @@ pub fn pairs<'a>(job: &Job<'a>) -> Vec<Pair<'a>> {
         pair.bytes = pair.bytes.saturating_add(connection.bytes());
         pair.requests = pair.requests.saturating_add(requests);
         pair.completions = pair.completions.saturating_add(completions);
+        pair.is_unobserved |= qp.is_unobserved();
+        pair.blocks = pair
+            .blocks
+            .saturating_add(qp.posts.map_or(0, |(blocks, _)| blocks));
         pair.first_error = pair
             .first_error
             .into_iter()

@@ -60,7 +60,9 @@ pub fn stacks(job: &Job, rank: &Member) -> BTreeSet<Stack> {
     let no_call_seen = ends.is_empty()
         && processes().all(|process| process.verbs.devices_opened == 0)
         && processes().all(|process| process.record.counted || !process.record.communicates);
-    let uses_dc = may_have_sent(QpKind::Dc);
+    let sent_by_dc =
+        |end: &End| end.qp.description.kind == QpKind::Dc && end.qp.counts.requests > 0;
+    let uses_dc = may_have_sent(QpKind::Dc) || ends.iter().any(sent_by_dc);
     let found = [
         (Stack::Dc, uses_dc),
         // Beside connections, datagrams only serve to set those up.

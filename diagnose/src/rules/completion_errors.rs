@@ -87,8 +87,12 @@ pub fn judge(job: &Job, stalls: &[Stall]) -> Vec<Finding> {
 
 pub fn ever_worked(connection: &Connection) -> bool {
     let ends = [Some(connection.from), connection.to].into_iter().flatten();
-    ends.map(|end| end.qp.counts)
-        .any(|counts| counts.sends_completed > 0 || counts.receives_completed > 0)
+    // Where completions are unseen, nothing shows that it has not.
+    let may_have = |qp: &crate::logs::QpLog| {
+        qp.is_direct() && qp.expectations.last().is_none_or(|it| it.next.0 != 0)
+    };
+    ends.map(|end| end.qp)
+        .any(|qp| qp.counts.sends_completed > 0 || qp.counts.receives_completed > 0 || may_have(qp))
 }
 
 fn is_consequence(job: &Job, rule: Rule, failure: &Failure, stalls: &[Stall]) -> bool {

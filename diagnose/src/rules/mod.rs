@@ -18,6 +18,7 @@ mod stalls;
 mod standstill;
 mod straggler;
 mod tcp;
+mod unacknowledged;
 mod unobserved_transport;
 mod wait_graph;
 
@@ -83,8 +84,12 @@ fn judge_step(
     findings.extend(rank_stuck::stopped(job, step));
     findings.extend(rank_died::silent_nodes(job, step, stalls));
 
-    let is_explained = findings.iter().any(Finding::is_ongoing_cause)
+    let mut is_explained = findings.iter().any(Finding::is_ongoing_cause)
         || stalls.iter().any(|stall| stall.awaits_peer);
+    if !is_explained && let Some(stall) = unacknowledged::judge(job, step) {
+        findings.push(stall.finding);
+        is_explained = stall.explains_wait;
+    }
     let standstill = Standstill::of(job, step, dumps).filter(|_| !is_explained);
     match (
         missing_ranks::judge(job, step, standstill.as_ref()),

@@ -95,6 +95,9 @@ fn stalled(job: &Job, place: Place, mut stalls: Vec<&Stall>) -> Finding {
             text::count(resent, "retransmit")
         ));
     }
+    if connections.iter().any(|it| it.from.qp.is_direct()) {
+        finding.evidence.push(super::unacknowledged::UNTRIED.into());
+    }
     if stalls.iter().any(|stall| {
         stall
             .connection

@@ -50,8 +50,12 @@ pub fn queue_pair(head: &Head, slot: &QpSlot, before: &QueuePair, now: Time) -> 
         .collect();
     states.sort_by_key(|&(_, time)| time);
     let error = slot.first_error.load(Relaxed);
+    let modify = match slot.direct.has(shared::mark::DEVX) {
+        true => "mlx5dv_devx_obj_modify",
+        false => "ibv_modify_qp",
+    };
     let failures = [
-        ("ibv_modify_qp", &slot.failed_modify),
+        (modify, &slot.failed_modify),
         ("ibv_post_send", &slot.failed_send),
         ("ibv_post_recv", &slot.failed_receive),
         ("ibv_destroy_qp", &slot.failed_destroy),
@@ -65,6 +69,7 @@ pub fn queue_pair(head: &Head, slot: &QpSlot, before: &QueuePair, now: Time) -> 
         remote: slot
             .path
             .get()
+            .filter(|_| has_one_peer(slot))
             .map(|path| remote(head, path, slot.remote_number.load(Relaxed))),
         mtu: mtu(slot.mtu.load(Relaxed)),
         timeout: known(flag::HAS_TIMEOUT, slot.timeout.load(Relaxed)),
@@ -83,8 +88,8 @@ pub fn queue_pair(head: &Head, slot: &QpSlot, before: &QueuePair, now: Time) -> 
         posts_unseen: flags & flag::POSTS_UNSEEN != 0,
         completions_unseen: flags & flag::COMPLETIONS_UNSEEN != 0,
         shares_receives: flags & flag::SHARES_RECEIVES != 0,
-        direct: before.direct,
-        held: before.held,
+        direct: super::direct::describe(&slot.direct, before.direct),
+        held: super::direct::held(&slot.direct),
         first_large: (flags & flag::SENT_LARGE != 0).then(|| {
             let [bytes, requests, signalled] = slot
                 .before_large
@@ -106,8 +111,14 @@ pub fn kind(slot: &QpSlot) -> QpKind {
         3 => QpKind::Uc,
         4 => QpKind::Ud,
         9 | 10 => QpKind::Xrc,
+        shared::KIND_DC => QpKind::Dc,
         _ => QpKind::Other,
     }
+}
+
+/// DC queue pairs are given a path too, but no peer.
+fn has_one_peer(slot: &QpSlot) -> bool {
+    slot.kind.load(Relaxed) < shared::KIND_DC || slot.remote_number.load(Relaxed) != 0
 }
 
 /// The bytes of an `ibv_mtu`.

@@ -9,12 +9,14 @@ use fabwrap_record::log::*;
 use super::activity::{self, Activity};
 use super::describe;
 use super::devices::Devices;
+use super::direct::DirectPaths;
 use super::environment::Environment;
 use super::exit_status::{self, OomKills};
 use super::flows::Flows;
 use super::memory::Memory;
 use super::node::Surroundings;
 use super::queue_pairs::{Movement, QueuePairs};
+use super::resending::ResendingPorts;
 use crate::processes::Stat;
 
 /// After this long without progress all of a process's queues are asked about.
@@ -39,6 +41,8 @@ pub struct Counters {
     memory: Memory,
     pub queue_pairs: QueuePairs,
     flows: Flows,
+    direct: DirectPaths,
+    resending: ResendingPorts,
     calls: CallWatch,
     logged_collectives: u64,
     /// As last logged, without the libraries.
@@ -53,6 +57,8 @@ impl Counters {
             memory,
             queue_pairs: QueuePairs::default(),
             flows: Flows::default(),
+            direct: DirectPaths::default(),
+            resending: ResendingPorts::default(),
             calls: CallWatch::default(),
             logged_collectives: 0,
             verbs_use: None,
@@ -64,6 +70,7 @@ impl Counters {
     pub fn has_new_counts(&self) -> bool {
         self.queue_pairs.has_new_counts()
             || self.flows.has_new_counts()
+            || self.direct.has_new_counts()
             || self.new_rounds(ProcessId::default()).is_some()
     }
 
@@ -102,7 +109,7 @@ impl Watched {
             return;
         };
         let segment = counters.memory.segment();
-        let movement = counters.queue_pairs.look(segment, self.id, around, now);
+        let mut movement = counters.queue_pairs.look(segment, self.id, around, now);
         counters
             .flows
             .look(segment.head, &counters.queue_pairs.ids_by_serial, now);
@@ -110,6 +117,15 @@ impl Watched {
         counters
             .queue_pairs
             .ask(&segment.head.polls, quiet, around.thresholds.stall, now);
+
+        let queue_pairs = &mut counters.queue_pairs;
+        let blocks = counters
+            .direct
+            .look(self.pid, segment, queue_pairs, quiet, around, now);
+        movement.events = movement.events.saturating_add(blocks);
+        counters
+            .resending
+            .look(self.id, queue_pairs, &self.activity, around, now);
 
         let calls = counters.calls.look(segment, now);
         if calls.progressed || is_progress(&movement, calls.waiting) {
@@ -167,6 +183,7 @@ impl Watched {
                 .queue_pairs
                 .extend(counters.queue_pairs.take_new_counts());
             counts.flows.extend(counters.flows.take_new_counts());
+            counts.doorbells.extend(counters.direct.take_new_counts());
             if let Some(rounds) = counters.new_rounds(self.id) {
                 counters.logged_collectives = rounds.collectives;
                 counts.rounds.push(rounds);

@@ -8,6 +8,7 @@ use fabwrap_record::log::*;
 use fabwrap_record::shared::{Head, Life, PollQuestions, Probe, QpSlot, Segment};
 
 use super::describe;
+use super::direct::DirectSide;
 use super::node::Surroundings;
 use super::paces::Paces;
 use super::sequences::Schedule;
@@ -28,6 +29,7 @@ pub struct Tracked {
     debt: Option<Debt>,
     pub schedule: Schedule,
     pub paces: Paces,
+    pub direct: DirectSide,
 }
 
 /// Signalled sends are outstanding, and nothing has moved on the queue pair since `since`.
@@ -66,6 +68,14 @@ impl QueuePairs {
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Tracked> {
         self.by_slot.values_mut()
+    }
+
+    pub fn with_slots<'a>(
+        &mut self,
+        segment: Segment<'a>,
+    ) -> impl Iterator<Item = (&mut Tracked, &'a QpSlot)> {
+        let all = self.by_slot.iter_mut();
+        all.filter_map(move |(&index, qp)| Some((qp, segment.slots.get(index)?)))
     }
 
     pub fn look(
@@ -190,6 +200,7 @@ impl Tracked {
             debt: None,
             schedule: Schedule::default(),
             paces: Paces::default(),
+            direct: DirectSide::default(),
         }
     }
 

@@ -81,7 +81,9 @@ impl Sequences {
         let mut readings = Vec::new();
         let mut attempts = 0;
         for qp in queue_pairs.filter(|qp| qp.description.kind == QpKind::Rc && qp.is_connected()) {
-            if attempts < MOST_PER_TICK && self.is_due(qp, around, now) {
+            if qp.description.direct.is_some_and(|direct| direct.devx) {
+                readings.extend(self.look_through_rank(qp, around, now));
+            } else if attempts < MOST_PER_TICK && self.is_due(qp, around, now) {
                 attempts += 1;
                 readings.extend(self.read(qp, around, now));
             }
@@ -89,6 +91,24 @@ impl Sequences {
         if !readings.is_empty() {
             around.journal.write(now, NodeEvent::Sequences(readings));
         }
+    }
+
+    /// The kernel does not follow DEVX commands, so only the rank can ask, and its answer comes later.
+    fn look_through_rank(
+        &mut self,
+        qp: &mut Tracked,
+        around: &mut Surroundings,
+        now: Time,
+    ) -> Option<Sequence> {
+        let answer = qp.direct.inquiry.as_mut()?.answer.take();
+        let is_due = self.is_due(qp, around, now);
+        qp.direct.inquiry.as_mut()?.wanted |= is_due;
+        let mut reading = self.take_numbers(qp, answer?, around, now)?;
+        // Such a queue pair need not add to the port's counters, so their standing still says nothing.
+        if !reading.resends.any() {
+            reading.resends = Resends::default();
+        }
+        Some(reading)
     }
 
     fn is_due(&mut self, qp: &mut Tracked, around: &Surroundings, now: Time) -> bool {
@@ -156,6 +176,17 @@ impl Sequences {
         let numbers = self
             .netlink
             .sequence_numbers(&description.local, description.number);
+        self.take_numbers(qp, numbers, around, now)
+    }
+
+    fn take_numbers(
+        &mut self,
+        qp: &mut Tracked,
+        numbers: Option<(Psn, Psn)>,
+        around: &mut Surroundings,
+        now: Time,
+    ) -> Option<Sequence> {
+        let description = &qp.description;
         self.note_outcome(&description.local.device, numbers.is_some(), around, now);
         let (send, expect) = numbers?;
         let totals = around.ports.fresh_resend_totals(&description.local, now);

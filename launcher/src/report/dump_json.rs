@@ -6,7 +6,7 @@ use fabwrap_diagnose::job::{Member, stacks};
 use fabwrap_record::log::{Call, Time};
 use serde_json::{Value, json};
 
-use super::json::{counts, numbers};
+use super::json::{counts, data_path, numbers};
 
 pub fn dump(job: &Job, dump: &Dump) -> Value {
     let groups = stacks::merged(job, dump).into_iter().map(|group| {
@@ -61,12 +61,14 @@ fn rank(rank: &Member, part: &RankDump) -> Value {
             })
         });
     let queue_pairs = part.state.queue_pairs.iter().filter_map(|qp| {
-        let description = &rank.node.log.queue_pairs.get(&qp.queue_pair)?.description;
+        let log = rank.node.log.queue_pairs.get(&qp.queue_pair)?;
+        let description = &log.description;
         Some(json!({
             "device": description.local.device,
             "number": description.number,
             "state": part.state_of(description),
-            "counts": counts(qp.counts),
+            "data_path": data_path(log.is_unobserved()),
+        "counts": counts(qp.counts),
             "owed": qp.counts.owed(),
             "owed_since": time(qp.owed_since),
             "last_post": time(qp.last_post),

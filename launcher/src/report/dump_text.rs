@@ -166,7 +166,8 @@ fn queue_pairs(
         .iter()
         .filter(|qp| !only_owing || qp.owed_since.is_some_and(is_overdue));
     let lines = wanted.filter_map(|qp| {
-        let description = &node.log.queue_pairs.get(&qp.queue_pair)?.description;
+        let log = node.log.queue_pairs.get(&qp.queue_pair)?;
+        let description = &log.description;
         let state = part
             .state_of(description)
             .map(|state| format!("{state:?}").to_uppercase());
@@ -181,6 +182,7 @@ fn queue_pairs(
             description
                 .remote
                 .map(|remote| format!("to QP {}", remote.number)),
+            log.is_unobserved().then(|| "data path unobserved".into()),
             qp.owed_since.map(|since| {
                 format!(
                     "owed {} for {}",

@@ -158,7 +158,7 @@ fn port(job: &Job, port: &UsedPort) -> Value {
 }
 
 fn queue_pair(end: &End, class: Option<&Class>) -> Value {
-    let class = class.map(|class| json!({ "requested": class.requested, "effective": class.effective, "origin": class.origin.id(), "inferred": true }));
+    let class = class.map(|class| json!({ "requested": class.requested, "effective": class.effective, "origin": class.origin.id(), "inferred": !class.read_back }));
     let paces = end.qp.paces.iter().filter_map(|(traffic, windows)| {
         let latest = windows.last()?;
         Some(json!({ "size": traffic.size, "read": traffic.is_read, "picoseconds_per_byte": [latest.at_least, latest.at_most] }))
@@ -189,12 +189,33 @@ fn queue_pair(end: &End, class: Option<&Class>) -> Value {
         "rnr_retry": qp.rnr_retry,
         "states": Value::from_iter(states),
         "failed_calls": qp.failed_calls,
+        "data_path": data_path(end.qp.is_unobserved()),
+        "direct": direct(end),
         "counts": counts(end.qp.counts),
         "shared_receive_queue": qp.shares_receives,
         "completions_counted": !qp.completions_unseen,
         "paces": Value::from_iter(paces),
         "first_error": qp.first_error.map(error),
     })
+}
+
+pub fn data_path(is_unobserved: bool) -> &'static str {
+    if is_unobserved {
+        "unobserved"
+    } else {
+        "counted"
+    }
+}
+
+fn direct(end: &End) -> Option<Value> {
+    let direct = end.qp.description.direct.filter(|_| end.qp.is_direct())?;
+    Some(json!({
+        "devx": direct.devx,
+        "doorbell": direct.doorbell,
+        "blocks_posted": end.qp.posts.map_or(0, |(blocks, _)| blocks),
+        "last_post": end.qp.posts.map(|(_, at)| end.node.time(at)),
+        "run_on_hardware": false,
+    }))
 }
 
 pub fn counts(counts: QpCounts) -> Value {
@@ -234,6 +255,8 @@ fn pair(job: &Job, pair: &Pair) -> Value {
         "bytes": pair.bytes,
         "requests": pair.requests,
         "completions": pair.completions,
+    "data_path": data_path(pair.is_unobserved),
+    "blocks_posted": pair.blocks,
         "first_error": pair.first_error.map(error),
         "dscp": pair.dscp,
         "service_level": pair.service_levels,

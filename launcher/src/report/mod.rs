@@ -4,6 +4,7 @@ mod dump_json;
 mod dump_text;
 mod environment;
 mod json;
+pub mod mlx5_check;
 mod page;
 mod placement;
 mod ports_text;

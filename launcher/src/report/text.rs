@@ -239,12 +239,24 @@ fn pair_line(job: &Job, pair: &Pair) -> String {
         .first_error
         .map(|error| format!(", first error: status {}", error.status))
         .unwrap_or_default();
-    format!(
-        "{} ({}) to {to}: {} in {}, {class}{error}",
-        job.rank_list([pair.from.0]),
-        pair.from.1,
+    let counted = format!(
+        "{} in {}",
         count(pair.bytes, "byte"),
         count(pair.requests, "request")
+    );
+    let traffic = match (pair.is_unobserved, pair.requests, pair.blocks) {
+        (false, ..) => counted,
+        (true, 0, 0) => "traffic unobserved".into(),
+        (true, 0, blocks) => format!(
+            "bytes unobserved, at least {} posted",
+            count(blocks, "queue block")
+        ),
+        (true, ..) => format!("{counted} and more unobserved"),
+    };
+    format!(
+        "{} ({}) to {to}: {traffic}, {class}{error}",
+        job.rank_list([pair.from.0]),
+        pair.from.1
     )
 }
 

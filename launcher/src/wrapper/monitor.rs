@@ -227,6 +227,11 @@ impl Watch {
             {
                 let findings = judge(&job);
                 self.announcer.announce(&job, &findings, false);
+                if self.ticket.queries == fabwrap_record::launch::Queries::Check {
+                    report::mlx5_check::page(&job, &findings)
+                        .lines()
+                        .for_each(say);
+                }
                 return say(&report::closing_line(&job, &findings, &self.ticket.folder));
             }
             std::thread::sleep(Duration::from_millis(20));

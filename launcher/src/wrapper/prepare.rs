@@ -79,6 +79,11 @@ pub fn prepare(options: &RunOptions) -> Result<Prepared> {
     let ticket = Ticket {
         id,
         stacks: options.on_hang != OnHang::Warn,
+        queries: match (options.check_mlx5, options.query_adapter) {
+            (true, _) => launch::Queries::Check,
+            (_, true) => launch::Queries::On,
+            _ => launch::Queries::Off,
+        },
         thresholds,
         folder,
     };

@@ -19,6 +19,8 @@ pub enum Doorbell {
     Read,
     /// The kernel does not let the agent read the rank's memory.
     Refused,
+    /// It could be read, until the program unmapped it.
+    Unmapped,
     /// It has none, or none in ordinary memory, as when a GPU posts.
     #[serde(other)]
     OutOfReach,
@@ -36,7 +38,7 @@ pub struct Posts(pub QpId, pub u64, pub Time);
 pub struct Held {
     /// Only on RoCE v2.
     pub dscp: Option<Dscp>,
-    /// The answer has the peer, MTU and timeouts that the program was seen to ask for.
+    /// The answer has the state, peer and MTU that the program was seen to ask for.
     pub agrees: bool,
     /// At its end: the next packet that it would send, and the next that it expected.
     pub last_numbers: Option<(Psn, Psn)>,

@@ -6,6 +6,7 @@
 mod batch;
 pub mod calls;
 mod datagram;
+mod direct;
 mod events;
 mod queue_pair;
 mod registrations;
@@ -16,6 +17,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 
 pub use batch::{Batch, Share};
 pub use datagram::{Flow, FlowKey};
+pub use direct::{DirectCell, KIND_DC, Question, mark};
 pub use events::{EventKey, Events};
 pub use queue_pair::{Life, Path, PathCell, QpSlot, Source, SourceCell, flag};
 pub use registrations::Registrations;
@@ -52,6 +54,8 @@ pub struct Status {
     pub events: Events,
     pub registrations: Registrations,
     pub stopwatch: Stopwatch,
+    /// Not zero while some slot may have an open [`Question`].
+    pub has_questions: AtomicU32,
 }
 
 impl Status {
@@ -72,15 +76,19 @@ pub enum Call {
     CreateQp,
     CreateAh,
     RegisterMemory,
+    CreateDevxQp,
+    RegisterDevxMemory,
 }
 
 impl Call {
-    pub const ALL: [(Call, &str); 5] = [
+    pub const ALL: [(Call, &str); 7] = [
         (Call::OpenDevice, "ibv_open_device"),
         (Call::CreateCq, "ibv_create_cq"),
         (Call::CreateQp, "ibv_create_qp"),
         (Call::CreateAh, "ibv_create_ah"),
         (Call::RegisterMemory, "ibv_reg_mr"),
+        (Call::CreateDevxQp, "mlx5dv_devx_obj_create"),
+        (Call::RegisterDevxMemory, "mlx5dv_devx_umem_reg"),
     ];
 }
 

@@ -24,6 +24,7 @@ pub struct QpSlot {
     /// A flush only stands here until a real error is known.
     pub first_error: AtomicU64,
     pub probe: Probe,
+    pub direct: super::DirectCell,
     /// `posted` as it was before the first large send. Counts once `SENT_LARGE` is set.
     pub before_large: [AtomicU64; 3],
     pub failed_completions: AtomicU32,

@@ -161,6 +161,7 @@ fn is_failure(finding: &Finding) -> bool {
 fn has_failed(connection: &Connection) -> bool {
     let qp = connection.from.qp;
     qp.error().is_some()
+        || (qp.is_direct() && qp.posts.is_some())
         || qp.debts.last().is_some_and(|debt| debt.repaid.is_none())
         || qp
             .sendings

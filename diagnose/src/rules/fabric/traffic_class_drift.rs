@@ -218,11 +218,19 @@ fn drift<'a>(job: &Job, choices: &[Choice<'a>]) -> Option<Drift<'a>> {
 }
 
 fn is_override(class: Class) -> bool {
-    matches!(class.origin, Origin::PortGlobal | Origin::PortRule)
+    matches!(
+        class.origin,
+        Origin::PortGlobal | Origin::PortRule | Origin::Adapter
+    )
 }
 
 fn class_words(class: Class) -> String {
-    let note = if is_override(class) {
+    let note = if class.read_back {
+        format!(
+            " (read from the adapter; {} was asked for)",
+            class.requested
+        )
+    } else if is_override(class) {
         format!(
             " (inferred from that file, not read back; {} was asked for)",
             class.requested

@@ -88,6 +88,7 @@ impl Node {
             stacks,
             thresholds,
             folder,
+            ..
         } = ticket;
         let pid = std::process::id();
         let name = format!("{}-{now}-{pid}.jsonl", folder::file_name(&host));

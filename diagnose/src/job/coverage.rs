@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fabwrap_record::log::{ClassFile, Doorbell, FORMAT, JOB_LOG};
+use fabwrap_record::log::{ClassFile, Doorbell, FORMAT, JOB_LOG, QpState};
 
 use super::ports::{UsedPort, port_list, used_ports};
 use super::unobserved::{doorbell, ends_of, predates_mlx5_support, stacks, uses_unobserved_rdma};
@@ -100,7 +100,7 @@ pub fn coverage(job: &Job) -> Coverage {
             "some queue pairs may be posted to in ways that are not counted",
         ),
         (
-            &|rank| has_end(rank, |end| end.qp.is_direct()),
+            &|rank| has_end(rank, can_send_directly),
             "requests go straight to an mlx5 adapter, so their bytes, completions and speed are unobserved; set-up and progress come from a decoder that has not yet run on hardware",
         ),
         (
@@ -151,6 +151,12 @@ pub fn coverage(job: &Job) -> Coverage {
         ranks_seen: job.ranks.len(),
         unobserved,
     }
+}
+
+/// UCX also asks for the buffers of queue pairs that it makes only as probes.
+fn can_send_directly(end: &End) -> bool {
+    let states = &end.qp.description.states;
+    end.qp.is_direct() && states.iter().any(|&(state, _)| state == QpState::Rts)
 }
 
 fn port_gaps(job: &Job) -> impl Iterator<Item = String> {

@@ -119,7 +119,7 @@ fn refusal<'a>(rank: &Member<'a>) -> Option<&'a FailedCall> {
         match failed.call.as_str() {
             // The latest errno may be that of a later probe.
             "ibv_reg_mr" => usage.refused > 0 && has_passed,
-            "ibv_create_cq" | "ibv_create_qp" => {
+            "ibv_create_cq" | "ibv_create_qp" | "mlx5dv_devx_umem_reg" => {
                 matches!(failed.errno, EPERM | ENOMEM) && has_passed
             }
             _ => false,

@@ -2,9 +2,12 @@
 //! them, and [`judge`] gives the [`Finding`]s. The wrapper and `fabwrap report` both do just that.
 #![forbid(unsafe_code)]
 
+pub mod diff;
+pub mod document;
 mod finding;
 pub mod job;
 pub mod logs;
+pub mod profile;
 mod rules;
 pub mod runs;
 pub mod settings;
@@ -16,4 +19,4 @@ pub use finding::{Finding, Level, Rule, State};
 pub use job::Job;
 pub use logs::Logs;
 pub use rules::placement::{Binding, binding, bindings};
-pub use rules::{config_misread, idle_time, judge, sequence_questions};
+pub use rules::{check, config_misread, idle_time, judge, sequence_questions};

@@ -1,17 +1,19 @@
 //! The command line. Scripts are written against it, so it only grows.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+
+use crate::{config, wrapper};
 
 /// Kept free for commands, so that adding one breaks no script.
-const RESERVED: &[&str] = &[
-    "check", "clean", "diff", "exec", "explain", "probe", "profile", "top",
-];
+const RESERVED: &[&str] = &["clean", "exec", "explain", "probe", "top"];
 
 /// Names the pair, node or rank behind an MPI or NCCL job that hangs or crawls.
 ///
@@ -44,6 +46,17 @@ pub enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
+    /// Say what has changed from a good run to another: nodes, settings, libraries and speeds
+    ///
+    /// Exits with 0 if nothing is above a note, 1 on findings, and 2 on trouble.
+    Diff(DiffOptions),
+    /// Judge this node without a job. The first line fits a drain reason
+    ///
+    /// Exits with 0 if nothing is above a note, 1 on findings, and 2 on trouble.
+    Check(CheckOptions),
+    /// List, show or write profiles of known-good settings
+    #[command(subcommand)]
+    Profile(ProfileCommand),
     #[command(name = "__agent", hide = true)]
     Agent,
     #[command(name = "__stacks", hide = true)]
@@ -70,6 +83,8 @@ pub struct RunOptions {
         default_value = "fabwrap-logs"
     )]
     pub log_root: PathBuf,
+    #[command(flatten)]
+    pub yardsticks: Yardsticks,
     /// How long a peer may owe a completion
     #[arg(long, env = "FABWRAP_STALL", value_name = "DURATION", value_parser = duration, default_value = "5s")]
     pub stall: Duration,
@@ -113,11 +128,69 @@ pub struct ReportOptions {
     /// Job folders. Those of one launch are joined
     #[arg(value_name = "DIR", required = true)]
     pub folders: Vec<PathBuf>,
-    #[arg(long, default_value = "text")]
+    #[arg(long, env = "FABWRAP_FORMAT", default_value = "text")]
     pub format: Format,
+    #[command(flatten)]
+    pub yardsticks: Yardsticks,
     /// Add every rank's settings, every pair, and all of every dump
     #[arg(long, short)]
     pub verbose: bool,
+}
+
+#[derive(Args, Clone)]
+pub struct Yardsticks {
+    /// Known-good settings to hold the job against, or none
+    #[arg(long, env = "FABWRAP_PROFILE", value_name = "NAME|FILE")]
+    pub profile: Option<OsString>,
+    /// An earlier good run to hold the job against, or none
+    #[arg(long, env = "FABWRAP_BASELINE", value_name = "DIR")]
+    pub baseline: Option<OsString>,
+    /// Given on the command line, and not by a variable or a file.
+    #[arg(skip)]
+    pub is_profile_flag: bool,
+    #[arg(skip)]
+    pub is_baseline_flag: bool,
+}
+
+#[derive(Args)]
+pub struct DiffOptions {
+    /// The good run's folder
+    pub good: PathBuf,
+    /// The other run's folder
+    pub bad: PathBuf,
+    #[arg(long, env = "FABWRAP_FORMAT", default_value = "text")]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct CheckOptions {
+    /// Known-good settings to hold the node against, or none
+    #[arg(long, env = "FABWRAP_PROFILE", value_name = "NAME|FILE")]
+    pub profile: Option<OsString>,
+    /// A copy of a node's /sys, to be judged in place of this one's
+    #[arg(long, env = "FABWRAP_SYSFS", value_name = "DIR")]
+    pub sysfs: Option<PathBuf>,
+    #[arg(long, env = "FABWRAP_FORMAT", default_value = "text")]
+    pub format: Format,
+    #[arg(skip)]
+    pub is_sysfs_flag: bool,
+}
+
+#[derive(Subcommand)]
+pub enum ProfileCommand {
+    /// Name the built-in profiles, the site's and the user's
+    List,
+    /// Print a profile, and as comments all that it extends
+    Show {
+        #[arg(value_name = "NAME|FILE")]
+        name: OsString,
+    },
+    /// Print a profile of this node, or of a good run
+    Capture {
+        /// A job folder, or a copy of a node's /sys
+        #[arg(value_name = "DIR")]
+        folder: Option<PathBuf>,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -147,24 +220,61 @@ pub fn parse() -> Command {
             .exit();
     }
     // The wrapper's options are not even read for another command, since a job's variables may set them.
-    let is_named = first
+    let name = first
         .as_ref()
         .and_then(|word| word.to_str())
-        .is_some_and(Command::has_subcommand);
-    let definition = if is_named {
-        Command::augment_subcommands(clap::Command::new("fabwrap"))
-    } else {
-        Cli::command()
-    };
-    let matches = ignoring_empty_variables(definition)
-        .mut_subcommand("run", ignoring_empty_variables)
-        .get_matches();
-    let command = if is_named {
-        Command::from_arg_matches(&matches)
-    } else {
-        RunOptions::from_arg_matches(&matches).map(Command::Run)
+        .filter(|word| Command::has_subcommand(word));
+    let command = match name {
+        Some(name) => {
+            let definition = Command::augment_subcommands(clap::Command::new("fabwrap"));
+            let matches = definition.mut_subcommand(name, with_defaults).get_matches();
+            Command::from_arg_matches(&matches).map(|command| noting_flags(command, &matches))
+        }
+        None => RunOptions::from_arg_matches(&with_defaults(Cli::command()).get_matches())
+            .map(Command::Run),
     };
     command.unwrap_or_else(|error| error.exit())
+}
+
+fn noting_flags(mut command: Command, matches: &ArgMatches) -> Command {
+    let is_flag = |option| {
+        let source = matches
+            .subcommand()
+            .and_then(|(_, own)| own.value_source(option));
+        source == Some(ValueSource::CommandLine)
+    };
+    match &mut command {
+        Command::Report(ReportOptions { yardsticks, .. }) => {
+            yardsticks.is_profile_flag = is_flag("profile");
+            yardsticks.is_baseline_flag = is_flag("baseline");
+        }
+        Command::Check(options) => options.is_sysfs_flag = is_flag("sysfs"),
+        _ => {}
+    }
+    command
+}
+
+/// Each option that has a variable is also a key of the config files, which give it a new default.
+fn with_defaults(definition: clap::Command) -> clap::Command {
+    fn keys(command: &clap::Command) -> impl Iterator<Item = &str> {
+        let options = command
+            .get_arguments()
+            .filter(|option| option.get_env().is_some());
+        options.filter_map(clap::Arg::get_long)
+    }
+    let runs_a_job = keys(&definition).any(|key| key == "log-root");
+    if keys(&definition).next().is_none() || (runs_a_job && wrapper::is_disabled()) {
+        return ignoring_empty_variables(definition);
+    }
+    let all = Cli::command();
+    let all_keys: BTreeSet<_> = all.get_subcommands().flat_map(keys).collect();
+    let defaults = config::defaults(&definition, &Vec::from_iter(all_keys));
+    ignoring_empty_variables(definition).mut_args(|option| {
+        match option.get_long().and_then(|key| defaults.get(key)) {
+            Some(value) => option.default_value(value.clone()),
+            None => option,
+        }
+    })
 }
 
 /// `NAME=` is how scripts unset a variable for one command.

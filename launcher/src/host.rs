@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{env, fs};
 
 use fabwrap_record::launch;
@@ -13,8 +14,18 @@ pub fn name() -> String {
     name.map_or_else(|| "unknown".into(), |name| name.to_string_lossy().into())
 }
 
+static SYSFS: OnceLock<PathBuf> = OnceLock::new();
+
+/// Only before anything is read.
+pub fn use_sysfs(folder: &Path) {
+    let _ = SYSFS.set(folder.into());
+}
+
 pub fn sysfs() -> PathBuf {
-    env::var_os(launch::SYSFS).map_or_else(|| "/sys".into(), PathBuf::from)
+    let of_variable = || env::var_os(launch::SYSFS).filter(|folder| !folder.is_empty());
+    SYSFS
+        .get_or_init(|| of_variable().unwrap_or("/sys".into()).into())
+        .clone()
 }
 
 /// The trimmed text of a small file, if it can be read.

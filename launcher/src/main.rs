@@ -2,8 +2,10 @@
 
 mod agent;
 mod backoff;
+mod check;
 mod cli;
 mod clock;
+mod config;
 mod dump_request;
 mod folder;
 mod hardware;
@@ -11,13 +13,16 @@ mod host;
 mod libraries;
 mod limits;
 mod netlink;
+mod patience;
 mod port;
 mod processes;
+mod profiles;
 mod report;
 mod setting_files;
 mod shim;
 mod ticket;
 mod wrapper;
+mod yardsticks;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -34,6 +39,9 @@ fn main() -> ExitCode {
         Command::Run(options) => Ok(wrapper::run(options)),
         Command::Report(options) => report::run(&options),
         Command::Dump { folder } => dump_request::run(&folder),
+        Command::Diff(options) => report::diff::run(&options),
+        Command::Check(options) => check::run(&options),
+        Command::Profile(command) => profiles::command::run(&command),
         Command::Agent => agent::run().map(done),
         Command::Stacks(options) => agent::print_stacks(&options).map(done),
         Command::Witness => wrapper::witness::serve().map(done),

@@ -90,6 +90,16 @@ fn setting(rank: &Member, name: &str) -> Option<u8> {
     number(rank.setting(name)?)
 }
 
+/// Whether it is only the class of NCCL's control messages.
+pub fn is_control(job: &Job, class: &Class) -> bool {
+    let is_asked_by = |name| {
+        class
+            .chooser
+            .is_some_and(|rank| setting(&job[rank], name) == Some(class.requested))
+    };
+    is_asked_by(NCCL_CONTROL_CLASS) && !is_asked_by(NCCL_CLASS)
+}
+
 /// `None` on InfiniBand.
 pub fn class<'a>(job: &Job<'a>, connection: &Connection<'a>) -> Option<Class<'a>> {
     let (from, remote) = (connection.from, connection.remote);

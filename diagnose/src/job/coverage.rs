@@ -56,6 +56,7 @@ pub fn coverage(job: &Job) -> Coverage {
     );
 
     unobserved.extend(port_gaps(job));
+    unobserved.extend(crate::rules::yardsticks::profile::unobserved(job));
 
     let with_queue_pairs: BTreeSet<_> = job.ends.iter().map(|end| end.rank).collect();
     let has_end = |rank: &Member, is_such: fn(&End) -> bool| ends_of(job, rank).iter().any(is_such);

@@ -11,6 +11,7 @@ pub mod pairs;
 pub mod placement;
 pub mod ports;
 mod ranks;
+pub mod readings;
 pub mod split;
 pub mod stacks;
 pub mod tcp;

@@ -21,6 +21,22 @@ pub struct UsedPort<'a> {
     pub bytes: u64,
 }
 
+impl UsedPort<'_> {
+    /// Its rate is made up from the network interface's.
+    pub fn is_software(&self) -> bool {
+        ["rxe", "siw"]
+            .iter()
+            .any(|name| self.name.device.starts_with(name))
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.facts
+            .state
+            .as_ref()
+            .is_some_and(|state| state.starts_with("ACTIVE"))
+    }
+}
+
 impl<'a> End<'a> {
     pub fn port_log(&self) -> Option<&'a PortLog> {
         self.node
@@ -59,6 +75,32 @@ pub fn used_ports<'a>(job: &Job<'a>) -> Vec<UsedPort<'a>> {
         port.bytes = port.bytes.saturating_add(connection.bytes());
     }
     ports.into_values().collect()
+}
+
+/// For a node that is checked without a job: as if each rank used all the ports in its log.
+pub fn all_ports<'a>(job: &Job<'a>) -> Vec<UsedPort<'a>> {
+    let mut ports = Vec::new();
+    for rank in &job.ranks {
+        let logs = rank.node.log.ports.values().flat_map(BTreeMap::values);
+        ports.extend(logs.filter_map(|log| {
+            let facts = log.facts.as_ref()?;
+            Some(UsedPort {
+                name: PortName {
+                    host: rank.node.host,
+                    device: &facts.device,
+                    port: Some(facts.port),
+                },
+                step: rank.step,
+                node: rank.node,
+                log,
+                facts,
+                ranks: [rank.id].into(),
+                since: log.first_seen,
+                bytes: 0,
+            })
+        }));
+    }
+    ports
 }
 
 /// As in `n[1-2] mlx5_[0-7]`. Hosts with the same ports are named together.

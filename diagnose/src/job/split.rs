@@ -28,6 +28,16 @@ impl<'j, 'a, V: Ord> Split<'j, 'a, V> {
         })
     }
 
+    /// A value that only ranks known to be `wrong` have is not the usual one, however many they are.
+    pub fn knowing(mut self, wrong: &BTreeSet<RankId>) -> Self {
+        let is_wrong = |ranks: &[&Member]| ranks.iter().all(|rank| wrong.contains(&rank.id));
+        self.groups.sort_by_key(|(_, ranks)| is_wrong(ranks));
+        let [first, second] = [0, 1].map(|index| &self.groups[index].1);
+        let votes = |ranks: &[&Member]| (!is_wrong(ranks), hosts(ranks).len(), ranks.len());
+        self.has_majority = votes(first) > votes(second);
+        self
+    }
+
     /// In a tie, all.
     pub fn odd(&self) -> BTreeSet<RankId> {
         let groups = self.groups.iter().skip(self.has_majority.into());

@@ -8,6 +8,7 @@ mod tcp;
 
 use std::collections::BTreeMap;
 
+use fabwrap_record::log::yardstick::{Baseline, Profile};
 use fabwrap_record::log::{Ending, JobEvent, Launch, Line, Status, Time};
 
 pub use node::{NodeLog, ProcessLog, Spell};
@@ -28,6 +29,8 @@ pub struct Logs {
     pub nodes: BTreeMap<String, NodeLog>,
     /// What could not be read, in words.
     pub damage: Vec<String>,
+    pub profile: Option<Profile>,
+    pub baseline: Option<Baseline>,
 }
 
 impl Logs {
@@ -37,6 +40,8 @@ impl Logs {
             JobEvent::Clock { log, ahead } => drop(self.clocks.insert(log, ahead)),
             JobEvent::Ending(ending) => self.ending = Some((at, ending)),
             JobEvent::Exit(status) => self.exit = Some((at, status)),
+            JobEvent::Profile(profile) => self.profile = Some(*profile),
+            JobEvent::Baseline(baseline) => self.baseline = Some(*baseline),
         }
     }
 
@@ -67,6 +72,8 @@ impl Logs {
         self.launch = self.launch.take().or(other.launch);
         self.ending = self.ending.or(other.ending);
         self.exit = self.exit.or(other.exit);
+        self.profile = self.profile.take().or(other.profile);
+        self.baseline = self.baseline.take().or(other.baseline);
         self.clocks.extend(other.clocks);
         self.damage.extend(other.damage);
         for (name, node) in other.nodes {

@@ -3,6 +3,7 @@
 //!
 //! The first failure leads. So a rule that explains waiting runs only while nothing else does.
 
+pub mod check;
 mod completion_errors;
 mod diverged_ranks;
 mod environment;
@@ -21,6 +22,7 @@ mod tcp;
 mod unacknowledged;
 mod unobserved_transport;
 mod wait_graph;
+pub mod yardsticks;
 
 use crate::job::dumps::{Dump, dumps};
 use crate::job::ports::used_ports;
@@ -30,6 +32,7 @@ use fabric::Fabric;
 use stalls::Stall;
 use standstill::Standstill;
 use wait_graph::WaitGraph;
+use yardsticks::Departures;
 
 pub use environment::config_misread;
 pub use stalls::sequence_questions;
@@ -50,9 +53,11 @@ pub fn judge(job: &Job) -> Vec<Finding> {
         tcp[index].judge_hangs(&mut own);
         judge_step(job, step, &stalls, &dumps, &mut own);
         own.extend(tcp[index].judge_speed());
-        fabrics[index].judge(&mut own);
+
+        let departures = Departures::of(&fabrics[index].sample());
+        fabrics[index].judge(&departures, &mut own);
         own.extend(unobserved_transport::judge(job, step));
-        environment::judge(job, step, &mut own);
+        environment::judge(job, step, &departures, &mut own);
         if own.iter().all(|finding| finding.level != Level::Cause) {
             own.extend(straggler::judge(job, step));
         }

@@ -19,6 +19,8 @@ pub struct PortFolder {
     sysfs: PathBuf,
     pub device: String,
     pub port: u8,
+    /// The tree may be another host's, so this kernel is not asked about it.
+    pub is_copy: bool,
 }
 
 impl PortFolder {
@@ -27,6 +29,7 @@ impl PortFolder {
             sysfs: sysfs.into(),
             device: device.into(),
             port,
+            is_copy: false,
         }
     }
 
@@ -57,7 +60,11 @@ impl PortFolder {
                     .join(name),
             )
         };
-        let mut qos = interface.as_deref().and_then(dcb::ask).unwrap_or_default();
+        let mut qos = interface
+            .as_deref()
+            .filter(|_| !self.is_copy)
+            .and_then(dcb::ask)
+            .unwrap_or_default();
         // A virtual function's table stays empty whatever the port trusts.
         if qos.trust == Some(Trust::Pcp) && self.of_device("device/physfn").exists() {
             qos = Qos::default();
@@ -87,6 +94,7 @@ impl PortFolder {
                 &self.of_device(&format!("tc/{}/traffic_class", self.port)),
             ),
             qos,
+            model: host::read(self.of_device("board_id")),
         }
     }
 

@@ -69,7 +69,7 @@ pub fn numbers<'a>(job: &Job, ranks: impl IntoIterator<Item = &'a RankId>) -> Va
     ranks.into_iter().map(|&rank| job[rank].number.0).collect()
 }
 
-fn launch(job: &Job) -> Value {
+pub fn launch(job: &Job) -> Value {
     let ended_by = job.logs.ending.and_then(|(_, ending)| match ending {
         Ending::Timeout => Some("timeout"),
         Ending::Hang => Some("on-hang"),
@@ -84,10 +84,12 @@ fn launch(job: &Job) -> Value {
         "ended_by": ended_by,
         "env": job.logs.launch.as_ref().map(|(_, launch)| &launch.settings),
         "limits": job.logs.launch.as_ref().map(|(_, launch)| &launch.limits),
+        "profile": job.logs.profile.as_ref().map(|profile| &profile.name),
+        "baseline": job.logs.baseline.as_ref().map(|it| &it.name).filter(|name| !name.is_empty()),
     })
 }
 
-fn finding(job: &Job, finding: &Finding) -> Value {
+pub fn finding(job: &Job, finding: &Finding) -> Value {
     json!({
         "rule": finding.rule.id(),
         "level": finding.level.to_string(),
@@ -132,7 +134,7 @@ fn rank(job: &Job, rank: &Member, queue_pairs: Vec<Value>) -> Value {
     json
 }
 
-fn port(job: &Job, port: &UsedPort) -> Value {
+pub fn port(job: &Job, port: &UsedPort) -> Value {
     let facts = port.facts;
     let (class_file, global, rules) = match &facts.class_file {
         ClassFile::Absent => ("absent", None, &[][..]),

@@ -1,5 +1,7 @@
 //! `fabwrap report`: reads job folders, and presents the verdict as text or JSON.
 
+pub mod check;
+pub mod diff;
 mod dump_json;
 mod dump_text;
 mod environment;
@@ -13,16 +15,16 @@ mod tcp;
 mod text;
 
 use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use fabwrap_diagnose::{Finding, Job, Logs, judge};
 use fabwrap_record::log::FORMAT;
 
 use crate::cli::{Format, ReportOptions};
 use crate::folder::Reader;
-use crate::{TROUBLE, say};
+use crate::{TROUBLE, say, yardsticks};
 
 pub use text::{closing_line, dump_with_verdict, finding};
 
@@ -53,6 +55,10 @@ pub fn run(options: &ReportOptions) -> Result<ExitCode> {
         }
     }
 
+    yardsticks::for_report(
+        &options.yardsticks,
+        launches.iter_mut().map(|(_, logs)| logs),
+    )?;
     let judged = launches
         .iter()
         .map(|(_, logs)| Job::new(logs))
@@ -78,6 +84,18 @@ pub fn run(options: &ReportOptions) -> Result<ExitCode> {
     } else {
         has_findings.into()
     }))
+}
+
+/// A run that others are compared with, and that must not be misread.
+pub fn open_run(folder: &Path) -> Result<Logs> {
+    let logs = Reader::open(folder)?.logs;
+    if let Some(format) = logs.format().filter(|&format| format > FORMAT) {
+        bail!(
+            "{} has format {format}, which is newer than this fabwrap's {FORMAT}",
+            folder.display()
+        );
+    }
+    Ok(logs)
 }
 
 /// A reader that has had enough, such as `head`, is no error.

@@ -146,10 +146,7 @@ fn command_line(words: &[String]) -> String {
         .join(" ")
 }
 
-pub fn report(job: &Job, findings: &[Finding], verbose: bool) -> String {
-    let mut page = Page::default();
-    verdict(&mut page, job, findings);
-    page.heading("job");
+pub fn particulars(page: &mut Page, job: &Job) {
     page.labelled(
         "command",
         job.logs
@@ -158,8 +155,28 @@ pub fn report(job: &Job, findings: &[Finding], verbose: bool) -> String {
             .map(|(_, launch)| command_line(&launch.command)),
     );
     page.labelled("outcome", [outcome(job)]);
+    page.labelled(
+        "profile",
+        job.logs
+            .profile
+            .as_ref()
+            .map(|profile| profile.name.clone()),
+    );
+    let baseline = job
+        .logs
+        .baseline
+        .as_ref()
+        .map(|baseline| baseline.name.clone());
+    page.labelled("baseline", baseline.filter(|name| !name.is_empty()));
     page.labelled("seen", [seen(job)]);
     page.labelled("not seen", coverage(job).unobserved);
+}
+
+pub fn report(job: &Job, findings: &[Finding], verbose: bool) -> String {
+    let mut page = Page::default();
+    verdict(&mut page, job, findings);
+    page.heading("job");
+    particulars(&mut page, job);
 
     let most = if verbose { usize::MAX } else { MOST_ROWS };
     let mut pairs = pairs(job);

@@ -34,8 +34,12 @@ const DISABLE: &str = "FABWRAP_DISABLE";
 /// How long the job may be kept waiting for its folder.
 const PREPARATION: Duration = Duration::from_secs(10);
 
+pub fn is_disabled() -> bool {
+    std::env::var(DISABLE).is_ok_and(|value| !["", "0", "false", "no"].contains(&value.trim()))
+}
+
 pub fn run(options: RunOptions) -> ExitCode {
-    if std::env::var(DISABLE).is_ok_and(|value| !["", "0", "false", "no"].contains(&value.trim())) {
+    if is_disabled() {
         return exec(&mut command(&options.command));
     }
     let started = prepare_in_time(&options).and_then(|prepared| {
@@ -74,11 +78,12 @@ pub fn run(options: RunOptions) -> ExitCode {
 }
 
 fn prepare_in_time(options: &RunOptions) -> Result<Prepared> {
+    let yardsticks = crate::yardsticks::for_job(&options.yardsticks);
     let (options, (sender, receiver)) = (options.clone(), channel());
     // A file size limit must fail the write and not end the process.
     SigSet::from(nix::sys::signal::Signal::SIGXFSZ).thread_block()?;
-    let thread =
-        std::thread::Builder::new().spawn(move || drop(sender.send(prepare::prepare(&options))))?;
+    let thread = std::thread::Builder::new()
+        .spawn(move || drop(sender.send(prepare::prepare(&options, yardsticks))))?;
     let prepared = receiver
         .recv_timeout(PREPARATION)
         .ok()

@@ -29,7 +29,8 @@ pub struct Prepared {
     pub variables: Vec<(OsString, OsString)>,
 }
 
-pub fn prepare(options: &RunOptions) -> Result<Prepared> {
+/// `yardsticks` follow the launch in the job's log.
+pub fn prepare(options: &RunOptions, yardsticks: Vec<JobEvent>) -> Result<Prepared> {
     let id = format!("{:016x}", RandomState::new().hash_one(SystemTime::now()));
     let wanted = std::path::absolute(
         options
@@ -71,7 +72,10 @@ pub fn prepare(options: &RunOptions) -> Result<Prepared> {
         ),
         limits: limits::of(std::process::id()),
     };
-    folder::append(&folder.join(JOB_LOG), JobEvent::Launch(launch))
+    [JobEvent::Launch(launch)]
+        .into_iter()
+        .chain(yardsticks)
+        .try_for_each(|event| folder::append(&folder.join(JOB_LOG), event))
         .with_context(|| format!("cannot write to {}", folder.display()))?;
 
     let shim = shim::lay(&folder)?;

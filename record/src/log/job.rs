@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::units::as_milliseconds;
+use super::yardstick::{Baseline, Profile};
 use super::{DumpReason, Limit, ProcessId, QpId, Status};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,6 +22,9 @@ pub enum JobEvent {
     /// The job was told to end, so ranks that die from now on are not at fault.
     Ending(Ending),
     Exit(Status),
+    /// Follows the launch, as does the baseline.
+    Profile(Box<Profile>),
+    Baseline(Box<Baseline>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -17,6 +17,7 @@ mod process;
 mod queue_pair;
 mod tcp;
 mod units;
+pub mod yardstick;
 
 pub use activity::*;
 pub use cpu_set::*;

@@ -22,6 +22,8 @@ pub struct PortFacts {
     pub pcie: Option<Pcie>,
     pub class_file: ClassFile,
     pub qos: Qos,
+    /// The adapter's `board_id`.
+    pub model: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

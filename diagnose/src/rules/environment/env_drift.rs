@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fabwrap_record::log::yardstick::Subject;
+
 use super::Peers;
 use crate::job::split::Split;
 use crate::job::{Member, RankId};
@@ -33,6 +35,7 @@ pub fn judge(peers: &Peers, lost: &BTreeSet<&str>) -> Vec<Finding> {
                 && !(settings::is_class(name) && classes_are_judged)
         });
         for (name, split) in shared.filter_map(|name| Some((name, drift(&ranks, name)?))) {
+            let split = split.knowing(&peers.departures.ranks(&Subject::Variable(name.into())));
             by_odd.entry(split.odd()).or_default().push((name, split));
         }
     }

@@ -10,6 +10,8 @@ use crate::{Finding, Level, Rule};
 
 /// Bytes to other hosts, by which a rank has got past its set-up and registered its buffers.
 const BULK: u64 = 16 << 20;
+const GPUDIRECT_FIX: &str = "load the module (modprobe nvidia_peermem), or use the open GPU driver with Linux 5.12 or later for dma-buf";
+const IOMMU_FIX: &str = "ask an administrator to boot with iommu=pt, and to turn ACS off on the PCIe switches (lspci -vvv | grep ACSCtl)";
 
 /// The GPU ranks' adapters that lie beside a GPU, with the bytes that each rank sent to other hosts through them.
 fn near_adapters<'j, 'a>(peers: &Peers<'j, 'a>) -> Vec<(&'j Member<'a>, &'a Adapter, u64)> {
@@ -85,7 +87,7 @@ pub fn no_gpudirect(peers: &Peers) -> Option<Finding> {
     finding
         .evidence
         .extend(is_wanted.then(|| "NCCL_NET_GDR_LEVEL turns it off in any case".into()));
-    finding.fix = "load the module (modprobe nvidia_peermem), or use the open GPU driver with Linux 5.12 or later for dma-buf".into();
+    finding.fix = GPUDIRECT_FIX.into();
     Some(finding)
 }
 
@@ -107,8 +109,9 @@ pub fn iommu_acs(peers: &Peers, others: &[Finding]) -> Option<Finding> {
                 .hardware
                 .as_ref()
                 .is_some_and(|it| !it.is_virtual);
-            let is_in_the_way = adapter.is_translated() || matches!(adapter.acs, Acs::Redirects(_));
-            is_bare && is_in_the_way && troubles.iter().any(|it| it.hosts.contains(rank.node.host))
+            is_bare
+                && is_in_the_way(adapter)
+                && troubles.iter().any(|it| it.hosts.contains(rank.node.host))
         });
     let blamed: Vec<_> = blamed
         .map(|(rank, adapter, _)| (rank, obstacles(adapter)))
@@ -124,8 +127,55 @@ pub fn iommu_acs(peers: &Peers, others: &[Finding]) -> Option<Finding> {
         peers.who(&finding)
     );
     finding.evidence = peers.lines(blamed);
-    finding.fix = "ask an administrator to boot with iommu=pt, and to turn ACS off on the PCIe switches (lspci -vvv | grep ACSCtl)".into();
+    finding.fix = IOMMU_FIX.into();
     Some(finding)
+}
+
+/// For a node without a job. Only notes: a job may use dma-buf, and only a failure shows that ACS does harm.
+pub fn idle(peers: &Peers) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (rank, hardware) in peers
+        .ranks
+        .iter()
+        .filter_map(|rank| Some((rank, rank.node.log.hardware.as_ref()?)))
+    {
+        let note = |rule, summary: &str, evidence, fix: &str| Finding {
+            summary: summary.into(),
+            evidence: vec![evidence],
+            fix: fix.into(),
+            ..peers.finding(rule, Level::Note, [rank.id])
+        };
+        let mut near = hardware
+            .adapters
+            .values()
+            .filter(|it| it.near_gpu)
+            .peekable();
+        if near.peek().is_some()
+            && hardware.gpus.contains_key("nvidia")
+            && hardware.peer_memory.is_none()
+        {
+            let evidence = "GPUDirect RDMA then works only for jobs that use dma-buf".into();
+            findings.push(note(
+                Rule::NoGpudirect,
+                "no peer-memory module is loaded",
+                evidence,
+                GPUDIRECT_FIX,
+            ));
+        }
+        if let Some(adapter) = near.find(|it| is_in_the_way(it) && !hardware.is_virtual) {
+            findings.push(note(
+                Rule::IommuAcs,
+                "the IOMMU or ACS stands between adapter and GPU",
+                obstacles(adapter),
+                IOMMU_FIX,
+            ));
+        }
+    }
+    findings
+}
+
+fn is_in_the_way(adapter: &Adapter) -> bool {
+    adapter.is_translated() || matches!(adapter.acs, Acs::Redirects(_))
 }
 
 fn obstacles(adapter: &Adapter) -> String {

@@ -95,6 +95,33 @@ pub fn judge(peers: &Peers, others: &[Finding]) -> Option<Finding> {
     Some(finding)
 }
 
+/// For a node without a job, where it is not known whether jobs bring a soft limit of their own.
+pub fn soft_in_daemon(peers: &Peers) -> Option<Finding> {
+    let rank = peers
+        .ranks
+        .first()
+        .filter(|rank| rank.process.usage.pinned > 0)?;
+    let daemon = rank
+        .process
+        .record
+        .daemon
+        .as_ref()
+        .filter(|it| it.name == "slurmd")?;
+    let own = *daemon
+        .limits
+        .get("memlock")
+        .filter(|it| it.soft.is_some_and(|soft| soft <= LOW))?;
+    Some(Finding {
+        summary: format!(
+            "slurmd's soft limit on locked memory is {}",
+            limits::words("memlock", own)
+        ),
+        evidence: vec!["jobs get it where Slurm does not pass on the submitting shell's".into()],
+        fix: limits::fix("memlock", Imposer::Daemon("slurmd")),
+        ..peers.finding(Rule::MemlockLow, Level::Note, [rank.id])
+    })
+}
+
 /// The limit that binds it, if any does.
 fn limit(rank: &Member) -> Option<u64> {
     let record = &rank.process.record;

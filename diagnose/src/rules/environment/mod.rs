@@ -14,6 +14,8 @@ mod unsafe_fork;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::yardsticks::Departures;
+use crate::job::readings::is_of_port;
 use crate::job::{Job, Member, RankId, Step};
 use crate::{Finding, Level, Rule, text};
 
@@ -28,14 +30,21 @@ struct Peers<'j, 'a> {
     job: &'j Job<'a>,
     step: &'j Step,
     ranks: &'j [Member<'a>],
+    departures: &'j Departures<'a>,
 }
 
 /// Adds to the step's other findings, and folds under these the ones that they explain.
-pub fn judge(job: &Job, step: &Step, findings: &mut Vec<Finding>) {
+pub fn judge<'a>(
+    job: &Job<'a>,
+    step: &Step,
+    departures: &Departures<'a>,
+    findings: &mut Vec<Finding>,
+) {
     let peers = Peers {
         job,
         step,
         ranks: job.members(step),
+        departures,
     };
     let mut faults = Vec::from_iter(memlock_low::judge(&peers, findings));
     faults.extend(scarcity::open_files(&peers));
@@ -62,6 +71,30 @@ pub fn judge(job: &Job, step: &Step, findings: &mut Vec<Finding>) {
             .for_each(|symptom| fault.absorb(symptom));
         findings.push(fault);
     }
+    if peers.is_settled() {
+        departures.report(job, step.started, |subject| !is_of_port(subject), findings);
+    }
+}
+
+/// Those that need neither peers nor a failure, for the one rank that stands for a node without a job.
+pub fn judge_idle(job: &Job) -> Vec<Finding> {
+    let peers = Peers {
+        job,
+        step: &job.steps[0],
+        ranks: &job.ranks,
+        departures: &Departures::default(),
+    };
+    let memlock = memlock_low::judge(&peers, &[]).or_else(|| memlock_low::soft_in_daemon(&peers));
+    let findings = [
+        memlock,
+        scarcity::shm_idle(&peers),
+        config_misread::judge(&peers),
+    ];
+    findings
+        .into_iter()
+        .flatten()
+        .chain(gpu_path::idle(&peers))
+        .collect()
 }
 
 fn explains(fault: &Finding, symptom: &Finding) -> bool {

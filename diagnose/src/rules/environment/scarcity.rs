@@ -14,6 +14,7 @@ const SIGBUS: u8 = 7;
 const SMALL: u64 = 64 << 20;
 /// Less than one of the segments that NCCL makes for each local peer.
 const FULL: u64 = 4 << 20;
+const SHM_FIX: &str = "enlarge it (docker --shm-size, a memory-backed emptyDir in Kubernetes, mount -o remount,size=), or remove stale segments";
 
 pub fn open_files(peers: &Peers) -> Option<Finding> {
     let refused = |rank: &Member| {
@@ -127,8 +128,29 @@ pub fn shm_small(peers: &Peers) -> Option<Finding> {
                 .map(|&rank| (rank, "a rank was killed by SIGBUS".into())),
         ),
     );
-    finding.fix = "enlarge it (docker --shm-size, a memory-backed emptyDir in Kubernetes, mount -o remount,size=), or remove stale segments".into();
+    finding.fix = SHM_FIX.into();
     Some(finding)
+}
+
+/// For a node without a job. A small one may well be enough for its jobs.
+pub fn shm_idle(peers: &Peers) -> Option<Finding> {
+    let rank = peers.ranks.first()?;
+    let [space, _] = rank
+        .node
+        .log
+        .shared_memory
+        .filter(|[it, _]| it.free <= SMALL)?;
+    let level = if space.free < FULL {
+        Level::Suspect
+    } else {
+        Level::Note
+    };
+    Some(Finding {
+        summary: format!("/dev/shm has only {} free", text::size(space.free)),
+        evidence: vec![format!("it holds {}", text::size(space.size))],
+        fix: SHM_FIX.into(),
+        ..peers.finding(Rule::ShmSmall, level, [rank.id])
+    })
 }
 
 fn got_sigbus(rank: &Member) -> bool {

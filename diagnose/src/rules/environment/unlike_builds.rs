@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fabwrap_record::log::Library;
+use fabwrap_record::log::yardstick::Subject;
 
 use super::Peers;
 use crate::job::Member;
@@ -42,7 +43,10 @@ pub fn library_drift(peers: &Peers) -> Option<Finding> {
     }
     let splits: Vec<_> = by_name
         .into_iter()
-        .filter_map(|(name, builds)| Some((name, Split::of(builds.into_values())?)))
+        .filter_map(|(name, builds)| {
+            let wrong = peers.departures.ranks(&Subject::Library(name.into()));
+            Some((name, Split::of(builds.into_values())?.knowing(&wrong)))
+        })
         .collect();
     splits.first()?;
     let mut finding = peers.finding(

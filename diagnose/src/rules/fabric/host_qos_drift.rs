@@ -1,10 +1,12 @@
 //! `host-qos-drift`: a host's class override, trust mode, priority map or flow control is unlike the others'.
 
+use fabwrap_record::log::yardstick::Subject;
 use fabwrap_record::log::{ClassFile, Dscp, Trust};
 
 use super::Fabric;
-use super::like::{self, odd_ones};
+use super::like;
 use crate::job::ports::UsedPort;
+use crate::rules::yardsticks::Departures;
 use crate::{Finding, Level, Rule, text};
 
 /// A fact, whether a difference in it does harm by itself, and its value in words.
@@ -63,10 +65,19 @@ const FACTS: [Fact; 4] = [
     }),
 ];
 
-pub fn judge(fabric: &Fabric) -> Vec<Finding> {
+pub fn judge(fabric: &Fabric, departures: &Departures) -> Vec<Finding> {
+    let odd_ones = |name, value| {
+        let subject = match name {
+            "trust" => Subject::Trust,
+            "PFC" => Subject::Pfc,
+            _ => Subject::Class,
+        };
+        let wrong = departures.places(&subject).filter_map(|(_, port)| port);
+        like::odd_among(like::rails(&fabric.ports), value, &wrong.collect())
+    };
     let findings = [(true, Level::Suspect), (false, Level::Note)].into_iter().filter_map(|(harmful, level)| {
         let facts = FACTS.iter().filter(|fact| fact.1 == harmful);
-        let differing: Vec<_> = facts.map(|&(name, _, value)| (name, odd_ones(&fabric.ports, value))).filter(|(_, odd)| !odd.is_empty()).collect();
+        let differing: Vec<_> = facts.map(|&(name, _, value)| (name, odd_ones(name, value))).filter(|(_, odd)| !odd.is_empty()).collect();
         let mut finding = fabric.suspect(Rule::HostQosDrift, differing.iter().flat_map(|(_, odd)| odd).map(|one| one.port));
         let hosts = text::host_list(finding.hosts.iter().map(String::as_str));
         let names: Vec<_> = differing.iter().map(|(name, _)| *name).collect();

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::job::PortName;
 use crate::job::ports::UsedPort;
 
 pub struct Odd<'p, V> {
@@ -49,8 +50,23 @@ pub fn odd_ones<'p, V: Ord + Clone>(
     ports: &[&'p UsedPort<'p>],
     value: impl Fn(&UsedPort) -> Option<V>,
 ) -> Vec<Odd<'p, V>> {
+    odd_among(rails(ports), value, &BTreeSet::new())
+}
+
+/// A value that only ports known to be `wrong` have is not the usual one, however many they are.
+pub fn odd_among<'p, V: Ord + Clone>(
+    groups: Vec<Vec<&'p UsedPort<'p>>>,
+    value: impl Fn(&UsedPort) -> Option<V>,
+    wrong: &BTreeSet<PortName>,
+) -> Vec<Odd<'p, V>> {
+    let standing = |ports: &[&UsedPort]| {
+        (
+            ports.iter().any(|port| !wrong.contains(&port.name)),
+            ports.len(),
+        )
+    };
     let mut odd = Vec::new();
-    for rail in rails(ports) {
+    for rail in groups {
         let mut by_value = BTreeMap::<V, Vec<_>>::new();
         rail.into_iter()
             .filter_map(|port| Some((value(port)?, port)))
@@ -59,8 +75,10 @@ pub fn odd_ones<'p, V: Ord + Clone>(
             let rival = by_value
                 .iter()
                 .filter(|(other, _)| *other != value)
-                .max_by_key(|(_, ports)| ports.len());
-            if let Some((usual, others)) = rival.filter(|(_, others)| others.len() >= ports.len()) {
+                .max_by_key(|(_, ports)| standing(ports));
+            if let Some((usual, others)) =
+                rival.filter(|(_, others)| standing(others) >= standing(ports))
+            {
                 let usual_hosts = others
                     .iter()
                     .map(|port| port.name.host)

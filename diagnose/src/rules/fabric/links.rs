@@ -17,7 +17,7 @@ const MOST_HOSTS: usize = 3;
 pub fn judge(fabric: &Fabric) -> Vec<Finding> {
     let slow = below_like(
         fabric,
-        |port| port.facts.rate.clone().filter(|_| !is_software(port)),
+        |port| port.facts.rate.clone().filter(|_| !port.is_software()),
         |rate| rate.megabits.into(),
     );
     let mut degraded: Vec<_> = slow
@@ -52,13 +52,7 @@ pub fn judge(fabric: &Fabric) -> Vec<Finding> {
         .filter_map(|&port| Some((port, errors(fabric, port)?)))
         .collect();
 
-    let mut findings = by_host(
-        fabric,
-        Rule::LinkDegraded,
-        degraded,
-        "is below its like",
-        "check its cable and switch port; in state INIT, the subnet manager",
-    );
+    let mut findings = degraded_links(fabric, degraded);
     for finding in &mut findings {
         if fabric
             .ports
@@ -75,22 +69,76 @@ pub fn judge(fabric: &Fabric) -> Vec<Finding> {
         "has errors that climb",
         "clean or replace its cable, and check its switch port",
     ));
-    findings.extend(by_host(
+    findings.extend(degraded_slots(fabric));
+    findings.extend(odd_devices(fabric, &slow));
+    findings
+}
+
+/// For a node without a job. Ports are like each other if adapter and fabric are the same.
+pub fn judge_idle(fabric: &Fabric, has_stated_rate: impl Fn(&UsedPort) -> bool) -> Vec<Finding> {
+    let mut siblings = BTreeMap::<_, Vec<_>>::new();
+    for &port in fabric
+        .ports
+        .iter()
+        .filter(|port| port.is_active() && !port.is_software())
+    {
+        siblings
+            .entry((port.facts.link, &port.facts.model))
+            .or_default()
+            .push(port);
+    }
+    let mut degraded = Vec::new();
+    for ports in siblings.into_values() {
+        let rate = |port: &UsedPort| port.facts.rate.clone();
+        for one in like::odd_among(vec![ports.clone()], rate, &[].into()) {
+            let usual = ports
+                .iter()
+                .filter(|port| port.facts.rate.as_ref() == Some(&one.usual))
+                .count();
+            let is_below = is_below(one.value.megabits.into(), one.usual.megabits.into());
+            if is_below && one.alike * 3 <= usual && !has_stated_rate(one.port) {
+                let words = format!(
+                    "runs at {}, and {} at {}",
+                    one.value,
+                    text::count(usual, "like port"),
+                    one.usual
+                );
+                degraded.push((one.port, words));
+            }
+        }
+    }
+    let inactive = fabric.ports.iter().filter(|port| !port.is_active());
+    degraded.extend(inactive.filter_map(|&port| {
+        Some((
+            port,
+            format!("is up and in state {}", port.facts.state.as_ref()?),
+        ))
+    }));
+    [degraded_links(fabric, degraded), degraded_slots(fabric)].concat()
+}
+
+fn degraded_links(fabric: &Fabric, ports: Vec<(&UsedPort, String)>) -> Vec<Finding> {
+    by_host(
+        fabric,
+        Rule::LinkDegraded,
+        ports,
+        "is below its like",
+        "check its cable and switch port; in state INIT, the subnet manager",
+    )
+}
+
+fn degraded_slots(fabric: &Fabric) -> Vec<Finding> {
+    by_host(
         fabric,
         Rule::PcieDegraded,
         narrow_slots(fabric),
         "is held back by PCIe",
         "reseat the adapter, and check its slot and firmware",
-    ));
-    findings.extend(odd_devices(fabric, &slow));
-    findings
+    )
 }
 
-/// Its rate is made up from the network interface's.
-fn is_software(port: &UsedPort) -> bool {
-    ["rxe", "siw"]
-        .iter()
-        .any(|name| port.name.device.starts_with(name))
+fn is_below(speed: u64, usual: u64) -> bool {
+    speed < usual / 10 * 9
 }
 
 /// A large minority is another generation of hardware.
@@ -101,7 +149,7 @@ fn below_like<'p, V: Ord + Clone>(
 ) -> Vec<Odd<'p, V>> {
     let mut odd = odd_ones(&fabric.ports, value);
     odd.retain(|one| {
-        speed(&one.value) < speed(&one.usual) / 10 * 9
+        is_below(speed(&one.value), speed(&one.usual))
             && (one.alike == 1 || one.alike * 3 <= one.usual_hosts)
     });
     odd

@@ -17,12 +17,14 @@ use std::time::Duration;
 
 use fabwrap_record::log::Time;
 
+use super::yardsticks::{Departures, speeds};
 use crate::job::ports::UsedPort;
+use crate::job::readings::{Sample, is_of_port};
 use crate::job::{Connection, Job, Step};
 use crate::{Finding, Level, Rule, State};
 
 pub use like::median;
-pub use slow_pair::speed;
+pub use slow_pair::{SLOW, speed};
 
 /// Hosts connect at different times, and the first few are no majority.
 const SETTLE: Duration = Duration::from_secs(3);
@@ -65,16 +67,41 @@ impl<'j, 'a> Fabric<'j, 'a> {
         fabrics
     }
 
+    /// Of a node without a job.
+    pub fn idle(sample: &Sample<'j, 'a>) -> Self {
+        Self {
+            job: sample.job,
+            step: &sample.job.steps[0],
+            ports: sample.ports.clone(),
+            connections: Vec::new(),
+        }
+    }
+
+    pub fn judge_idle(&self, has_stated_rate: impl Fn(&UsedPort) -> bool) -> Vec<Finding> {
+        links::judge_idle(self, has_stated_rate)
+    }
+
+    pub fn sample(&self) -> Sample<'j, 'a> {
+        Sample {
+            job: self.job,
+            members: self.job.members(self.step),
+            ports: self.ports.clone(),
+            connections: self.connections.clone(),
+        }
+    }
+
     /// Adds to the step's findings on hangs, and merges them all.
-    pub fn judge(&self, findings: &mut Vec<Finding>) {
+    pub fn judge(&self, departures: &Departures<'a>, findings: &mut Vec<Finding>) {
         // Whoever sends to a peer that is cut off, dead or deaf retransmits.
         let explains_loss = findings.iter().any(Finding::is_ongoing_cause);
         addressing::judge(self, findings);
         if self.is_settled() {
-            findings.extend(traffic_class_drift::judge(self));
-            findings.extend(host_qos_drift::judge(self));
+            findings.extend(traffic_class_drift::judge(self, departures));
+            findings.extend(host_qos_drift::judge(self, departures));
             findings.extend(links::judge(self));
+            departures.report(self.job, self.step.started, is_of_port, findings);
             findings.extend(slow_pair::judge(self));
+            findings.extend(speeds::judge(&self.sample(), self.step.started, findings));
             findings.extend(port_congested::judge(self));
             findings.extend(packet_loss::judge(self).filter(|_| !explains_loss));
         }
@@ -146,7 +173,13 @@ fn explains(fault: &Finding, symptom: &Finding) -> bool {
     use Rule::*;
     let slows = matches!(
         fault.rule,
-        TrafficClassDrift | HostQosDrift | LinkDegraded | LinkErrors | PcieDegraded | OddDevice
+        TrafficClassDrift
+            | HostQosDrift
+            | LinkDegraded
+            | LinkErrors
+            | PcieDegraded
+            | OddDevice
+            | ProfileViolation
     );
     match symptom.rule {
         _ if !fault.is_above_note() => false,

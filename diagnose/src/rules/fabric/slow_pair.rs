@@ -17,7 +17,7 @@ use crate::rules::places::{self, Place};
 use crate::{Finding, Level, Rule, State, text};
 
 /// How many times as long as like pairs. Healthy pairs that share links differ by less.
-const SLOW: u64 = 2;
+pub const SLOW: u64 = 2;
 const FEWEST_PAIRS: usize = 4;
 const MOST_COMPARED: usize = 31;
 

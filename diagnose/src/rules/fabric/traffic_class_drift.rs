@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use fabwrap_record::log::Dscp;
+use fabwrap_record::log::yardstick::Subject;
 
 use super::Fabric;
-use crate::job::classes::{Class, NCCL_CLASS, NCCL_CONTROL_CLASS, Origin, class, number};
+use crate::job::classes::{Class, NCCL_CLASS, Origin, class, is_control, number};
 use crate::job::ports::port_list;
 use crate::job::{Connection, Job, Member, PortName, RankId};
+use crate::rules::yardsticks::Departures;
 use crate::settings;
 use crate::{Finding, Level, Rule, text};
 
@@ -42,8 +44,10 @@ struct Drift<'a> {
     usual: Option<(Choice<'a>, usize)>,
 }
 
-pub fn judge(fabric: &Fabric) -> Option<Finding> {
+pub fn judge(fabric: &Fabric, departures: &Departures) -> Option<Finding> {
     let job = fabric.job;
+    let mut wrong = departures.ranks(&Subject::Class);
+    wrong.extend(departures.ranks(&Subject::Variable(NCCL_CLASS.into())));
     // Libraries have different defaults. So choices are also compared among those that asked for the same.
     let mut groups = BTreeMap::<_, Vec<Choice>>::new();
     for choice in fabric
@@ -68,7 +72,7 @@ pub fn judge(fabric: &Fabric) -> Option<Finding> {
     }
     let Drift { odd, usual } = groups
         .values()
-        .filter_map(|choices| drift(job, choices))
+        .filter_map(|choices| drift(job, choices, &wrong))
         .max_by_key(|drift| drift.usual.map(|(_, hosts)| hosts))?;
 
     let choosers: BTreeSet<_> = odd.iter().map(|choice| choice.chooser).collect();
@@ -161,9 +165,7 @@ fn choice<'a>(job: &Job<'a>, connection: &Connection<'a>) -> Option<Choice<'a>> 
         });
     };
     let chooser = known.chooser?;
-    let asked_by = |name| job[chooser].setting(name).and_then(number) == Some(known.requested);
-    let is_control = asked_by(NCCL_CONTROL_CLASS) && !asked_by(NCCL_CLASS);
-    (!is_control).then_some(Choice {
+    (!is_control(job, &known)).then_some(Choice {
         chooser,
         port: from.port(),
         mark: Mark::Dscp(known.dscp()),
@@ -172,7 +174,9 @@ fn choice<'a>(job: &Job<'a>, connection: &Connection<'a>) -> Option<Choice<'a>> 
 }
 
 /// A second class beside the usual one is another library or destination. To lack the usual one is drift.
-fn drift<'a>(job: &Job, choices: &[Choice<'a>]) -> Option<Drift<'a>> {
+///
+/// A class that only ranks known to be `wrong` choose is not the usual one, however many they are.
+fn drift<'a>(job: &Job, choices: &[Choice<'a>], wrong: &BTreeSet<RankId>) -> Option<Drift<'a>> {
     let mut voters = BTreeMap::<Mark, (BTreeSet<&str>, BTreeSet<RankId>)>::new();
     let mut marks = BTreeMap::<_, BTreeSet<Mark>>::new();
     for choice in choices {
@@ -185,8 +189,13 @@ fn drift<'a>(job: &Job, choices: &[Choice<'a>]) -> Option<Drift<'a>> {
             .insert(choice.mark);
     }
     let votes = |mark: &Mark| (voters[mark].0.len(), voters[mark].1.len());
-    let most = voters.keys().map(votes).max()?;
-    let leading: Vec<_> = voters.keys().filter(|mark| votes(mark) == most).collect();
+    let standing = |mark: &Mark| (!voters[mark].1.is_subset(wrong), votes(mark));
+    let best = voters.keys().map(standing).max()?;
+    let leading: Vec<_> = voters
+        .keys()
+        .filter(|mark| standing(mark) == best)
+        .collect();
+    let most = best.1;
     let lacks = |choice: &&Choice| {
         let has = |mark: &&Mark| marks[&(choice.chooser, choice.port)].contains(mark);
         // Of marks that all ranks choose, a port may well carry just one.

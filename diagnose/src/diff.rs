@@ -1,0 +1,120 @@
+//! What has changed from a good run to another.
+
+use std::collections::BTreeSet;
+
+use fabwrap_record::log::yardstick::{Baseline, Subject};
+
+use crate::job::ports::used_ports;
+use crate::job::readings::{Sample, is_of_port, subject_words};
+use crate::rules::yardsticks::{baseline, speeds};
+use crate::{Finding, Job, Level, State, judge};
+
+pub use baseline::gist;
+
+pub struct Diff {
+    /// The other run's, with the good one as its baseline.
+    pub findings: Vec<Finding>,
+    pub hosts_gone: Vec<String>,
+    pub hosts_new: Vec<String>,
+    pub changes: Vec<Change>,
+    /// One for each direction between two hosts that both runs have timed, the slowest first.
+    pub speeds: Vec<Speed>,
+}
+
+pub struct Change {
+    /// Scripts depend on these.
+    pub area: &'static str,
+    pub name: String,
+    pub hosts: Vec<String>,
+    /// `None` is unset.
+    pub before: Vec<Option<String>>,
+    pub after: Vec<String>,
+    pub words: String,
+}
+
+pub struct Speed {
+    pub hosts: [String; 2],
+    pub size: u64,
+    /// Picoseconds a byte: at most before, and at least and at most now.
+    pub before: u64,
+    pub now: [u64; 2],
+    pub words: String,
+}
+
+/// `gist` is of `good`, and `bad` has it as its baseline.
+pub fn diff(good: &Job, gist: &Baseline, bad: &Job) -> Diff {
+    let (old, mut findings) = (judge(good), judge(bad));
+    for finding in &mut findings {
+        let is_same = |old: &Finding| {
+            (old.rule, old.level, &old.hosts) == (finding.rule, finding.level, &finding.hosts)
+                && !finding
+                    .evidence
+                    .iter()
+                    .any(|line| line.starts_with("the good run"))
+        };
+        if finding.is_above_note() && !finding.stops_job && old.iter().any(is_same) {
+            finding.level = Level::Note;
+            finding
+                .evidence
+                .push("the good run had this finding too".into());
+        }
+    }
+    findings.sort_by_key(|finding| (finding.level, finding.state == State::Cleared));
+
+    let ports = used_ports(bad);
+    let sample = Sample::whole(bad, &ports);
+    let changes = baseline::changes(&sample, gist)
+        .into_iter()
+        .map(|change| Change {
+            area: area(&change.departure.subject),
+            name: subject_words(&change.departure.subject),
+            hosts: change
+                .departure
+                .hosts(bad)
+                .into_iter()
+                .map(String::from)
+                .collect(),
+            words: format!(
+                "{}: {}",
+                change.departure.place(bad),
+                change.departure.words
+            ),
+            before: change.before,
+            after: change.after,
+        });
+    let mut seen = BTreeSet::new();
+    let compared = speeds::compare(&sample, gist);
+    let speeds = compared
+        .iter()
+        .filter(|pair| seen.insert(pair.hosts))
+        .map(|pair| Speed {
+            hosts: pair.hosts.map(String::from),
+            size: pair.traffic.size,
+            before: pair.before,
+            now: pair.now,
+            words: pair.words(),
+        });
+    let only_in = |one: &Job, other: &Job| {
+        one.hosts()
+            .difference(&other.hosts())
+            .map(|&host| host.into())
+            .collect()
+    };
+    Diff {
+        findings,
+        hosts_gone: only_in(good, bad),
+        hosts_new: only_in(bad, good),
+        changes: changes.collect(),
+        speeds: speeds.collect(),
+    }
+}
+
+fn area(subject: &Subject) -> &'static str {
+    match subject {
+        Subject::Variable(_) => "settings",
+        Subject::Library(_) => "libraries",
+        Subject::Limit(_) => "limits",
+        _ if is_of_port(subject) => "ports",
+        _ => "nodes",
+    }
+}

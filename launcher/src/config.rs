@@ -1,0 +1,149 @@
+//! The site's and the user's defaults for options, and their folders. Whatever is wrong with such a
+//! file costs one warning, and only the keys that are wrong.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::{Arg, Command};
+use fabwrap_diagnose::document::{self, Item, Mistake};
+use fabwrap_diagnose::text;
+
+use crate::{patience, profiles, say};
+
+const SITE: &str = "FABWRAP_SITE_CONFIG";
+const USER: &str = "FABWRAP_CONFIG";
+const PATIENCE: Duration = Duration::from_secs(3);
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
+}
+
+/// The site's, then the user's, each with whether a variable names it.
+fn files() -> Vec<(PathBuf, bool)> {
+    let own = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
+    let places = [(SITE, Some("/etc".into())), (USER, own)];
+    let files = places
+        .into_iter()
+        .filter_map(|(name, folder)| match variable(name) {
+            Some(file) => Some((file, true)),
+            None => Some((folder?.join("fabwrap/config.toml"), false)),
+        });
+    files.collect()
+}
+
+/// Where profiles are found by name, the user's first.
+pub fn profile_folders() -> Vec<PathBuf> {
+    files()
+        .iter()
+        .rev()
+        .map(|(file, _)| file.with_file_name("profiles"))
+        .collect()
+}
+
+/// The text of a file that a person wrote.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    const LARGEST: u64 = 1 << 20;
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(LARGEST + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > LARGEST {
+        return Err(io::Error::other("it is larger than 1 MiB"));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into())
+}
+
+/// A path that is written in `file`, which no shell has expanded.
+pub fn beside(file: &Path, written: &str) -> PathBuf {
+    file.parent().unwrap_or(file).join(in_home(written))
+}
+
+fn in_home(written: &str) -> PathBuf {
+    let within = written.strip_prefix("~/").zip(variable("HOME"));
+    within.map_or_else(|| written.into(), |(rest, home)| home.join(rest))
+}
+
+/// Values for the options of `command`, by their long names. `keys` are those of all commands.
+pub fn defaults(command: &Command, keys: &[&str]) -> BTreeMap<String, OsString> {
+    let mut defaults = BTreeMap::new();
+    for (path, is_named) in files() {
+        let own = path.clone();
+        let read = patience::within(PATIENCE, move || read_text(&own));
+        let items = match read.unwrap_or_else(|| Err(ErrorKind::TimedOut.into())) {
+            Ok(text) => document::parse(&text).map_err(|mistake| format!(":{mistake}")),
+            Err(error)
+                if !is_named
+                    && matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                continue;
+            }
+            Err(error) => Err(format!(" cannot be read: {error}")),
+        };
+        let mut mistakes = Vec::new();
+        for item in items.iter().flatten() {
+            match default(command, keys, &path, item) {
+                Ok(default) => defaults.extend(default),
+                Err(mistake) => mistakes.push(mistake),
+            }
+        }
+        match (items, &mistakes[..]) {
+            (Err(trouble), _) => say(&format!("{}{trouble}; the file is ignored", path.display())),
+            (_, []) => {}
+            (_, [only]) => say(&format!("{}:{only} (the line is ignored)", path.display())),
+            (_, [first, ..]) => say(&format!(
+                "{}:{first} (lines {} are ignored)",
+                path.display(),
+                text::ranges(mistakes.iter().map(|mistake| mistake.line as u64))
+            )),
+        }
+    }
+    defaults
+}
+
+/// `None` for the option of another command.
+fn default(
+    command: &Command,
+    keys: &[&str],
+    file: &Path,
+    item: &Item,
+) -> Result<Option<(String, OsString)>, Mistake> {
+    let key = item.known(keys)?;
+    let Some(option) = command
+        .get_arguments()
+        .find(|option| option.get_long() == Some(key))
+    else {
+        return Ok(None);
+    };
+    let written = item.text()?;
+    let value: OsString = match key {
+        "profile" if profiles::is_path(written.as_ref()) => beside(file, written).into(),
+        "baseline" if !["", profiles::NONE].contains(&written) => beside(file, written).into(),
+        _ => in_home(written).into(),
+    };
+    let alone = Arg::new("value").value_parser(option.get_value_parser().clone());
+    let parsed = Command::new("fabwrap").arg(alone).try_get_matches_from([
+        "fabwrap".into(),
+        "--".into(),
+        value.clone(),
+    ]);
+    let Err(error) = parsed else {
+        return Ok(Some((key.into(), value)));
+    };
+    let choices: Vec<_> = option
+        .get_possible_values()
+        .iter()
+        .map(|it| it.get_name().to_string())
+        .collect();
+    Err(match std::error::Error::source(&error) {
+        Some(cause) => item.mistake(format!("{key} cannot be '{written}': {cause}")),
+        None if choices.is_empty() => item.must_be("a path"),
+        None => item.must_be(&choices.join(" or ")),
+    })
+}

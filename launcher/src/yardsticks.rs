@@ -1,0 +1,97 @@
+//! Loads what a job is held against: a profile, and an earlier good run.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use fabwrap_diagnose::diff::gist;
+use fabwrap_diagnose::{Job, Logs};
+use fabwrap_record::log::JobEvent;
+use fabwrap_record::log::yardstick::Baseline;
+
+use crate::cli::Yardsticks;
+use crate::report::open_run;
+use crate::{patience, profiles, say};
+
+/// How long a job may be kept waiting for each.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// For the job's log. One that cannot be had costs a warning, and never the job.
+pub fn for_job(options: &Yardsticks) -> Vec<JobEvent> {
+    let mut events = Vec::new();
+    if let Some(word) = &options.profile {
+        let profile = in_time("profile", word, profiles::load);
+        events.extend(profile.map(|profile| JobEvent::Profile(Box::new(profile))));
+    }
+    if let Some(folder) = &options.baseline {
+        let baseline = in_time("baseline", folder, baseline);
+        events.extend(baseline.map(|baseline| JobEvent::Baseline(Box::new(baseline))));
+    }
+    events
+}
+
+fn in_time<T: Send + 'static>(
+    what: &str,
+    word: &OsStr,
+    load: fn(&OsStr) -> Result<T>,
+) -> Option<T> {
+    let own = word.to_owned();
+    let loaded = patience::within(PATIENCE, move || load(&own));
+    let loaded = loaded.with_context(|| format!("{} could not be read in time", word.display()));
+    let warn = |error| say(&format!("the job runs without its {what}: {error:#}"));
+    loaded.and_then(|loaded| loaded).map_err(warn).ok()
+}
+
+/// A flag replaces what a folder keeps. A variable or a config file only fills in, and may be broken.
+pub fn for_report<'l>(
+    options: &Yardsticks,
+    runs: impl IntoIterator<Item = &'l mut Logs>,
+) -> Result<()> {
+    let (profiles, baselines) = runs
+        .into_iter()
+        .map(|logs| (&mut logs.profile, &mut logs.baseline))
+        .unzip();
+    fill(
+        profiles,
+        options.profile.as_deref(),
+        options.is_profile_flag,
+        profiles::load,
+    )?;
+    fill(
+        baselines,
+        options.baseline.as_deref(),
+        options.is_baseline_flag,
+        baseline,
+    )
+}
+
+fn fill<T: Clone>(
+    mut slots: Vec<&mut Option<T>>,
+    word: Option<&OsStr>,
+    is_flag: bool,
+    load: fn(&OsStr) -> Result<T>,
+) -> Result<()> {
+    slots.retain(|slot| is_flag || slot.is_none());
+    match word.filter(|_| !slots.is_empty()).map(load) {
+        Some(Ok(loaded)) => slots
+            .into_iter()
+            .for_each(|slot| *slot = Some(loaded.clone())),
+        Some(Err(error)) if is_flag => return Err(error),
+        Some(Err(error)) => say(&format!("the report does without it: {error:#}")),
+        None => {}
+    }
+    Ok(())
+}
+
+fn baseline(folder: &OsStr) -> Result<Baseline> {
+    if folder.is_empty() || folder == profiles::NONE {
+        return Ok(Baseline::default());
+    }
+    let logs = open_run(Path::new(folder))?;
+    let job = Job::new(&logs);
+    if job.ranks.is_empty() {
+        bail!("no rank was seen in {}", folder.display());
+    }
+    Ok(gist(&folder.to_string_lossy(), &job))
+}

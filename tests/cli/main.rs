@@ -4,6 +4,7 @@ mod hangs;
 mod job_folder;
 mod mlx5;
 mod placement;
+mod profiles;
 mod ranks;
 #[path = "../support/report.rs"]
 mod report;

@@ -10,7 +10,8 @@ use crate::{report, say};
 /// A fault that comes and goes must not flood the job's output.
 const MOST_REPEATS: u32 = 3;
 
-type Key = (Rule, BTreeSet<String>, Level, State);
+/// The last part tells apart findings that are alike in the rest.
+type Key = (Rule, BTreeSet<String>, Level, State, usize);
 
 #[derive(Default)]
 pub struct Announcer {
@@ -23,12 +24,16 @@ impl Announcer {
     pub fn announce(&mut self, job: &Job, findings: &[Finding], dumping: bool) {
         let mut before = std::mem::take(&mut self.standing);
         for finding in findings.iter().filter(|finding| finding.is_above_note()) {
-            let key = (
+            let mut key = (
                 finding.rule,
                 finding.hosts.clone(),
                 finding.level,
                 finding.state,
+                0,
             );
+            while self.standing.contains(&key) {
+                key.4 += 1;
+            }
             if !before.remove(&key) {
                 if dumping && matches!(finding.rule, Rule::DivergedRanks | Rule::IdleHang) {
                     continue;

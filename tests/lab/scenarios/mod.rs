@@ -4,6 +4,7 @@ mod dumps;
 mod failures;
 mod healthy;
 mod placement;
+mod profiles;
 mod speeds;
 mod tcp;
 mod waits;
@@ -19,6 +20,7 @@ pub fn all() -> Vec<Scenario> {
         ("dumps", dumps::all()),
         ("classes", classes::all()),
         ("speeds", speeds::all()),
+        ("profiles", profiles::all()),
         ("placement", placement::all()),
         ("tcp", tcp::all()),
     ];

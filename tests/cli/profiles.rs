@@ -64,7 +64,7 @@ fn the_reimaged_node_fails_a_shipped_and_a_captured_profile_and_no_other_does() 
         .good_node("good")
         .node("renamed", 2, "104", "dscp")
         .node("reimaged", 0, "", "pcp");
-    sandbox.output("NCCL_ALGO=Tree FABWRAP_HOST=n1 fabwrap profile capture good >site.toml");
+    sandbox.output("NCCL_ALGO=Tree FABWRAP_SYSFS=good fabwrap profile capture >site.toml");
     assert!(
         !sandbox.read("site.toml").contains("NCCL_ALGO"),
         "the caller's shell is not the node"

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fabwrap_record::log::Link;
 use fabwrap_record::log::yardstick::Subject;
+use fabwrap_record::log::{ClassFile, Link};
 use fabwrap_record::secrets::MASK;
 
 use crate::job::Job;
@@ -17,6 +17,7 @@ use crate::rules::check;
 use crate::rules::yardsticks::profile::{idle_classes, megabits};
 use crate::{settings, text};
 
+const IN_JOBS: &str = "when = \"job\"";
 const QOS_FIX: &str = "apply the host's QoS set-up (mlnx_qos shows it)";
 
 struct Writer {
@@ -25,8 +26,8 @@ struct Writer {
     model: String,
 }
 
-/// From the logs that `check` takes.
-pub fn of_node(job: &Job) -> String {
+/// From the logs that `check` takes. Of a copied tree, only what is in it.
+pub fn of_node(job: &Job, is_copy: bool) -> String {
     let ports = all_ports(job);
     let mut sample = check::sample(job, &ports);
     sample.ports.retain(|port| port.is_active());
@@ -52,9 +53,11 @@ pub fn of_node(job: &Job) -> String {
         );
         out.idle_qos(&sample, &rails);
     }
-    out.limit(&sample);
-    out.variables(&sample, true);
-    out.software(&sample);
+    if !is_copy {
+        out.limit(&sample);
+        out.variables(&sample, true);
+    }
+    out.software(&sample, is_copy);
     out.text
 }
 
@@ -88,13 +91,31 @@ pub fn of_run(name: &str, job: &Job) -> String {
         );
     }
     let mut lines = qos_lines(|subject| sample.read(subject));
+    // A class that the job brings along is not to be found on an idle node.
+    let has_class = |port: &UsedPort| {
+        matches!(
+            port.facts.class_file,
+            ClassFile::Present {
+                global: Some(_),
+                ..
+            }
+        )
+    };
+    if !ports.iter().all(has_class)
+        && lines
+            .first()
+            .is_some_and(|line| line.starts_with("traffic_class"))
+    {
+        let class = vec![link_line(Link::Ethernet), lines.remove(0), IN_JOBS.into()];
+        out.entry(class, "set the class as that run did, as with NCCL_IB_TC");
+    }
     if !lines.is_empty() {
         lines.insert(0, link_line(Link::Ethernet));
         out.entry(lines, QOS_FIX);
     }
     out.limit(&sample);
     out.variables(&sample, false);
-    out.software(&sample);
+    out.software(&sample, false);
     out.text
 }
 
@@ -186,17 +207,14 @@ impl Writer {
             }
         }
         for (readers, mut lines) in by_readers {
+            // Each installation of the other libraries has files of its own.
+            if is_node && !readers.is_some_and(|all| all.contains(&"libnccl")) {
+                lines.push("when = \"check\"".into());
+            }
             let readers =
                 readers.map(|all| Vec::from_iter(all.iter().map(|it| string(it))).join(", "));
             lines.splice(..0, readers.map(|readers| format!("library = [{readers}]")));
-            lines.push(
-                if is_node {
-                    "required = true"
-                } else {
-                    "when = \"job\""
-                }
-                .into(),
-            );
+            lines.push(if is_node { "required = true" } else { IN_JOBS }.into());
             self.entry(
                 lines,
                 "set it for every rank, or in the library's file on every node",
@@ -205,7 +223,7 @@ impl Writer {
     }
 
     /// Only notes, since like nodes differ in these for as long as an upgrade takes.
-    fn software(&mut self, sample: &Sample) {
+    fn software(&mut self, sample: &Sample, is_copy: bool) {
         let mut versions = BTreeMap::<_, BTreeSet<_>>::new();
         let libraries = sample
             .members
@@ -240,7 +258,12 @@ impl Writer {
         let of_gpus = ["GPUs", "GPUDirect", "IOMMU"]
             .into_iter()
             .filter(|_| has_gpus);
-        for name in ["kernel", readings::FIRMWARE].into_iter().chain(of_gpus) {
+        let kernel = (!is_copy).then_some("kernel");
+        for name in kernel
+            .into_iter()
+            .chain([readings::FIRMWARE])
+            .chain(of_gpus)
+        {
             let all = Some(values(name)).filter(|all| !all.is_empty());
             lines.extend(all.map(|all| format!("host.{} = [{}]", name.to_lowercase(), list(all))));
         }

@@ -100,6 +100,9 @@ pub fn observe(tree: Option<&Path>, settings: Settings) -> Result<Observed> {
     );
 
     let (mut logs, at) = (Logs::default(), clock::now());
+    if slurmd.is_none() {
+        logs.launch = Some((at, from_this_shell()));
+    }
     let node = logs.nodes.entry(host::name()).or_default();
     events
         .into_iter()
@@ -138,6 +141,21 @@ fn inheriting(slurmd: Option<u32>) -> Process {
         limits,
         daemon,
         ..Process::default()
+    }
+}
+
+fn from_this_shell() -> Launch {
+    let pid = std::process::id();
+    Launch {
+        format: FORMAT,
+        id: String::new(),
+        command: Vec::new(),
+        host: host::name(),
+        pid,
+        thresholds: Thresholds::default(),
+        numbering: [].into(),
+        settings: Default::default(),
+        limits: limits::of(pid),
     }
 }
 

@@ -70,7 +70,7 @@ fn of_node(tree: Option<&Path>) -> Result<String> {
         ));
     }
     doubt("node", &check(&job, is_copy).findings);
-    Ok(capture::of_node(&job))
+    Ok(capture::of_node(&job, is_copy))
 }
 
 fn of_run(folder: &Path) -> Result<String> {

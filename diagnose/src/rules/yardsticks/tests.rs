@@ -8,8 +8,8 @@ use crate::simulation::*;
 /// An NCCL job in which each host's port has that class, or an empty file.
 fn with_classes(classes: &[Option<u8>]) -> Simulation {
     let mut job = Simulation::new(classes.len());
-    job.connect_all();
     for (rank, &global) in classes.iter().enumerate() {
+        (0..rank).for_each(|peer| _ = job.connect_with_class(rank, peer, 0));
         job.library(rank, "/lib/libnccl.so.2").port(rank, |facts| {
             facts.class_file = ClassFile::Present {
                 global,

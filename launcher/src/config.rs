@@ -125,6 +125,7 @@ fn default(
     let value: OsString = match key {
         "profile" if profiles::is_path(written.as_ref()) => beside(file, written).into(),
         "baseline" if !["", profiles::NONE].contains(&written) => beside(file, written).into(),
+        _ if !option.get_possible_values().is_empty() => written.to_lowercase().into(),
         _ => in_home(written).into(),
     };
     let alone = Arg::new("value").value_parser(option.get_value_parser().clone());

@@ -278,10 +278,15 @@ fn a_flag_beats_a_variable_which_beats_the_user_who_beats_the_site() {
         job["profile"].as_str().unwrap().to_string()
     };
     sandbox
-        .put("etc/config.toml", "profile = 'roce'\nformat = 'json'")
+        .put("etc/config.toml", "profile = 'roce'\nformat = 'JSON'")
         .put("etc/profiles/roce.toml", "extends = 'roce'\ndscp = 24");
     assert_eq!(profile("", ""), "roce");
     let shown = sandbox.output("FABWRAP_SITE_CONFIG=etc/config.toml fabwrap profile show roce");
+    assert!(
+        sandbox
+            .output("FABWRAP_SITE_CONFIG=etc/config.toml fabwrap check --profile NONE --sysfs etc")
+            .starts_with('{')
+    );
     assert!(shown.starts_with("extends") && shown.contains("# It extends rdma"));
     sandbox
         .put(

@@ -293,6 +293,7 @@ pub fn amount(value: &str) -> Option<u64> {
 /// Whether two values have the same effect. `None` is unset.
 pub fn is_same(subject: &Subject, one: Option<&str>, other: Option<&str>) -> bool {
     match (subject, one.zip(other)) {
+        _ if one == other => true,
         (Subject::Variable(name), _) => {
             one.and_then(|it| meaning(name, it)) == other.and_then(|it| meaning(name, it))
         }
@@ -306,7 +307,7 @@ pub fn is_same(subject: &Subject, one: Option<&str>, other: Option<&str>) -> boo
         {
             true
         }
-        _ => one == other,
+        _ => false,
     }
 }
 

@@ -55,7 +55,9 @@ impl Source {
     }
 
     fn built_in(name: &str) -> Option<Self> {
-        let found = BUILT_IN.iter().find(|(known, _)| *known == name);
+        let found = BUILT_IN
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name));
         found.map(|&(name, text)| Self::BuiltIn(name, text))
     }
 

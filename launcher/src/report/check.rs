@@ -42,6 +42,13 @@ fn reason(job: &Job, checked: &Checked) -> Option<String> {
     let is_plain = |letter: &char| matches!(letter, ' '..='~') && !"\"'`$\\".contains(*letter);
     let mut line: String = line.chars().filter(is_plain).collect();
     let room = LONGEST_REASON - more.len();
+    // A remark in brackets goes first.
+    if let Some((start, _)) = line
+        .rsplit_once(" (")
+        .filter(|_| line.len() > room && line.ends_with(')'))
+    {
+        line.truncate(start.len());
+    }
     if line.len() > room {
         line.truncate(room - 3);
         line += "...";

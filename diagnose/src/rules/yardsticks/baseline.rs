@@ -103,13 +103,17 @@ pub fn changes<'a>(sample: &Sample<'_, 'a>, baseline: &Baseline) -> Vec<Change<'
     let mut changes = Vec::new();
     for (subject, facts) in &known {
         let mut groups = BTreeMap::<_, Vec<Reading>>::new();
+        let mut by_place = BTreeMap::new();
         for reading in sample.read(subject) {
             let host = index_of(&baseline.hosts, sample.job[reading.rank].node.host);
-            let before = match subject {
-                Subject::Variable(_) if facts.is_empty() => vec![None],
-                Subject::Library(_) if facts.is_empty() && has_libraries => vec![None],
-                _ => earlier(facts, device(&reading), host),
-            };
+            let before =
+                by_place
+                    .entry((device(&reading), host))
+                    .or_insert_with(|| match subject {
+                        Subject::Variable(_) if facts.is_empty() => vec![None],
+                        Subject::Library(_) if facts.is_empty() && has_libraries => vec![None],
+                        _ => earlier(facts, device(&reading), host),
+                    });
             let Some(after) = reading.values.clone().filter(|_| !before.is_empty()) else {
                 continue;
             };
@@ -119,7 +123,10 @@ pub fn changes<'a>(sample: &Sample<'_, 'a>, baseline: &Baseline) -> Vec<Change<'
                     .any(|old| is_same(subject, old.as_deref(), value.as_deref()))
             };
             if !or_unset(&after).iter().any(was) {
-                groups.entry((before, after)).or_default().push(reading);
+                groups
+                    .entry((before.clone(), after))
+                    .or_default()
+                    .push(reading);
             }
         }
         changes.extend(

@@ -3,14 +3,14 @@
 
 # start ARGUMENT...: runs fabwrap in the background, with the job folder `job`, until the workload runs.
 start() {
-  fabwrap --dir job "$@" >out 2>err &
+  ${AS:-} fabwrap --dir job "$@" >out 2>err &
   WRAPPER=$!
   await running out
 }
 
-# run ARGUMENT...: the same to its end, which may be a failure.
+# run ARGUMENT...: the same to its end, which may be a failure. With AS=as_user both run without root.
 run() {
-  fabwrap --dir job "$@" >out 2>err &
+  ${AS:-} fabwrap --dir job "$@" >out 2>err &
   WRAPPER=$!
   finish
 }

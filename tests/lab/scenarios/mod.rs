@@ -1,6 +1,7 @@
 mod classes;
 mod cuts;
 mod dumps;
+mod environment;
 mod failures;
 mod healthy;
 mod placement;
@@ -19,6 +20,7 @@ pub fn all() -> Vec<Scenario> {
         ("failures", failures::all()),
         ("dumps", dumps::all()),
         ("classes", classes::all()),
+        ("environment", environment::all()),
         ("speeds", speeds::all()),
         ("profiles", profiles::all()),
         ("placement", placement::all()),

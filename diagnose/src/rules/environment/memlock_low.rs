@@ -5,7 +5,7 @@ use fabwrap_record::log::{FailedCall, Status};
 use super::Peers;
 use crate::job::Member;
 use crate::job::limits::{self, Imposer};
-use crate::{Finding, Level, Rule, text};
+use crate::{Finding, Level, Rule, binding, text};
 
 /// Up to here a limit harms most RDMA jobs. Distributions give 64 KiB or 8 MiB.
 pub(super) const LOW: u64 = 64 << 20;
@@ -44,7 +44,7 @@ pub fn judge(peers: &Peers, others: &[Finding]) -> Option<Finding> {
         .collect();
     let &first = blamed.iter().find(|rank| is_hit(rank)).or(blamed.first())?;
 
-    let level = if any_hit {
+    let level = if any_hit || blamed.iter().any(|rank| fell_back(rank)) {
         Level::Cause
     } else {
         Level::Suspect
@@ -91,6 +91,10 @@ pub fn judge(peers: &Peers, others: &[Finding]) -> Option<Finding> {
                 format!("the limit is {}", limits::amount("memlock", soft)),
             )
         })));
+    // The usual first suspect for such slowness.
+    finding
+        .evidence
+        .push(binding(job, finding.ranks.iter().copied()).to_string());
     finding.fix = limits::fix("memlock", imposer);
     Some(finding)
 }

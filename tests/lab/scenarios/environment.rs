@@ -74,8 +74,7 @@ pub fn all() -> Vec<Scenario> {
         .long(),
         scenario(
             "mpirun_does_not_forward_a_variable",
-            r#"NCCL_IB_TIMEOUT=22 run mpirun.openmpi $OPENMPI_ARGS -x NCCL_SOCKET_IFNAME \
-                 sh -c 'SLURM_PROCID=$OMPI_COMM_WORLD_RANK SLURM_NTASKS=4 exec nccl_ring 5'"#,
+            "NCCL_IB_TIMEOUT=22 run mpirun.openmpi $OPENMPI_ARGS -x NCCL_SOCKET_IFNAME nccl_ring 5",
             |outcome| {
                 let report = outcome.report();
                 assert_eq!(report.verdict(), "suspect env-not-forwarded n2,n3,n4 1,2,3");

@@ -10,6 +10,10 @@
 
 static inline int slurm_number(const char *variable) {
     const char *value = getenv(variable);
+    if (!value && getenv("OMPI_COMM_WORLD_RANK")) /* Under Open MPI's mpirun there is no step. */
+        value = !strcmp(variable, "SLURM_PROCID")   ? getenv("OMPI_COMM_WORLD_RANK")
+                : !strcmp(variable, "SLURM_NTASKS") ? getenv("OMPI_COMM_WORLD_SIZE")
+                                                    : "0";
     if (!value) fail("%s is not set: start this program with srun", variable);
     return number(value);
 }

@@ -13,6 +13,8 @@ use crate::report::{FABWRAP, Report};
 
 /// Names the folder of a lab that is up already, to be used in place of a new one.
 pub const RUNNING_LAB: &str = "FABWRAP_LAB";
+/// A library that fails in a loop writes thousands.
+const MOST_LINES_SHOWN: usize = 60;
 const SECONDS_PER_SCENARIO: &str = "240";
 
 pub struct Scenario {
@@ -135,8 +137,12 @@ impl Lab {
         {
             return Ok(());
         }
-        let [out, err] =
-            ["out", "err"].map(|name| fs::read_to_string(outcome.0.join(name)).unwrap_or_default());
+        let [out, err] = ["out", "err"].map(|name| {
+            let text = fs::read_to_string(outcome.0.join(name)).unwrap_or_default();
+            text.split_inclusive('\n')
+                .take(MOST_LINES_SHOWN)
+                .collect::<String>()
+        });
         let report = Command::new(FABWRAP)
             .arg("report")
             .arg(outcome.0.join("job"))

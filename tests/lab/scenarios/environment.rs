@@ -24,7 +24,10 @@ pub fn all() -> Vec<Scenario> {
     vec![
         scenario(
             "one_slurmd_has_a_low_memlock_limit",
-            "low_memlock 3 64; AS=as_user run srun --mpi=pmi2 -K -N4 alltoall.mpich 1",
+            // UCX tries again for ever, and says so each time.
+            "low_memlock 3 64
+             as_user fabwrap --dir job srun --mpi=pmi2 -N4 alltoall.mpich 1 >/dev/null 2>err &
+             WRAPPER=$!; await memlock-low; pause 2",
             |outcome| {
                 let report = blames_slurmd(outcome, "n3 2");
                 assert_eq!(report.json["ranks"][2]["limits"]["memlock"], json!({ "soft": 65536, "hard": 65536 }));

@@ -207,9 +207,9 @@ impl Writer {
             }
         }
         for (readers, mut lines) in by_readers {
-            // Each installation of the other libraries has files of its own.
+            // Each installation of the other libraries has files of its own, which modules often override.
             if is_node && !readers.is_some_and(|all| all.contains(&"libnccl")) {
-                lines.push("when = \"check\"".into());
+                lines.extend(["when = \"check\"", "level = \"note\""].map(String::from));
             }
             let readers =
                 readers.map(|all| Vec::from_iter(all.iter().map(|it| string(it))).join(", "));
@@ -251,6 +251,7 @@ impl Writer {
                 readings
                     .flat_map(|it| it.values)
                     .flatten()
+                    .filter(|it| !it.is_empty())
                     .map(|it| string(&it)),
             )
         };

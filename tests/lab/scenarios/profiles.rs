@@ -2,8 +2,8 @@
 
 use crate::driver::{Scenario, scenario};
 
-/// Gives Slurm on every node the example scripts and a profile captured on n1, until the script ends.
-fn slurm_with(settings: &str) -> String {
+/// Runs `script` while Slurm on every node has the example scripts and a profile captured on n1.
+fn slurm_with(settings: &str, script: &str) -> String {
     format!(
         r#"cat >health-check <<'END'
 {}END
@@ -19,28 +19,38 @@ configure() {{
   wait
   scontrol reconfigure
 }}
-trap 'configure plain.conf "rm -r /etc/fabwrap"' EXIT
 configure checked.conf "mkdir -p /etc/fabwrap; echo 'profile = \"$PWD/site.toml\"' >/etc/fabwrap/config.toml"
 await_drained() {{
-  until sinfo --noheader --Node --states drain --format '%N %E' >drained && (($(wc -l <drained) >= $1)); do pause 0.5; done
+  local deadline=$((SECONDS + 90))
+  until sinfo --noheader --Node --states drain --format '%N %E' >drained && (($(wc -l <drained) >= $1)); do
+    ((SECONDS < deadline)) || return
+    sleep 0.5
+  done
 }}
+# Later scenarios need the plain set-up, whatever comes of this one.
+set +e
+(set -e; {script})
+status=$?
+configure plain.conf "rm -r /etc/fabwrap"
+((status == 0))
 "#,
         include_str!("../../../examples/node-checks/health-check"),
         include_str!("../../../examples/node-checks/prolog"),
     )
 }
 
+const HEALTH_CHECK: &str = "HealthCheckProgram=$PWD/health-check HealthCheckInterval=5";
 const REIMAGED: &str = "n3 profile-violation: rxe0: traffic class is unset, expected 106 (DSCP 26)";
 
 pub fn all() -> Vec<Scenario> {
-    let health_check = slurm_with("HealthCheckProgram=$PWD/health-check HealthCheckInterval=5");
     vec![
         scenario(
             "the_health_check_drains_the_reimaged_node",
-            format!(
-                "{health_check} await_drained 1
+            slurm_with(
+                HEALTH_CHECK,
+                "await_drained 1
                  for node in 1 2 4; do on $node fabwrap check >check-$node; done
-                 await_drained 1"
+                 await_drained 1",
             ),
             |outcome| {
                 assert_eq!(outcome.file("drained"), REIMAGED);
@@ -49,10 +59,12 @@ pub fn all() -> Vec<Scenario> {
         ),
         scenario(
             "the_health_check_judges_the_limit_of_slurmd",
-            format!(
-                "low_memlock 2 64; {health_check} await_drained 2
-                 on 2 'ulimit -l unlimited; fabwrap check' >from-login || true"
-            ),
+            "low_memlock 2 64; ".to_string()
+                + &slurm_with(
+                    HEALTH_CHECK,
+                    "await_drained 2
+                 on 2 'ulimit -l unlimited; fabwrap check' >from-login || true",
+                ),
             |outcome| {
                 let low = "memlock-low: may lock only 64 KiB of memory under slurmd";
                 let drained = outcome.file("drained");
@@ -65,8 +77,10 @@ pub fn all() -> Vec<Scenario> {
         .long(),
         scenario(
             "the_prolog_keeps_a_job_off_the_reimaged_node",
-            slurm_with("Prolog=$PWD/prolog")
-                + "srun -w n2,n4 -N2 true; timeout 60 srun -w n3 touch ran || true; await_drained 1",
+            slurm_with(
+                "Prolog=$PWD/prolog",
+                "srun -w n2,n4 -N2 true; timeout 60 srun -w n3 touch ran || true; await_drained 1",
+            ),
             |outcome| {
                 assert_eq!(outcome.file("drained"), REIMAGED);
                 assert!(!outcome.0.join("ran").exists());
@@ -81,7 +95,10 @@ pub fn all() -> Vec<Scenario> {
              host_class 2; run --profile run.toml srun -N2 nccl_ring 3; rm run.toml
              host_class 1; fabwrap --dir shared --baseline good srun -N2 nccl_ring 3; rm -r good",
             |outcome| {
-                assert_eq!(outcome.report().verdict(), "suspect traffic-class-drift n2 1");
+                assert_eq!(
+                    outcome.report().verdict(),
+                    "suspect traffic-class-drift n2 1"
+                );
                 let shared = crate::report::Report::of(&[outcome.0.join("shared")]);
                 assert_eq!(shared.verdict(), "suspect traffic-class-drift n1,n2 0,1");
                 shared.says(&["traffic class is 0 (DSCP 0), and was 106"]);

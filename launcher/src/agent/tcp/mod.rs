@@ -33,7 +33,7 @@ const PROGRESS: f64 = 16_384.0;
 type Processes = BTreeMap<u32, Watched>;
 
 pub struct Sockets {
-    /// Absent once the kernel has refused.
+    /// Absent once the log says that the kernel has refused.
     netlink: Option<Result<netlink::Socket, Errno>>,
     /// By cookie.
     tracked: BTreeMap<u64, Tracked>,
@@ -53,6 +53,8 @@ pub struct Sockets {
     is_fresh: bool,
     /// Microseconds of CPU time: a look walks a table that grows with the host's memory.
     time_budget: Budget,
+    /// As much again for ranks that hang, which should not wait for what was spent while they ran.
+    hang_budget: Budget,
     /// Bytes of log for any socket, for those that matter, for counts and for stalls.
     socket_budget: Budget,
     reserve: Budget,
@@ -87,6 +89,7 @@ impl Sockets {
             is_busy: false,
             is_fresh: false,
             time_budget: Budget::new(1_000_000, 1000),
+            hang_budget: Budget::new(1_000_000, 1000),
             socket_budget: Budget::new(128 << 10, 10),
             reserve: Budget::new(256 << 10, 10),
             counts_budget: Budget::new(256 << 10, 50),
@@ -114,13 +117,26 @@ impl Sockets {
             _ if self.is_busy => BUSY_GAP,
             _ => IDLE_GAP,
         };
-        if now + TICK / 2 < self.looked_at + gap || !self.time_budget.allows(now) {
+        if now + TICK / 2 < self.looked_at + gap {
             return;
         }
-        self.look(processes, around, now);
+        if self.time_budget.allows(now) {
+            let spent = self.look(processes, around, now);
+            self.time_budget.spend(spent);
+        } else if self.may_hang(processes, now) && self.hang_budget.allows(now) {
+            let spent = self.look(processes, around, now);
+            self.hang_budget.spend(spent);
+        } else {
+            return;
+        }
         if now >= self.counted_at + COUNT_EVERY && self.counts_budget.allows(now) {
             self.log_counts(&mut around.journal, now);
         }
+    }
+
+    fn may_hang(&self, processes: &Processes, now: Time) -> bool {
+        let is_quiet = |process: &Watched| process.quiet_for(now) >= BUSY_GAP;
+        self.is_busy && processes.values().any(is_quiet)
     }
 
     /// Exact counts of one process or of all, before they close their sockets or for a dump.
@@ -147,10 +163,11 @@ impl Sockets {
         self.tracked.retain(|_, it| it.socket.process != process);
     }
 
-    fn look(&mut self, processes: &mut Processes, around: &mut Surroundings, now: Time) {
+    /// Returns the microseconds of CPU time that it took.
+    fn look(&mut self, processes: &mut Processes, around: &mut Surroundings, now: Time) -> usize {
         let began = cpu_time();
         let Some(readings) = self.read(&mut around.journal, now) else {
-            return;
+            return 0;
         };
         self.adopt(&readings, processes, now);
 
@@ -176,8 +193,7 @@ impl Sockets {
         self.log_blockages(around, now);
         self.log_access(processes, &mut around.journal, now);
         self.log_closed(&mut around.journal, now);
-        let spent = cpu_time().saturating_sub(began);
-        self.time_budget.spend(spent.as_micros() as usize);
+        cpu_time().saturating_sub(began).as_micros() as usize
     }
 
     /// This user's sockets, and those that are known.

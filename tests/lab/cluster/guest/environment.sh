@@ -6,6 +6,7 @@ export UCX_UD_VERBS_ETH_DGID_CHECK=n # without it UCX discards its own wire-up p
 export UCX_IB_ASYNC_EVENTS=n         # UCX 1.13 aborts on an event that Soft-RoCE raises at teardown
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any OMPI_MCA_btl=self
+export OMPI_MCA_btl_tcp_port_min_v4=40000 # where the faults of TCP apply
 export NCCL_SOCKET_IFNAME=eth0
 
 # Over ssh, Open MPI passes on only its own variables.

@@ -52,7 +52,7 @@ pub fn judge(job: &Job) -> Vec<Finding> {
             .collect();
         tcp[index].judge_hangs(&mut own);
         judge_step(job, step, &stalls, &dumps, &mut own);
-        own.extend(tcp[index].judge_speed());
+        tcp[index].judge_the_rest(&mut own);
 
         let departures = Departures::of(&fabrics[index].sample());
         fabrics[index].judge(&departures, &mut own);

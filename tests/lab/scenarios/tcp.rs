@@ -45,7 +45,7 @@ pub fn all() -> Vec<Scenario> {
             |outcome| {
                 let report = outcome.report();
                 assert_eq!(report.verdict(), "");
-                report.says(&["OMPI_MCA_pml=ob1 rules RDMA out"]);
+                report.says(&["OMPI_MCA_pml=ob1", "rules RDMA out"]);
                 report.saw_all(4);
                 assert_eq!((report.list("pairs").len(), outcome.announcements().len()), (12, 1));
             },
@@ -102,7 +102,7 @@ pub fn all() -> Vec<Scenario> {
              run --stall 2s --timeout 20s srun --mpi=pmix -N2 alltoall.openmpi 1",
             |outcome| {
                 let report = outcome.report();
-                assert_eq!(report.verdict(), "suspect wrong-interface n1,n2 0,1");
+                assert_eq!(report.verdict(), "cause wrong-interface n1,n2 0,1");
                 report.says(&["if_include=lo selects lo"]);
             },
         )

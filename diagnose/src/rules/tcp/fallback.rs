@@ -37,11 +37,11 @@ pub fn judge(traffic: &Traffic) -> Option<Finding> {
     with_rdma.extend(unseen.map(|rank| rank.node.host));
     let programs: BTreeSet<_> = (job.members(traffic.step).iter())
         .filter(|rank| with_rdma.contains(rank.node.host))
-        .map(program)
+        .map(Member::program)
         .collect();
     // One part of an MPMD job may be meant for hosts without an adapter.
     let is_other_part = |rank: &Member| {
-        !programs.is_empty() && !programs.contains(&program(rank)) && !has_device(rank, false)
+        !programs.is_empty() && !programs.contains(rank.program()) && !has_device(rank, false)
     };
     let fallen: BTreeSet<_> = ends.map(|end| end.rank).collect();
     let fallen: Vec<_> = (fallen.into_iter().map(|rank| &job[rank]))
@@ -149,7 +149,7 @@ fn rdma_hosts<'a>(traffic: &Traffic<'_, 'a>) -> BTreeSet<&'a str> {
     for it in job
         .connections
         .iter()
-        .filter(|it| std::ptr::eq(job.step_of(it.from.rank), traffic.step))
+        .filter(|it| traffic.step.contains(it.from.rank))
     {
         let (near, far) = (it.from.node.host, it.to_port.map(|port| port.host));
         for host in [Some(near), far]
@@ -171,10 +171,6 @@ fn rdma_hosts<'a>(traffic: &Traffic<'_, 'a>) -> BTreeSet<&'a str> {
         .unwrap_or_default()
         .into_keys()
         .collect()
-}
-
-fn program<'a>(rank: &Member<'a>) -> Option<&'a String> {
-    rank.process.record.command.first()
 }
 
 fn has_device(rank: &Member, must_be_active: bool) -> bool {

@@ -16,6 +16,7 @@ use crate::job::tcp::{TcpConnection, TcpEnd, TcpPair, pairs};
 use crate::job::{Job, RankId, Step};
 use crate::{Finding, Rule, State, text};
 
+pub use reasons::blamed_settings;
 pub use stalled::delivery;
 
 /// One step's use of TCP. Connections belong to the step of their sender.
@@ -87,10 +88,11 @@ impl<'j, 'a> Traffic<'j, 'a> {
         }
     }
 
-    pub fn judge_speed(&self) -> Vec<Finding> {
-        let mut findings = slow::judge(self);
+    /// Adds to the step's findings on ranks.
+    pub fn judge_the_rest(&self, findings: &mut Vec<Finding>) {
+        wrong_interface::fold_symptoms(self.job, findings);
+        findings.extend(slow::judge(self));
         findings.extend(fallback::judge(self));
-        findings
     }
 
     fn is_over(&self) -> bool {

@@ -5,12 +5,33 @@ use fabwrap_record::log::{DeviceNode, FailedCall, RdmaAccess, RdmaDevice};
 use super::Traffic;
 use crate::job::Member;
 use crate::job::unobserved::ends_of;
-use crate::text;
+use crate::{Finding, Rule, text};
 
 /// Libraries give up on RDMA with no more locked memory than this.
 const LOW_MEMLOCK: u64 = 64 << 20;
 /// EPERM, EAGAIN, ENOMEM, EACCES, EMFILE and ENOSPC. With others a library only probes for a feature.
 const REFUSALS: [u32; 6] = [1, 11, 12, 13, 24, 28];
+
+type RulesOut = fn(&str) -> bool;
+const SWITCHES: [(&str, RulesOut); 9] = [
+    ("NCCL_IB_DISABLE", |value| {
+        value.parse().is_ok_and(|number: i64| number != 0)
+    }),
+    ("NCCL_NET", |value| value.eq_ignore_ascii_case("socket")),
+    ("UCX_TLS", |list| {
+        !allows(list, &["all", "ib", "rc", "dc", "ud", "srd"])
+    }),
+    ("FI_PROVIDER", names_only_tcp),
+    ("I_MPI_OFI_PROVIDER", names_only_tcp),
+    ("MPIR_CVAR_OFI_USE_PROVIDER", names_only_tcp),
+    ("I_MPI_FABRICS", |value| value.ends_with("tcp")),
+    ("OMPI_MCA_pml", |list| !allows(list, &["ucx", "cm"])),
+    ("OMPI_MCA_btl", |list| {
+        list.split(',').any(|word| word == "tcp") && !allows(list, &["openib", "uct", "ofi"])
+    }),
+];
+/// These list the devices to use.
+const FILTERS: [&str; 2] = ["NCCL_IB_HCA", "UCX_NET_DEVICES"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -133,8 +154,33 @@ fn setting<'a>(rank: &Member<'a>, name: &str) -> Option<&'a str> {
         "FI" => maps(rank, "libfabric"),
         _ => maps(rank, "libmpi"),
     };
-    let setting = rank.process.settings.get(name)?;
-    applies.then_some(&setting.value)
+    rank.setting(name).filter(|_| applies)
+}
+
+/// With its value and where that comes from.
+fn cited(rank: &Member, name: &str) -> Option<String> {
+    let setting = rank.settings().get(name)?;
+    Some(format!(
+        "{name}={} (from {})",
+        setting.value, setting.origin
+    ))
+}
+
+/// The variables that a finding gives as the reason for a fall back, so that they are not reported twice.
+pub fn blamed_settings(findings: &[Finding]) -> impl Iterator<Item = &'static str> {
+    let is_fall_back = |it: &&Finding| {
+        matches!(it.rule, Rule::TcpFallback | Rule::MixedTransport) && it.is_above_note()
+    };
+    let lines = findings
+        .iter()
+        .filter(is_fall_back)
+        .flat_map(|it| &it.evidence);
+    let names = SWITCHES.map(|(name, _)| name).into_iter().chain(FILTERS);
+    names.filter(move |name| {
+        lines
+            .clone()
+            .any(|line| line.contains(&format!(": {name}=")))
+    })
 }
 
 /// Whether a list, or with `^` a list of exclusions, lets through something that starts with one of `wanted`.
@@ -148,40 +194,24 @@ fn allows(list: &str, wanted: &[&str]) -> bool {
     list.is_empty() || is_named != list.starts_with('^')
 }
 
+fn names_only_tcp(providers: &str) -> bool {
+    !allows(
+        providers,
+        &["verbs", "mlx", "ucx", "psm", "efa", "cxi", "opx"],
+    )
+}
+
 fn opt_out(rank: &Member) -> Option<String> {
-    type RulesOut = fn(&str) -> bool;
-    let only_tcp: RulesOut =
-        |list| !allows(list, &["verbs", "mlx", "ucx", "psm", "efa", "cxi", "opx"]);
-    let switches: [(&str, RulesOut); 9] = [
-        ("NCCL_IB_DISABLE", |value| {
-            value.parse().is_ok_and(|number: i64| number != 0)
-        }),
-        ("NCCL_NET", |value| value.eq_ignore_ascii_case("socket")),
-        ("UCX_TLS", |list| {
-            !allows(list, &["all", "ib", "rc", "dc", "ud", "srd"])
-        }),
-        ("FI_PROVIDER", only_tcp),
-        ("I_MPI_OFI_PROVIDER", only_tcp),
-        ("I_MPI_FABRICS", |value| value.ends_with("tcp")),
-        ("OMPI_MCA_pml", |list| !allows(list, &["ucx", "cm"])),
-        ("OMPI_MCA_btl", |list| {
-            list.split(',').any(|word| word == "tcp") && !allows(list, &["openib", "uct", "ofi"])
-        }),
-        ("MPIR_CVAR_OFI_USE_PROVIDER", only_tcp),
-    ];
-    switches
+    let addresses = &rank.node.log.tcp.network.addresses;
+    let is_interface = |word| addresses.iter().any(|it| it.interface == word);
+    let devices = setting(rank, "UCX_NET_DEVICES").filter(|list| list.split(',').all(is_interface));
+    let switch = SWITCHES
         .into_iter()
-        .find_map(|(name, rules_out)| {
-            let value = setting(rank, name).filter(|value| rules_out(value))?;
-            Some(format!("{name}={value} rules RDMA out"))
-        })
-        .or_else(|| {
-            let list = setting(rank, "UCX_NET_DEVICES")?;
-            let addresses = &rank.node.log.tcp.network.addresses;
-            let is_interface = |word| addresses.iter().any(|it| it.interface == word);
-            let only_interfaces = list.split(',').all(is_interface);
-            only_interfaces.then(|| format!("UCX_NET_DEVICES={list} rules RDMA out"))
-        })
+        .find(|(name, rules_out)| setting(rank, name).is_some_and(rules_out));
+    let name = switch
+        .map(|(name, _)| name)
+        .or(devices.map(|_| "UCX_NET_DEVICES"))?;
+    Some(format!("{} rules RDMA out", cited(rank, name)?))
 }
 
 fn active(devices: &[RdmaDevice]) -> impl Iterator<Item = &RdmaDevice> + Clone {
@@ -218,24 +248,21 @@ fn no_node(devices: &[RdmaDevice]) -> Option<String> {
 
 /// NCCL takes names as prefixes unless the list starts with `=`.
 fn empty_filter(rank: &Member, devices: &[RdmaDevice]) -> Option<String> {
-    ["NCCL_IB_HCA", "UCX_NET_DEVICES"]
-        .into_iter()
-        .find_map(|name| {
-            let value = setting(rank, name).filter(|&value| !matches!(value, "" | "all"))?;
-            let list = value.trim_start_matches('^');
-            let is_exact = name != "NCCL_IB_HCA" || list.starts_with('=');
-            let is_chosen = |device: &RdmaDevice| {
-                let words = list.trim_start_matches('=').split(',');
-                let mut words = words.filter_map(|word| word.split(':').next());
-                let is_listed = words.any(|word| {
-                    device.name == word || (!is_exact && device.name.starts_with(word))
-                });
-                is_listed != value.starts_with('^')
-            };
-            let usable = || active(devices).filter(|device| device.node == DeviceNode::Usable);
-            (!usable().any(is_chosen))
-                .then(|| format!("{name}={value} selects none of {}", names(usable())))
-        })
+    FILTERS.into_iter().find_map(|name| {
+        let value = setting(rank, name).filter(|&value| !matches!(value, "" | "all"))?;
+        let list = value.trim_start_matches('^');
+        let is_exact = name != "NCCL_IB_HCA" || list.starts_with('=');
+        let is_chosen = |device: &RdmaDevice| {
+            let words = list.trim_start_matches('=').split(',');
+            let mut words = words.filter_map(|word| word.split(':').next());
+            let is_listed = words
+                .any(|word| device.name == word || (!is_exact && device.name.starts_with(word)));
+            is_listed != value.starts_with('^')
+        };
+        let usable = || active(devices).filter(|device| device.node == DeviceNode::Usable);
+        let words = format!("{} selects none of {}", cited(rank, name)?, names(usable()));
+        (!usable().any(is_chosen)).then_some(words)
+    })
 }
 
 fn no_library(rank: &Member, access: &RdmaAccess) -> Option<String> {

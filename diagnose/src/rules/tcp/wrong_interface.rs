@@ -6,11 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
-use fabwrap_record::log::Doing;
+use fabwrap_record::log::{Doing, Status};
 
 use super::{Traffic, connect_stuck};
 use crate::job::tcp::TcpEnd;
-use crate::job::{Member, RankId};
+use crate::job::{Job, Member, RankId};
 use crate::rules::{rank_died, standstill};
 use crate::{Finding, Level, Rule, text};
 
@@ -26,6 +26,7 @@ const FILTERS: [&str; 7] = [
 ];
 /// How many times `--stall` a start may stand before it is judged.
 const PATIENCE: u32 = 6;
+const ABORT: u8 = 6;
 
 /// Who owns each address.
 struct Owners<'a>(BTreeMap<IpAddr, BTreeSet<&'a str>>);
@@ -139,6 +140,37 @@ pub fn judge(traffic: &Traffic) -> Option<Finding> {
     Some(finding)
 }
 
+/// Ranks that cannot reach each other wait or give up. A crash is a fault of its own.
+pub fn fold_symptoms(job: &Job, findings: &mut Vec<Finding>) {
+    let Some(index) = findings
+        .iter()
+        .position(|it| it.rule == Rule::WrongInterface)
+    else {
+        return;
+    };
+    let mut fault = findings.remove(index);
+    let gave_up = |&rank: &RankId| {
+        let status = job[rank].exit().and_then(|(_, exit)| exit.status);
+        matches!(status, Some(Status::Code(_) | Status::Signal(ABORT)))
+    };
+    let follows = |it: &mut Finding| match it.rule {
+        Rule::IdleHang | Rule::DivergedRanks | Rule::RankStuck => {
+            !it.ranks.iter().any(|&rank| is_frozen(job, rank))
+        }
+        Rule::RankDied => it.ranks.iter().all(gave_up),
+        _ => false,
+    };
+    findings
+        .extract_if(.., follows)
+        .for_each(|symptom| fault.absorb(symptom));
+    findings.push(fault);
+}
+
+fn is_frozen(job: &Job, rank: RankId) -> bool {
+    let quiet = job[rank].quiet_at(standstill::moment(job, job.step_of(rank)));
+    quiet.is_some_and(|quiet| matches!(quiet.doing, Doing::Stopped | Doing::Blocked))
+}
+
 /// The step has failed by itself, or none of its ranks gets anywhere.
 fn has_come_to_nothing(traffic: &Traffic) -> bool {
     let (job, step) = (traffic.job, traffic.step);
@@ -161,7 +193,7 @@ fn connected_hosts<'a>(traffic: &Traffic<'_, 'a>) -> BTreeSet<&'a str> {
     let own = job
         .connections
         .iter()
-        .filter(|it| std::ptr::eq(job.step_of(it.from.rank), traffic.step));
+        .filter(|it| traffic.step.contains(it.from.rank));
     let by_rdma = own.filter_map(|it| Some([it.from.node.host, it.to_port?.host]));
     let by_tcp = traffic.bulk.iter().map(|pair| pair.connection.hosts());
     let ranks = job.members(traffic.step).iter();
@@ -174,11 +206,10 @@ fn connected_hosts<'a>(traffic: &Traffic<'_, 'a>) -> BTreeSet<&'a str> {
 }
 
 fn fault(rank: &Member, listeners: &[&TcpEnd], owners: &Owners) -> Option<String> {
-    let setting = |name: &str| Some(&rank.process.settings.get(name)?.value);
     let addresses = || listeners.iter().map(|end| end.local().ip());
     let listens_on = |address: IpAddr| addresses().any(|it| it == address || it.is_unspecified());
     let by_filter = FILTERS.iter().find_map(|&name| {
-        let value = setting(name)?;
+        let value = rank.setting(name)?;
         let all = rank.node.log.tcp.network.addresses.iter();
         let chosen: Vec<_> = all
             .filter(|it| selects(name, value, &it.interface))
@@ -196,7 +227,7 @@ fn fault(rank: &Member, listeners: &[&TcpEnd], owners: &Owners) -> Option<String
             })
     });
     let by_master = || {
-        let (name, port) = (setting("MASTER_ADDR")?, setting("MASTER_PORT")?);
+        let (name, port) = (rank.setting("MASTER_ADDR")?, rank.setting("MASTER_PORT")?);
         let is_local = name == "localhost" || name.parse().is_ok_and(|it: IpAddr| it.is_loopback());
         let serves = listeners
             .iter()

@@ -61,7 +61,7 @@ fn only_the_host_with_a_reason_is_blamed() {
         ),
         (
             |job| _ = job.setting(1, "UCX_TLS", "^ib"),
-            "UCX_TLS=^ib rules RDMA out",
+            "rank 1 on n2: UCX_TLS=^ib (from",
         ),
         (
             |job| fails(job, "ibv_create_cq", 12),
@@ -79,7 +79,8 @@ fn only_the_host_with_a_reason_is_blamed() {
 #[test]
 fn probes_and_other_libraries_settings_are_no_reason() {
     let mut job = all_on_tcp(2);
-    fails(job.setting(0, "NCCL_IB_DISABLE", "1"), "ibv_create_qp", 95);
+    (0..2).for_each(|rank| _ = job.setting(rank, "NCCL_IB_DISABLE", "1"));
+    fails(&mut job, "ibv_create_qp", 95);
     assert_eq!(job.verdict(), "suspect tcp-fallback n[1-2] 0-1");
     assert!(
         job.text()

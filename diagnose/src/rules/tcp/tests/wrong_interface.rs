@@ -64,6 +64,16 @@ fn a_connect_to_an_address_of_several_hosts_is_one_cause() {
 }
 
 #[test]
+fn a_rank_that_gives_up_is_a_symptom_and_one_that_crashes_is_not() {
+    let verdict = |status| {
+        let mut job = hanging(|job, rank| job.listens(rank, BRIDGE));
+        job.ends(1, status).at(45).exit(1).verdict()
+    };
+    assert_eq!(verdict(Status::Code(1)), "cause wrong-interface n[1-3] 0-2");
+    assert!(verdict(Status::Signal(11)).starts_with("cause rank-died n2 1"));
+}
+
+#[test]
 fn control_sockets_and_an_unused_bridge_are_no_fault() {
     assert_eq!(
         hanging(|job, rank| job.listens(rank, [127, 0, 0, 1])).verdict(),

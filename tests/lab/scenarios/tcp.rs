@@ -36,6 +36,7 @@ pub fn all() -> Vec<Scenario> {
                 assert_eq!(report.verdict(), "cause stalled-pair n2,n3 1,2");
                 report.says(&["TCP between n2 and n3", "unacknowledged"]);
                 assert_eq!(outcome.file("status"), "124");
+assert_eq!(outcome.announcements().len(), 2);
                 report.dump("stall");
             },
         ),

@@ -13,6 +13,7 @@ use crate::{Finding, Level, Rule, text};
 
 /// A program may load its input through TCP before it makes its first RDMA connection.
 const SETTLE: Duration = Duration::from_secs(8);
+const SETTLE_WITHOUT_ALL: Duration = Duration::from_secs(60);
 /// A library may greet its peers over RDMA before it finds that it cannot go on with it.
 const GREETING: u64 = 64 << 10;
 
@@ -47,6 +48,16 @@ pub fn judge(traffic: &Traffic) -> Option<Finding> {
     let fallen: Vec<_> = (fallen.into_iter().map(|rank| &job[rank]))
         .filter(|rank| !with_rdma.contains(rank.node.host) && !is_other_part(rank))
         .collect();
+    // One node's news may come later than another's, and would change who is blamed.
+    let described = fallen.iter().filter(|rank| access(rank).is_some());
+    let described: BTreeSet<_> = described.map(|rank| rank.node.host).collect();
+    let is_known =
+        |rank: &Member| described.contains(rank.node.host) || with_rdma.contains(rank.node.host);
+    let is_complete = job.members(traffic.step).iter().all(is_known)
+        && fallen.iter().all(|rank| access(rank).is_some());
+    if !is_complete && !traffic.is_over() && traffic.step.last_heard < since + SETTLE_WITHOUT_ALL {
+        return None;
+    }
     let has_no_choice = with_rdma.is_empty() && !fallen.iter().any(|rank| has_device(rank, true));
     if has_no_choice || fallen.iter().any(|rank| uses_tcpx(rank)) {
         return None;

@@ -154,7 +154,8 @@ fn setting<'a>(rank: &Member<'a>, name: &str) -> Option<&'a str> {
         "FI" => maps(rank, "libfabric"),
         _ => maps(rank, "libmpi"),
     };
-    rank.setting(name).filter(|_| applies)
+    rank.setting(name)
+        .filter(|_| applies || access(rank).is_none())
 }
 
 /// With its value and where that comes from.
@@ -167,7 +168,7 @@ fn cited(rank: &Member, name: &str) -> Option<String> {
 }
 
 /// The variables that a finding gives as the reason for a fall back, so that they are not reported twice.
-pub fn blamed_settings(findings: &[Finding]) -> impl Iterator<Item = &'static str> {
+pub fn blamed_settings<'a>(findings: &[Finding]) -> impl Iterator<Item = &'a str> {
     let is_fall_back = |it: &&Finding| {
         matches!(it.rule, Rule::TcpFallback | Rule::MixedTransport) && it.is_above_note()
     };

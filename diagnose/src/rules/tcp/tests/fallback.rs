@@ -111,6 +111,17 @@ fn one_host_on_tcp_among_others_on_rdma_is_named() {
 }
 
 #[test]
+fn a_node_whose_news_is_late_is_waited_for() {
+    let mut job = Simulation::new(3);
+    job.tcp_mesh()
+        .at(20)
+        .tcp_counts(|_, _, counts| counts.sent = 50 << 20);
+    (0..3).for_each(|rank| _ = job.setting(rank, "OMPI_MCA_pml", "ob1"));
+    assert_eq!(job.access(0, |_| {}).access(1, |_| {}).verdict(), "");
+    assert_eq!(job.at(100).verdict(), "note tcp-fallback n[1-3] 0-2");
+}
+
+#[test]
 fn a_choice_of_tcp_is_a_note() {
     let mut job = all_on_tcp(2);
     job.setting(0, "UCX_TLS", "tcp,self")

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use fabwrap_record::log::*;
 
 /// Less says more about latency than about speed.
-const SMALLEST_WINDOW: u64 = 128 << 10;
+const SMALLEST_WINDOW: u64 = 64 << 10;
 /// The kernel measures busy time in ticks of up to this many microseconds.
 const KERNEL_TICK: u64 = 10_000;
 

@@ -66,7 +66,7 @@ assert_eq!(outcome.announcements().len(), 2);
         scenario(
             "a_slow_pair_is_named",
             format!(
-                "{ON_TCP}; slow_tcp 2 3 rate 2mbit; start {OPEN_MPI} 200 262144; await slow-pair; cancel"
+                "{ON_TCP}; slow_tcp 2 3 rate 600kbit; start {OPEN_MPI} 200 262144; await slow-pair; cancel"
             ),
             |outcome| {
                 print!("({} ms) ", outcome.file("waited"));

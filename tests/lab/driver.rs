@@ -1,8 +1,9 @@
 //! Boots the lab, and runs a scenario's script and checks in it.
 
+use std::ffi::OsStr;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 use std::{env, fs};
@@ -23,6 +24,7 @@ pub struct Scenario {
     script: String,
     check: Box<dyn Fn(&Outcome) + Send>,
     pub is_long: bool,
+    pub needs_stacks: bool,
 }
 
 pub fn scenario(
@@ -35,6 +37,7 @@ pub fn scenario(
         script: script.into(),
         check: Box::new(check),
         is_long: false,
+        needs_stacks: false,
     }
 }
 
@@ -44,6 +47,14 @@ impl Scenario {
         Self {
             is_long: true,
             ..self
+        }
+    }
+
+    /// For one that uses /opt/stacks, which is a large download and so makes it long.
+    pub fn with_stacks(self) -> Self {
+        Self {
+            needs_stacks: true,
+            ..self.long()
         }
     }
 }
@@ -77,12 +88,12 @@ pub struct Lab {
     is_own: bool,
 }
 
-fn lab(subcommand: &str, folder: &Path) -> Command {
+fn lab(subcommand: &str, argument: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(concat!(
         env!("CARGO_MANIFEST_DIR"),
         "/../tests/lab/cluster/lab"
     ));
-    command.arg(subcommand).arg(folder);
+    command.arg(subcommand).arg(argument);
     command
 }
 
@@ -94,7 +105,7 @@ fn succeed(command: &mut Command) -> Result<(), String> {
 }
 
 impl Lab {
-    pub fn boot() -> Result<Self, String> {
+    pub fn boot(with_stacks: bool) -> Result<Self, String> {
         let (running, pid) = (env::var_os(RUNNING_LAB), std::process::id());
         let folder = running.clone().map_or_else(
             || env::temp_dir().join(format!("fabwrap-lab-{pid}")),
@@ -105,6 +116,9 @@ impl Lab {
             is_own: running.is_none(),
         };
         if this.is_own {
+            if with_stacks {
+                succeed(&mut lab("setup", "--stacks"))?;
+            }
             succeed(lab("up", &this.folder).args(["--owner", &pid.to_string()]))?;
         }
         // Each node keeps its copy in memory.

@@ -19,12 +19,20 @@ fn main() -> ExitCode {
         report::leave_out("the lab's scenarios, which need root and QEMU; tests/run runs them");
     }
 
+    let scenarios = scenarios::all();
+    let with_stacks = scenarios.iter().any(|scenario| {
+        let trial = Trial::test(&scenario.name, || Ok(())).with_ignored_flag(true);
+        scenario.needs_stacks && !arguments.is_ignored(&trial) && !arguments.is_filtered_out(&trial)
+    });
+
     // It boots when the first scenario needs it.
     let lab = Arc::new(OnceLock::new());
-    let trials = scenarios::all().into_iter().map(|scenario| {
+    let trials = scenarios.into_iter().map(|scenario| {
         let (lab, is_ignored) = (lab.clone(), !enabled || scenario.is_long);
         let trial = Trial::test(scenario.name.clone(), move || {
-            lab.get_or_init(Lab::boot).as_ref()?.try_out(&scenario)
+            lab.get_or_init(|| Lab::boot(with_stacks))
+                .as_ref()?
+                .try_out(&scenario)
         });
         trial.with_ignored_flag(is_ignored)
     });

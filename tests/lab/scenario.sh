@@ -61,3 +61,34 @@ list_leftovers() {
     on "$node" 'cat /proc/[0-9]*/comm 2>/dev/null | grep -x -e "fabwrap.*" -e exe || true; ls /dev/shm'
   done >leftovers
 }
+
+# serve_and_call SERVER CLIENT...: as a rank of `srun -N2 bash -c`, runs each pair of commands in turn,
+# the server on rank 0. The Nth pair's output goes to N.0 and N.1.
+serve_and_call() {
+  local turn server
+  for ((turn = 0; $#; turn++)); do
+    if ((SLURM_PROCID == 0)); then
+      $1 &>"$turn.0" &
+      server=$!
+      until is_listening "$1"; do
+        kill -0 "$server" || return
+        pause 0.05
+      done
+      : >"$turn.listening"
+      wait "$server" || return
+    else
+      until [[ -e $turn.listening ]]; do pause 0.05; done
+      $2 &>"$turn.1" || return
+    fi
+    shift 2
+  done
+}
+
+# is_listening COMMAND: on the connection manager, or on the port of the pingpongs and perftest, 18515.
+is_listening() {
+  case $1 in
+    *rping* | *udaddy*) [[ $(rdma resource show cm_id) == *LISTEN* ]] ;;
+    *) [[ $(</proc/net/tcp)$(</proc/net/tcp6) =~ :4853\ 0+:0000\ 0A ]] ;;
+  esac
+}
+export -f serve_and_call is_listening pause

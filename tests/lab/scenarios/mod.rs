@@ -8,6 +8,7 @@ mod placement;
 mod profiles;
 mod speeds;
 mod tcp;
+mod verbs;
 mod waits;
 
 use crate::driver::Scenario;
@@ -15,6 +16,7 @@ use crate::driver::Scenario;
 pub fn all() -> Vec<Scenario> {
     let groups = [
         ("healthy", healthy::all()),
+        ("verbs", verbs::all()),
         ("cuts", cuts::all()),
         ("waits", waits::all()),
         ("failures", failures::all()),

@@ -1,30 +1,10 @@
-/* nccl_ring ROUNDS: under srun, each rank sends 64 KiB a round to the next through NCCL's own
- * InfiniBand transport. It uses host memory, so it needs no GPU. */
+/* nccl_ring ROUNDS [old]: under srun, each rank sends 64 KiB a round to the next through NCCL's own
+ * InfiniBand transport. It uses host memory, so it needs no GPU. `old` picks NCCL 2.18. */
 #define _GNU_SOURCE
-#include <dlfcn.h>
-#include <link.h>
-#include <stdint.h>
-
 #include "exchange.h"
+#include "nccl_transport.h"
 
 enum { ROUND_BYTES = 65536, HANDLE_BYTES = 128, HOST_MEMORY = 1, DEVICE = 0, DEFAULT_CLASS = -1 };
-
-/* The start of NCCL's table of a network transport, version 12. Each function returns 0 on success. */
-struct transport {
-    const char *name;
-    int (*init)(void **context, uint64_t communicator, int *traffic_class, void *logger, void *profiler);
-    void *devices, *get_properties;
-    int (*listen)(void *context, int device, void *handle, void **listener);
-    int (*connect)(void *context, int device, void *handle, void **sender, void **offload);
-    int (*accept)(void *listener, void **receiver, void **offload);
-    int (*register_memory)(void *end, void *data, size_t bytes, int kind, void **key);
-    void *register_dma_buffer, *deregister_memory;
-    int (*send)(void *sender, void *data, size_t bytes, int tag, void *key, void *profile, void **request);
-    int (*receive)(void *receiver, int count, void **data, size_t *bytes, int *tags, void **keys,
-                   void **profiles, void **request);
-    void *flush;
-    int (*test)(void *request, int *done, int *bytes);
-};
 
 static const struct transport *nccl;
 
@@ -38,14 +18,6 @@ static const struct transport *nccl;
 struct end {
     void *connection, *data, *key;
 };
-
-/* The table is a local symbol, so the lab's set-up looks its offset up. */
-static const struct transport *load_transport(void) {
-    struct link_map *map;
-    void *library = dlopen("/opt/nccl/libnccl.so.2", RTLD_NOW);
-    if (!library || dlinfo(library, RTLD_DI_LINKMAP, &map)) fail("%s", dlerror());
-    return (const struct transport *)(map->l_addr + NCCL_TABLE_OFFSET);
-}
 
 static void connect_ring(int next_rank, struct end *out, struct end *in) {
     void *context, *listener, *offload = NULL;
@@ -81,12 +53,13 @@ static void run_round(struct end *out, struct end *in) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 2) fail("usage: nccl_ring ROUNDS");
+    bool old = argc == 3 && !strcmp(argv[2], "old");
+    if (argc != 2 && !old) fail("usage: nccl_ring ROUNDS [old]");
     long rounds = number(argv[1]);
     int rank = slurm_number("SLURM_PROCID"), size = slurm_number("SLURM_NTASKS");
 
     struct end out = {0}, in = {0};
-    nccl = load_transport();
+    nccl = old ? load_old_transport() : load_transport();
     connect_ring((rank + 1) % size, &out, &in);
     add_buffer(&out);
     add_buffer(&in);

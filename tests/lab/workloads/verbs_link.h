@@ -8,6 +8,7 @@
 #include "exchange.h"
 
 enum { PORT = 1, QUEUE_DEPTH = 32, RNR_TIMER = 12, RETRY_FOR_EVER = 7 };
+enum { REMOTE_ACCESS = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC };
 
 /* 67 ms an attempt. */
 static int ack_timeout = 14;
@@ -97,7 +98,7 @@ static inline void connect_link(struct link *link, const char *name, int retry_c
     struct ibv_qp_attr initial = {
         .qp_state = IBV_QPS_INIT,
         .port_num = PORT,
-        .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
+        .qp_access_flags = REMOTE_ACCESS,
     };
     change_state(link, initial, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 
@@ -128,14 +129,19 @@ static inline void connect_link(struct link *link, const char *name, int retry_c
                  IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
-/* A connected queue pair whose requests each move `bytes`. Both ranks give the same name. */
-static inline struct link open_link(const char *name, struct ibv_cq *cq, size_t bytes, int retry_count) {
+/* A link with its memory, and no queue pair yet. */
+static inline struct link prepare_link(struct ibv_cq *cq, size_t bytes) {
     struct link link = {.cq = cq, .bytes = bytes, .out = allocate(2 * bytes)};
     link.in = link.out + bytes;
     memset(link.out, 1, bytes);
-    link.region = VERB(ibv_reg_mr)(domain, link.out, 2 * bytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    link.region = VERB(ibv_reg_mr)(domain, link.out, 2 * bytes, IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS);
     require(link.region, "register memory");
+    return link;
+}
 
+/* A connected queue pair whose requests each move `bytes`. Both ranks give the same name. */
+static inline struct link open_link(const char *name, struct ibv_cq *cq, size_t bytes, int retry_count) {
+    struct link link = prepare_link(cq, bytes);
     struct ibv_qp_init_attr attributes = {
         .send_cq = cq,
         .recv_cq = cq,

@@ -2,8 +2,8 @@
 # `lab setup`, `lab up` and `lab down`.
 
 lab_setup() {
-  (($# == 0)) || usage_error
-  "$LAB_SOURCE/setup/build"
+  [[ $# == 0 || $* == --stacks ]] || usage_error
+  "$LAB_SOURCE/setup/build" "$@"
 }
 
 lab_up() {

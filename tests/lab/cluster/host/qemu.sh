@@ -20,6 +20,8 @@ run_guest() {
   local id=$1 cache=${CACHE//,/,,} share=$CACHE/tools/files/usr/share cpus=$GUEST_CPUS
   # n4 has a second CPU, which stays offline until a script asks for it.
   ((id != 4 || cpus > 1)) || cpus=2
+  local stacks=()
+  [[ ! -e $CACHE/stacks/disk ]] || stacks=(-drive "file=$cache/stacks/disk,format=raw,if=virtio,readonly=on")
   exec "$TOOLS/qemu-system-x86_64" -name "n$id" -nodefaults -no-user-config -display none -no-reboot \
     -L "$share/qemu" -L "$share/seabios" \
     -accel tcg -cpu "$GUEST_CPU" -smp "$cpus" -m 1536 \
@@ -27,7 +29,7 @@ run_guest() {
     -netdev "tap,id=net,ifname=port$id,script=no,downscript=no" \
     -device "virtio-net-pci,netdev=net,mac=52:54:00:00:00:0$id,romfile=" \
     -drive "file=$cache/root/disk,format=raw,if=virtio,readonly=on" \
-    -drive "file=$cache/nccl/disk,format=raw,if=virtio,readonly=on" \
+    -drive "file=$cache/nccl/disk,format=raw,if=virtio,readonly=on" "${stacks[@]}" \
     -virtfs "local,path=${JOB//,/,,},mount_tag=job,security_model=none" \
     -virtfs "local,path=${SHARE//,/,,},mount_tag=lab,security_model=none,readonly=on" \
     -kernel "$CACHE/kernel/vmlinux" -initrd "$CACHE/kernel/initrd" -append "$(kernel_arguments "$id")"

@@ -157,6 +157,8 @@ pub unsafe fn modify_qp(
                 slots::find(session, key_of(session, qp.as_ref()?)?)?,
             ))
         });
+        // The library rewrites `wr_complete` here too, and it is not hooked again.
+        found.inspect(|(_, slot)| crate::verbs::extended_send::doubt(slot));
         modify(
             found,
             library,

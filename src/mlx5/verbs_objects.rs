@@ -13,7 +13,7 @@ use super::devx::IBV_QPS_RTS;
 use super::{publish_doorbell, query};
 use crate::session::{self, Session};
 use crate::verbs::abi::{Context, Device, IBV_QP_STATE, Qp, QpAttr, QpInitEx};
-use crate::verbs::{set_up, slots};
+use crate::verbs::{extended_send, set_up, slots};
 use crate::{loader, sys};
 
 /// The start of `mlx5dv_qp_init_attr`.
@@ -65,6 +65,8 @@ pub unsafe fn create_qp(
     // SAFETY: see the top of the file. With a queue pair made, `vendor` is null or valid.
     unsafe {
         let qp = set_up::created_ex(real(context, init, vendor), init);
+        // The vendor's own builders are not hooked.
+        slot_of(qp).inspect(|slot| extended_send::doubt(slot));
         if let Some(slot) = slot_of(qp)
             && vendor
                 .as_ref()

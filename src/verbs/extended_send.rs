@@ -236,6 +236,14 @@ pub unsafe fn flags_for(init: *const QpInitEx) -> u32 {
         | with(IBV_QP_EX_WITH_FLUSH, flag::HAS_FLUSH)
 }
 
+/// Has a queue pair, if it is extended, say that its counts may be incomplete.
+pub fn doubt(slot: &QpSlot) {
+    if slot.flags.load(Relaxed) & flag::EXTENDED != 0 {
+        slot.flags.fetch_or(flag::POSTS_UNSEEN, Relaxed);
+        slot.revision.fetch_add(1, Release);
+    }
+}
+
 const POINTERS: usize = 20;
 
 /// Each pointer with its hook. Those that end a batch come first, as the others need them.

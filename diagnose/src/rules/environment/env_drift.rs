@@ -29,10 +29,9 @@ pub fn judge(peers: &Peers, lost: &BTreeSet<&str>) -> Vec<Finding> {
             .map(String::as_str)
             .collect();
         let shared = names.into_iter().filter(|name| {
-            settings::is_tuning(name)
-                && !settings::is_local(name)
-                && !lost.contains(name)
-                && !(settings::is_class(name) && classes_are_judged)
+            let has_other_rule =
+                lost.contains(name) || (settings::is_class(name) && classes_are_judged);
+            settings::is_tuning(name) && !settings::is_local(name) && !has_other_rule
         });
         for (name, split) in shared.filter_map(|name| Some((name, drift(&ranks, name)?))) {
             let split = split.knowing(&peers.departures.ranks(&Subject::Variable(name.into())));

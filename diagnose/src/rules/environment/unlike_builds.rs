@@ -85,7 +85,8 @@ pub fn hardware_drift(peers: &Peers, others: &[Finding]) -> Option<Finding> {
     others
         .iter()
         .find(|it| it.rule == Rule::IdleHang && it.is_above_note())?;
-    let facts: [(&str, fn(&Member) -> Option<String>); 4] = [
+    type Fact = fn(&Member) -> Option<String>;
+    let facts: [(&str, Fact); 4] = [
         ("CPU vendor", |rank| {
             rank.node.log.hardware.as_ref()?.cpu_vendor.clone()
         }),

@@ -1,0 +1,151 @@
+//! Takes in processes as they register, and records their ends.
+
+use std::time::Duration;
+
+use fabwrap_record::handshake::{Message, Tag, words};
+use fabwrap_record::log::*;
+
+use super::Node;
+use crate::agent::devices::Devices;
+use crate::agent::environment::Environment;
+use crate::agent::inbox::Delivery;
+use crate::agent::memory::Memory;
+use crate::agent::process::{Counters, Watched};
+use crate::agent::registration;
+
+/// A rank's script may run any number of commands that each look like a new rank.
+const MOST_CANDIDATES_PER_RANK: u32 = 16;
+
+impl Node {
+    pub fn take_delivery(
+        &mut self,
+        Delivery {
+            caller,
+            message,
+            attachment,
+        }: Delivery,
+        now: Time,
+    ) {
+        let message = Message(&message);
+        if let Some(status) = message.first(Tag::Goodbye) {
+            self.end_process(
+                caller.pid,
+                words(status).next().map(|code| Status::Code(code as u8)),
+                now,
+            );
+            return self.leaving.push(caller);
+        }
+        if message.first(Tag::Closing).is_some() {
+            self.read_sockets(caller.pid, now);
+        } else if let Some(record) =
+            registration::parse(message, caller.pid).filter(|record| record.pid != 0)
+        {
+            if message.first(Tag::LibraryIsUp).is_some() {
+                self.take_second_hello(record, now);
+                return caller.answer();
+            }
+            self.register(record, attachment.and_then(Memory::map), now);
+        }
+        self.around.journal.answer_when_written(caller);
+    }
+
+    fn register(&mut self, mut record: Process, memory: Option<Memory>, now: Time) {
+        if self
+            .processes
+            .get(&record.pid)
+            .is_some_and(Watched::has_ended)
+        {
+            self.end_process(record.pid, None, now);
+        }
+        if !record.communicates && !self.processes.contains_key(&record.pid) {
+            let seen = self
+                .candidates_by_rank
+                .entry(record.numbering.clone())
+                .or_default();
+            *seen += 1;
+            if *seen > MOST_CANDIDATES_PER_RANK {
+                return;
+            }
+        }
+        // Counters that it already has are from the program that it ran before.
+        self.take_last_counts(record.pid, now);
+        let process = self.processes.entry(record.pid).or_insert_with(|| {
+            self.processes_seen += 1;
+            Watched::new(ProcessId(self.processes_seen), record.pid, now)
+        });
+        for qp in process.queue_pairs() {
+            self.around
+                .journal
+                .write(now, NodeEvent::Closed(qp.description.id, qp.counts));
+        }
+        (record.id, record.counted) = (process.id, memory.is_some());
+
+        let journal = &mut self.around.journal;
+        process.environment = Some(Environment::new(record, journal, &mut self.surveyor, now));
+        self.shared_memory.look(journal, now);
+        self.placement.watch(process.pid, process.id, journal, now);
+        process.counters = memory.map(Counters::new);
+        if process.counters.is_some() {
+            process.devices = Devices::new(now);
+            process
+                .devices
+                .look(process.id, process.pid, &mut self.around.journal, now);
+        }
+        self.sockets.note_registration(now);
+        process.note_progress(&mut self.around, now);
+        process.log_verbs_use(Duration::ZERO, &mut self.around, now);
+    }
+
+    fn take_last_counts(&mut self, pid: u32, now: Time) {
+        if let Some(process) = self
+            .processes
+            .get_mut(&pid)
+            .filter(|process| process.counters.is_some())
+        {
+            process.read_counters(&mut self.around, now);
+            process.log_verbs_use(Duration::ZERO, &mut self.around, now);
+            self.log_counts(now);
+            self.around.ports.log_now(&mut self.around.journal, now);
+        }
+    }
+
+    /// Returns the process's id, if it is watched.
+    fn read_sockets(&mut self, pid: u32, now: Time) -> Option<ProcessId> {
+        let id = self.processes.get(&pid)?.id;
+        self.sockets
+            .read_now(Some(id), &mut self.processes, &mut self.around, now);
+        Some(id)
+    }
+
+    /// `status` is known if the process has said goodbye.
+    pub fn end_process(&mut self, pid: u32, status: Option<Status>, now: Time) {
+        self.take_last_counts(pid, now);
+        if let Some(id) = self.read_sockets(pid, now) {
+            self.sockets.forget(id);
+        }
+        let Some(mut process) = self.processes.remove(&pid) else {
+            return;
+        };
+        self.placement.forget(pid);
+        process.log_usage(&mut self.around, now);
+        self.shared_memory.look(&mut self.around.journal, now);
+        let is_watched = |pid| self.processes.contains_key(&pid);
+        let status = status.or_else(|| {
+            self.obituaries
+                .status_of(pid, process.pidfd.as_ref(), is_watched)
+        });
+        if process.news(self.around.thresholds.stall, now).is_some() {
+            process.log_quiet(&mut self.around, now);
+        }
+        let maybe_killed =
+            status.is_none_or(|status| status == Status::Signal(libc::SIGKILL as u8));
+        let exit = Exit {
+            process: process.id,
+            status,
+            out_of_memory: maybe_killed
+                && process.oom_kills.as_ref().is_some_and(|kills| kills.any()),
+            mpi_running: process.calls().is_some_and(|calls| calls.mpi_running),
+        };
+        self.around.journal.write(now, NodeEvent::Exit(exit));
+    }
+}

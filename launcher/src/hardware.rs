@@ -1,7 +1,7 @@
 //! What a host has between its adapters and its GPUs.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -21,14 +21,14 @@ const PEER_MEMORY: [&str; 4] = [
 /// All but `fork_is_safe`, which sysfs does not tell.
 pub fn read(sysfs: &Path) -> Hardware {
     let gpus_of = |driver: &str| {
-        let entries = entries(&sysfs.join("bus/pci/drivers").join(driver));
+        let entries = entries(sysfs.join("bus/pci/drivers").join(driver));
         entries
             .filter(|(name, _)| name.contains(':'))
             .filter_map(|(_, path)| path.canonicalize().ok())
             .collect()
     };
     let gpus: BTreeMap<_, Vec<_>> = GPU_DRIVERS.map(|driver| (driver, gpus_of(driver))).into();
-    let adapters = entries(&sysfs.join("class/infiniband")).map(|(name, path)| {
+    let adapters = entries(sysfs.join("class/infiniband")).map(|(name, path)| {
         let device = path.join("device").canonicalize();
         (
             name,
@@ -60,9 +60,8 @@ pub fn read(sysfs: &Path) -> Hardware {
     }
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| (entry.file_name().to_string_lossy().into(), entry.path()))
+fn entries(folder: PathBuf) -> impl Iterator<Item = (String, PathBuf)> {
+    host::entries(folder).map(|entry| (entry.file_name().to_string_lossy().into(), entry.path()))
 }
 
 fn adapter<'a>(device: &Path, gpus: impl Iterator<Item = &'a PathBuf>) -> Adapter {
@@ -136,6 +135,7 @@ fn acs(bridge: &Path) -> Acs {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::os::unix::fs::symlink;
 
     use super::*;

@@ -33,6 +33,11 @@ pub fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(path).ok()?).trim().into())
 }
 
+/// What a folder holds, as far as it can be read.
+pub fn entries<P: AsRef<Path>>(folder: P) -> impl Iterator<Item = fs::DirEntry> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}
+
 /// What follows `key` on the first line that starts with it, less the `:` or `=` between them.
 pub fn field(path: impl AsRef<Path>, key: &str) -> Option<String> {
     const GAP: [char; 5] = [' ', '\t', ':', '=', '"'];
@@ -65,10 +70,7 @@ pub fn traits() -> BTreeMap<String, String> {
         ),
     ];
     let facts = facts.map(|(name, value)| (name.to_string(), value));
-    let devices = fs::read_dir(sysfs().join("class/infiniband"))
-        .into_iter()
-        .flatten()
-        .flatten();
+    let devices = entries(sysfs().join("class/infiniband"));
     let firmware = devices.map(|device| {
         let version = read(device.path().join("fw_ver"));
         (

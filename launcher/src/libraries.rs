@@ -6,7 +6,7 @@ use std::fs::File;
 use fabwrap_record::log::Library;
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache};
 
-use crate::host;
+use crate::processes;
 
 /// The starts of the file names of communication libraries.
 const COMMUNICATION: [&str; 14] = [
@@ -58,12 +58,7 @@ pub fn of_interest(pid: u32) -> Vec<String> {
 }
 
 fn mapped(pid: u32, lists: &[&[&str]]) -> Vec<String> {
-    let maps = host::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-    let paths: BTreeSet<_> = maps
-        .lines()
-        .filter_map(|line| Some(&line[line.find('/')?..]))
-        .collect();
-    let wanted = paths.into_iter().filter(|path| {
+    let wanted = processes::mapped_files(pid).into_iter().filter(|path| {
         let file = path.rsplit('/').next().unwrap_or_default();
         lists
             .iter()
@@ -71,7 +66,7 @@ fn mapped(pid: u32, lists: &[&[&str]]) -> Vec<String> {
             .flatten()
             .any(|name| file.starts_with(name))
     });
-    wanted.map(String::from).collect()
+    wanted.collect()
 }
 
 /// A file that has been replaced since it was mapped has " (deleted)" in its path, and so stays unknown.

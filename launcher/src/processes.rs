@@ -75,7 +75,7 @@ pub fn family(pid: u32, limit: usize) -> Vec<u32> {
 /// This node's processes of the launch `id`: `roots`, whatever carries the launch's variable, and
 /// their descendants. Agents are left out, since they record the end and then leave.
 pub fn of_launch(id: &str, roots: impl IntoIterator<Item = u32>) -> BTreeSet<u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let entries = host::entries("/proc");
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
     let all: Vec<_> = pids
         .filter_map(|pid| Some((pid, Stat::read(pid)?)))
@@ -121,10 +121,7 @@ pub fn signal_all(pids: impl IntoIterator<Item = u32>, signal: Signal) {
 
 /// Closes this process's descriptors above standard error that would survive an `exec`.
 pub fn close_inherited_descriptors() {
-    let entries = fs::read_dir("/proc/self/fd")
-        .into_iter()
-        .flatten()
-        .flatten();
+    let entries = host::entries("/proc/self/fd");
     let open: Vec<i32> = entries
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
         .collect();
@@ -136,6 +133,16 @@ pub fn close_inherited_descriptors() {
             }
         }
     }
+}
+
+/// The paths of the files and devices that `pid` has mapped.
+pub fn mapped_files(pid: u32) -> BTreeSet<String> {
+    let maps = host::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let paths: BTreeSet<_> = maps
+        .lines()
+        .filter_map(|line| Some(&line[line.find('/')?..]))
+        .collect();
+    paths.into_iter().map(String::from).collect()
 }
 
 /// Those of `/proc/PID/environ` or `cmdline`.

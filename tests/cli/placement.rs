@@ -110,7 +110,7 @@ fn like_hosts_share_one_map_with_the_layout_and_limits_that_sysfs_gives() {
     let text = sandbox.output("fabwrap report job");
     for phrase in [
         "CPU binding is fine\n  h[0-2]: 4,096 CPUs, 2 NUMA nodes; the job has CPU",
-        "mlx5_0 on NUMA node 1\n    the cgroup allows 1,024 MiB of memory\n    local rank 0: CPU",
+        "mlx5_0 on NUMA node 1\n    the cgroup allows 1 GiB of memory\n    local rank 0: CPU",
     ] {
         assert!(text.contains(phrase), "{text}");
     }

@@ -5,6 +5,9 @@ use fabwrap_record::log::Limit;
 use super::{Job, Member};
 use crate::text;
 
+/// Up to here a limit harms most RDMA jobs. Distributions give 64 KiB or 8 MiB.
+pub const LOW_MEMLOCK: u64 = 64 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Imposer<'a> {
     /// The node's daemon of that name.
@@ -47,6 +50,16 @@ pub fn imposer<'a>(job: &Job, rank: &Member<'a>, name: &str) -> Imposer<'a> {
         Some((name, its)) if its.soft == own.soft => Imposer::Daemon(name),
         _ => Imposer::Unknown,
     }
+}
+
+/// The limit on locked memory that binds it, if any does.
+pub fn memlock(rank: &Member) -> Option<u64> {
+    let record = &rank.process.record;
+    record
+        .limits
+        .get("memlock")?
+        .soft
+        .filter(|_| !record.may_exceed_memlock)
 }
 
 pub fn amount(name: &str, value: Option<u64>) -> String {

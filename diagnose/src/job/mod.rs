@@ -108,6 +108,11 @@ impl<'a> Job<'a> {
         matches!(self.logs.exit, Some((_, Status::Code(0))))
     }
 
+    /// Whether nothing more will be learnt about these ranks.
+    pub fn are_over<'r>(&self, ranks: impl IntoIterator<Item = &'r Member<'r>>) -> bool {
+        self.logs.exit.is_some() || ranks.into_iter().all(|rank| rank.exit().is_some())
+    }
+
     pub fn hosts(&self) -> BTreeSet<&'a str> {
         self.ranks.iter().map(|rank| rank.node.host).collect()
     }

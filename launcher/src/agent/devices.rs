@@ -6,7 +6,7 @@ use std::time::Duration;
 use fabwrap_record::log::{NodeEvent, ProcessId, Time};
 
 use super::journal::Journal;
-use crate::{host, processes};
+use crate::processes;
 
 /// Verbs, Slingshot, Omni-Path and True Scale. A number follows, except for the last.
 const DRIVERS: [&str; 4] = ["uverbs", "cxi", "hfi1_", "ipath"];
@@ -38,8 +38,13 @@ impl Devices {
         self.next_look = now + now.since(self.since).max(FIRST_LOOK);
         let mut names = self.logged.clone().unwrap_or_default();
         for member in processes::family(pid, FAMILY) {
-            let maps = host::read(format!("/proc/{member}/maps")).unwrap_or_default();
-            names.extend(maps.lines().filter_map(device).map(String::from));
+            let files = processes::mapped_files(member);
+            names.extend(
+                files
+                    .iter()
+                    .filter_map(|path| device(path))
+                    .map(String::from),
+            );
         }
         if self.logged.as_ref() != Some(&names) {
             self.logged = Some(names.clone());

@@ -122,7 +122,7 @@ fn limits(rank: &Member) -> Option<String> {
         .limited()
         .map(|(value, _)| quota(value));
     let memory = confinement.memory_limit.limited();
-    let memory = memory.map(|(bytes, _)| format!("{} MiB of memory", text::thousands(bytes >> 20)));
+    let memory = memory.map(|(bytes, _)| format!("{} of memory", text::size(bytes)));
     let limits: Vec<_> = cpu.into_iter().chain(memory).collect();
     (!limits.is_empty()).then(|| format!("the cgroup allows {}", limits.join(" and ")))
 }

@@ -2,7 +2,7 @@
 
 use fabwrap_record::log::{Limit, Status};
 
-use super::{Peers, memlock_low};
+use super::Peers;
 use crate::job::Member;
 use crate::job::limits::{self, Imposer};
 use crate::job::split::Split;
@@ -10,7 +10,7 @@ use crate::{Finding, Level, Rule};
 
 /// Above these a limit is ample, however much it differs with the size of a host's memory.
 const LOW: [(&str, u64); 6] = [
-    ("memlock", memlock_low::LOW),
+    ("memlock", limits::LOW_MEMLOCK),
     ("nofile", 4096),
     ("stack", 16 << 20),
     ("nproc", 4096),

@@ -4,11 +4,9 @@ use fabwrap_record::log::{FailedCall, Status};
 
 use super::Peers;
 use crate::job::Member;
-use crate::job::limits::{self, Imposer};
+use crate::job::limits::{self, Imposer, LOW_MEMLOCK, memlock};
 use crate::{Finding, Level, Rule, binding, text};
 
-/// Up to here a limit harms most RDMA jobs. Distributions give 64 KiB or 8 MiB.
-pub(super) const LOW: u64 = 64 << 20;
 /// Up to here the sum of all registrations may stand in for what was pinned when one failed.
 const MODEST: u64 = 1 << 30;
 /// Queues are pinned too, and their size is not known.
@@ -29,13 +27,15 @@ pub fn judge(peers: &Peers, others: &[Finding]) -> Option<Finding> {
     let is_hit = |rank: &Member| refusal(rank).is_some();
     let is_at_risk = |rank: &Member| {
         let usage = &rank.process.usage;
-        limit(rank).is_some_and(|limit| limit <= LOW)
+        memlock(rank).is_some_and(|limit| limit <= LOW_MEMLOCK)
             && (usage.pinned > 0 || usage.registered > 0 || fell_back(rank))
     };
     let any_hit = peers.ranks.iter().any(is_hit);
     // Once one has failed, the others with as little may just not have got that far.
     let is_as_low = |rank: &Member| {
-        any_hit && rank.process.record.communicates && limit(rank).is_some_and(|limit| limit <= LOW)
+        any_hit
+            && rank.process.record.communicates
+            && memlock(rank).is_some_and(|limit| limit <= LOW_MEMLOCK)
     };
     let blamed: Vec<_> = peers
         .ranks
@@ -63,7 +63,7 @@ pub fn judge(peers: &Peers, others: &[Finding]) -> Option<Finding> {
     finding.summary = format!(
         "{} may lock only {} of memory{}, which is too little for RDMA",
         peers.who(&finding),
-        limits::amount("memlock", limit(first)),
+        limits::amount("memlock", memlock(first)),
         match imposer {
             Imposer::Daemon(name) => format!(" under {name}"),
             _ => String::new(),
@@ -114,7 +114,7 @@ pub fn soft_in_daemon(peers: &Peers) -> Option<Finding> {
     let own = *daemon
         .limits
         .get("memlock")
-        .filter(|it| it.soft.is_some_and(|soft| soft <= LOW))?;
+        .filter(|it| it.soft.is_some_and(|soft| soft <= LOW_MEMLOCK))?;
     Some(Finding {
         summary: format!(
             "slurmd's soft limit on locked memory is {}",
@@ -126,19 +126,9 @@ pub fn soft_in_daemon(peers: &Peers) -> Option<Finding> {
     })
 }
 
-/// The limit that binds it, if any does.
-fn limit(rank: &Member) -> Option<u64> {
-    let record = &rank.process.record;
-    record
-        .limits
-        .get("memlock")?
-        .soft
-        .filter(|_| !record.may_exceed_memlock)
-}
-
 /// A call that failed because it would have passed the limit. Far below that, a table in the adapter is full.
 fn refusal<'a>(rank: &Member<'a>) -> Option<&'a FailedCall> {
-    let (limit, usage) = (limit(rank)?, &rank.process.usage);
+    let (limit, usage) = (memlock(rank)?, &rank.process.usage);
     let held = if limit <= MODEST {
         usage.pinned.max(usage.registered)
     } else {

@@ -118,8 +118,7 @@ fn explains(fault: &Finding, symptom: &Finding) -> bool {
 
 impl<'j, 'a> Peers<'j, 'a> {
     fn is_over(&self) -> bool {
-        self.job.logs.exit.is_some()
-            || (self.are_all_seen() && self.ranks.iter().all(|rank| rank.exit().is_some()))
+        self.job.logs.exit.is_some() || (self.are_all_seen() && self.job.are_over(self.ranks))
     }
 
     fn are_all_seen(&self) -> bool {

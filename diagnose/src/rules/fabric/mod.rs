@@ -139,9 +139,7 @@ impl<'j, 'a> Fabric<'j, 'a> {
             .get(hosts.len() * 9 / 10)
             .map(|&time| time + SETTLE)
             .or(firsts.last().map(|&time| time + SETTLE_WITHOUT_ALL));
-        let is_over =
-            self.job.logs.exit.is_some() || members.iter().all(|rank| rank.exit().is_some());
-        is_over || settled.is_some_and(|settled| self.step.last_heard >= settled)
+        self.job.are_over(members) || settled.is_some_and(|settled| self.step.last_heard >= settled)
     }
 
     /// A suspect that blames these ports' hosts and the ranks that use them.

@@ -85,8 +85,3 @@ fn explains(job: &Job, fault: &Finding, symptom: &Finding) -> bool {
             _ => false,
         }
 }
-
-/// Whether nothing more will be learnt about these ranks.
-fn are_over<'j>(job: &Job, mut ranks: impl Iterator<Item = &'j Member<'j>>) -> bool {
-    job.logs.exit.is_some() || ranks.all(|rank| rank.exit().is_some())
-}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fabwrap_record::log::Time;
 
-use super::{Host, SHORTEST, are_over};
+use super::{Host, SHORTEST};
 use crate::job::placement::quota;
 use crate::job::{Job, Member};
 use crate::logs::ThrottleLog;
@@ -29,7 +29,7 @@ pub fn judge(job: &Job, hosts: &[Host]) -> Vec<Finding> {
     }
     let is_ripe = |all: &Vec<Throttled>| {
         all.iter().any(|it| it.log.held >= WHILE_RUNNING)
-            || are_over(job, all.iter().flat_map(|it| it.ranks.iter().copied()))
+            || job.are_over(all.iter().flat_map(|it| it.ranks.iter().copied()))
     };
     let ripe = by_step.into_values().filter(is_ripe);
     ripe.filter_map(|all| finding(job, &all)).collect()

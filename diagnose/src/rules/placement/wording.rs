@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::are_over;
 use super::crowding::Crowded;
 use crate::job::Job;
 use crate::job::placement::{Layer, cpu_list};
@@ -23,7 +22,7 @@ pub fn findings<'j, 'a: 'j>(
     }
     let is_ripe = |all: &Vec<Crowded>| {
         all.iter().any(|it| it.lasted >= WHILE_RUNNING)
-            || are_over(job, all.iter().map(|it| it.rank))
+            || job.are_over(all.iter().map(|it| it.rank))
     };
     let ripe = faults.into_values().filter(is_ripe);
     ripe.filter_map(|all| finding(job, &all)).collect()

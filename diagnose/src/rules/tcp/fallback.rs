@@ -193,7 +193,7 @@ fn has_device(rank: &Member, must_be_active: bool) -> bool {
 
 /// Google's adapters take TCP straight to the GPU.
 fn uses_tcpx(rank: &Member) -> bool {
-    let mut settings = rank.process.record.settings.keys();
+    let mut settings = rank.settings().keys();
     settings
         .any(|name| name.starts_with("NCCL_GPUDIRECTTCPX_") || name.starts_with("NCCL_FASTRAK_"))
 }

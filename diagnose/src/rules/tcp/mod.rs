@@ -96,8 +96,7 @@ impl<'j, 'a> Traffic<'j, 'a> {
     }
 
     fn is_over(&self) -> bool {
-        let members = self.job.members(self.step);
-        self.job.logs.exit.is_some() || members.iter().all(|rank| rank.exit().is_some())
+        self.job.are_over(self.job.members(self.step))
     }
 
     /// The latest that is known of a socket.

@@ -3,19 +3,17 @@
 use fabwrap_record::log::{DeviceNode, FailedCall, RdmaAccess, RdmaDevice};
 
 use super::Traffic;
-use crate::job::Member;
 use crate::job::unobserved::ends_of;
+use crate::job::{Member, limits};
 use crate::{Finding, Rule, text};
 
-/// Libraries give up on RDMA with no more locked memory than this.
-const LOW_MEMLOCK: u64 = 64 << 20;
 /// EPERM, EAGAIN, ENOMEM, EACCES, EMFILE and ENOSPC. With others a library only probes for a feature.
 const REFUSALS: [u32; 6] = [1, 11, 12, 13, 24, 28];
 
 type RulesOut = fn(&str) -> bool;
 const SWITCHES: [(&str, RulesOut); 9] = [
     ("NCCL_IB_DISABLE", |value| {
-        value.parse().is_ok_and(|number: i64| number != 0)
+        crate::settings::integer(value).is_some_and(|number| number != 0)
     }),
     ("NCCL_NET", |value| value.eq_ignore_ascii_case("socket")),
     ("UCX_TLS", |list| {
@@ -298,11 +296,6 @@ fn no_provider(rank: &Member, access: &RdmaAccess) -> Option<String> {
 }
 
 fn low_memlock(rank: &Member) -> Option<String> {
-    let limit = rank.process.record.limits.get("memlock")?.soft?;
-    (limit <= LOW_MEMLOCK).then(|| {
-        format!(
-            "it may lock only {} KiB of memory",
-            text::thousands(limit >> 10)
-        )
-    })
+    let limit = limits::memlock(rank).filter(|&limit| limit <= limits::LOW_MEMLOCK)?;
+    Some(format!("it may lock only {} of memory", text::size(limit)))
 }

@@ -179,8 +179,10 @@ fn parent(pid: u32) -> Option<Parent> {
 }
 
 fn uses_gpu(pid: u32) -> bool {
-    let maps = host::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-    GPU_RUNTIMES.iter().any(|name| maps.contains(name))
+    let files = crate::processes::mapped_files(pid);
+    files
+        .iter()
+        .any(|path| GPU_RUNTIMES.iter().any(|name| path.contains(name)))
 }
 
 fn own_cpu_time() -> Duration {

@@ -1,6 +1,5 @@
 //! Reads the host's sockets, cores and NUMA nodes, and where its RDMA devices are.
 
-use std::fs;
 use std::path::Path;
 
 use fabwrap_record::log::{CpuSet, DevicePlace, Topology};
@@ -72,7 +71,7 @@ fn cpu_list(path: &Path) -> Option<CpuSet> {
 }
 
 fn names(folder: &Path) -> impl Iterator<Item = String> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let entries = host::entries(folder.to_owned());
     entries.filter_map(|entry| entry.file_name().into_string().ok())
 }
 

@@ -49,12 +49,8 @@ pub fn owners(mut watched: Vec<&Watched>) -> HashMap<u32, ProcessId> {
     owners
 }
 
-fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = fs::DirEntry> {
-    fs::read_dir(folder).into_iter().flatten().flatten()
-}
-
 fn socket_inodes(pid: u32) -> impl Iterator<Item = u32> {
-    entries(format!("/proc/{pid}/fd")).filter_map(|entry| {
+    host::entries(format!("/proc/{pid}/fd")).filter_map(|entry| {
         let target = fs::read_link(entry.path()).ok()?;
         let inode = target.to_str()?.strip_prefix("socket:[")?;
         inode.strip_suffix(']')?.parse().ok()
@@ -93,10 +89,10 @@ pub fn network() -> Network {
 
 /// The agent was started by a rank, so it sees the same files with the same rights.
 pub fn rdma_access(process: &Watched) -> RdmaAccess {
-    let maps = host::read(format!("/proc/{}/maps", process.pid)).unwrap_or_default();
-    let files: BTreeSet<_> = maps
-        .lines()
-        .filter_map(|line| Some(line.rsplit_once('/')?.1))
+    let paths = crate::processes::mapped_files(process.pid);
+    let files: BTreeSet<_> = paths
+        .iter()
+        .filter_map(|path| path.rsplit('/').next())
         .collect();
     let is_library = |file: &&&str| LIBRARIES.iter().any(|name| file.starts_with(name));
     RdmaAccess {
@@ -129,12 +125,12 @@ fn provider(file: &str) -> Option<&str> {
 
 fn devices(sysfs: &Path, nodes: &Path) -> Option<Vec<RdmaDevice>> {
     fs::read_dir(sysfs.join("class")).ok()?;
-    let node_names: HashMap<_, _> = entries(sysfs.join("class/infiniband_verbs"))
+    let node_names: HashMap<_, _> = host::entries(sysfs.join("class/infiniband_verbs"))
         .filter_map(|entry| Some((host::read(entry.path().join("ibdev"))?, entry.file_name())))
         .collect();
-    let devices = entries(sysfs.join("class/infiniband")).map(|entry| {
+    let devices = host::entries(sysfs.join("class/infiniband")).map(|entry| {
         let name = entry.file_name().to_string_lossy().into_owned();
-        let mut states = entries(entry.path().join("ports"))
+        let mut states = host::entries(entry.path().join("ports"))
             .filter_map(|port| host::read(port.path().join("state")));
         let driver = fs::read_link(entry.path().join("device/driver")).ok();
         RdmaDevice {

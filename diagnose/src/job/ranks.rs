@@ -117,12 +117,11 @@ impl<'a> Member<'a> {
             .any(|it| it.name().starts_with(name))
     }
 
-    /// False if it is known to communicate without any library that reads the variable.
+    /// Whether it has a library that reads the variable. One that is linked in may read any.
     pub fn may_read(&self, name: &str) -> bool {
         let readers = settings::libraries_of(name).unwrap_or_default();
-        self.process.libraries.is_empty()
-            || !self.process.record.communicates
-            || readers.iter().any(|it| self.has_library(it))
+        let is_linked_in = self.process.record.communicates && self.process.libraries.is_empty();
+        is_linked_in || readers.iter().any(|it| self.has_library(it))
     }
 
     pub fn is(&self, node: &str, process: ProcessId) -> bool {

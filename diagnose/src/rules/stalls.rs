@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fabwrap_record::log::{Doing, FlowPeer, QpId, Resends, Time};
+use fabwrap_record::log::{Doing, FlowPeer, Polls, QpId, Resends, Time};
 
 use super::standstill;
 use crate::job::{Connection, End, Job};
@@ -207,7 +207,12 @@ fn lost_datagrams(job: &Job, from: &End, sent: &FlowLog, to: &End) -> Vec<Episod
         let polling = receiver
             .quiet_at(end - TIE)
             .filter(|quiet| quiet.doing == Doing::Waiting)?;
-        let lasted = end.since(since.max(receiver.node.time(polling.doing_since)));
+        let polls_since = match polling.polls {
+            Polls::No => return None,
+            Polls::Since(first) => first.max(polling.doing_since),
+            Polls::Unknown => polling.doing_since,
+        };
+        let lasted = end.since(since.max(receiver.node.time(polls_since)));
         let keeps_going = datagrams >= FEWEST_DATAGRAMS && latest >= since + limit / 4;
         (keeps_going && lasted >= limit).then_some((Sign::Datagrams(datagrams), since, cleared))
     });

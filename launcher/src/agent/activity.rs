@@ -19,6 +19,7 @@ const MUCH_IO: f64 = 1_048_576.0;
 pub struct Activity {
     pub last_progress: Time,
     last_wait: Option<Time>,
+    pub first_poll: Option<Time>,
     sample: Option<Sample>,
     last_cpu: Option<Time>,
     last_io: Option<Time>,
@@ -39,6 +40,7 @@ impl Activity {
         Self {
             last_progress: now,
             last_wait: None,
+            first_poll: None,
             sample: None,
             last_cpu: None,
             last_io: None,
@@ -49,8 +51,9 @@ impl Activity {
     }
 
     /// It was seen inside a call, or polling.
-    pub fn note_wait(&mut self, now: Time) {
+    pub fn note_wait(&mut self, polled: bool, now: Time) {
         self.last_wait = Some(now);
+        self.first_poll = self.first_poll.or(polled.then_some(now));
     }
 
     pub fn look(&mut self, pid: u32, thresholds: Thresholds, now: Time) {

@@ -33,7 +33,7 @@ pub struct Watched {
     pub activity: Activity,
     pub devices: Devices,
     /// What the log says that it does, while the log has it as quiet.
-    logged_doing: Option<Doing>,
+    logged_doing: Option<(Doing, Polls)>,
 }
 
 /// What is read from a process's shared memory.
@@ -131,7 +131,7 @@ impl Watched {
         if calls.progressed || is_progress(&movement, calls.waiting) {
             self.note_progress(around, now);
         } else if movement.polled || calls.waiting {
-            self.activity.note_wait(now);
+            self.activity.note_wait(movement.polled, now);
         }
     }
 
@@ -198,7 +198,8 @@ impl Watched {
     /// What it does, if it has been quiet for `--stall` and the log says otherwise.
     pub fn news(&self, stall: Duration, now: Time) -> Option<Doing> {
         let (doing, _) = self.activity.doing?;
-        (self.quiet_for(now) >= stall && self.logged_doing != Some(doing)).then_some(doing)
+        (self.quiet_for(now) >= stall && self.logged_doing != Some((doing, self.polls())))
+            .then_some(doing)
     }
 
     /// Returns the line's size.
@@ -206,7 +207,7 @@ impl Watched {
         let Some((doing, doing_since)) = self.activity.doing else {
             return 0;
         };
-        self.logged_doing = Some(doing);
+        self.logged_doing = Some((doing, self.polls()));
         let quiet = Quiet {
             process: self.id,
             since: self.activity.last_progress,
@@ -214,8 +215,13 @@ impl Watched {
             doing_since,
             kernel_wait: activity::kernel_wait(self.pid),
             calls: self.calls(),
+            polls: self.polls(),
         };
         around.journal.write(now, NodeEvent::Quiet(Box::new(quiet)))
+    }
+
+    fn polls(&self) -> Polls {
+        self.activity.first_poll.map_or(Polls::No, Polls::Since)
     }
 
     pub fn calls(&self) -> Option<Calls> {

@@ -15,6 +15,18 @@ pub struct Quiet {
     /// Where the kernel has its main thread wait.
     pub kernel_wait: Option<String>,
     pub calls: Option<Calls>,
+    #[serde(default)]
+    pub polls: Polls,
+}
+
+/// Whether it has polled a completion queue since its last progress. A call may also wait without, as for the launcher.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Polls {
+    #[default]
+    Unknown,
+    No,
+    Since(Time),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -89,7 +89,13 @@ fn is_by_design(split: &Values) -> bool {
 
 fn finding(peers: &Peers, odd: BTreeSet<RankId>, splits: &[(&str, Values)]) -> Finding {
     let job = peers.job;
-    let is_read = |name| peers.ranks.iter().any(|rank| rank.may_read(name));
+    // One that has yet to communicate may load any library.
+    let is_read = |name| {
+        peers
+            .ranks
+            .iter()
+            .any(|rank| rank.may_read(name) || !rank.process.record.communicates)
+    };
     let level = if splits.iter().any(|&(name, _)| is_read(name)) {
         Level::Suspect
     } else {

@@ -136,6 +136,29 @@ fn datagrams_are_lost_only_if_the_receiver_polls_and_gets_none() {
 }
 
 #[test]
+fn a_receiver_that_waits_in_a_call_need_not_be_polling() {
+    let verdict = |polls| {
+        let mut job = Simulation::new(2);
+        job.at(10).quiet(
+            1,
+            Quiet {
+                doing: Doing::Waiting,
+                polls,
+                ..Quiet::default()
+            },
+        );
+        (1..=8).for_each(|sent| _ = job.at(10 + sent).datagrams(0, 1, sent, None));
+        job.verdict()
+    };
+    assert_eq!(
+        verdict(Polls::Since(time(10))),
+        "cause stalled-pair n[1-2] 0-1"
+    );
+    assert_eq!(verdict(Polls::Since(time(17))), "");
+    assert_eq!(verdict(Polls::No), "");
+}
+
+#[test]
 fn a_receiver_without_buffers_is_blamed_alone_unless_it_is_busy() {
     let verdict = |doing, seconds| {
         connected(2)

@@ -135,6 +135,13 @@ fn a_variable_that_stayed_on_the_launch_host_is_one_finding() {
 }
 
 #[test]
+fn a_command_that_never_communicates_has_missed_nothing() {
+    let mut job = launched_from_n1("mpirun hostname", "UCX_MEMTYPE_CACHE");
+    job.each(|job, rank| job.record(rank, |it| it.communicates = false));
+    assert_eq!(job.exit(0).verdict(), "note env-not-forwarded n[2-3] 1-2");
+}
+
+#[test]
 fn an_assignment_after_the_program_is_only_an_argument() {
     let verdict = |command: &str| {
         let mut job = nccl_job(2);

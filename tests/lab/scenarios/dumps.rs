@@ -33,7 +33,7 @@ pub fn all() -> Vec<Scenario> {
                     ["0", "1,2,3"]
                 );
             },
-        ),
+        ).long(),
         scenario(
             "on_request_of_an_ordinary_user_under_yama",
             "for node in 1 2 3 4; do on $node 'echo 1 >/proc/sys/kernel/yama/ptrace_scope'; done

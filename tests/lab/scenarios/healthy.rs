@@ -95,12 +95,12 @@ pub fn all() -> Vec<Scenario> {
         }),
         scenario("long_computing_is_no_hang", "run --stall 2s --idle 4s srun --mpi=pmi2 -N4 mpi_faults.mpich compute 10", |outcome| {
             assert_eq!(quiet(outcome, 4).json["dumps"], json!([]));
-        }),
+        }).long(),
         look_alike(
             "a_suspended_job_is_no_hang",
             "start --idle 6s srun --mpi=pmi2 -N4 alltoall.mpich 20
              job=$(squeue -ho %A); scontrol suspend $job; pause 14; scontrol resume $job; finish",
             4,
-        ),
+        ).long(),
     ]
 }

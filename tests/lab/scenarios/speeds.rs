@@ -67,7 +67,8 @@ pub fn all() -> Vec<Scenario> {
             mid_run(NCCL),
             pair,
             [way, "a step down"],
-        ),
+        )
+        .long(),
         slow(
             "one_direction_under_mpi_from_the_start",
             from_start(MPI),

@@ -89,9 +89,11 @@ assert_eq!(outcome.announcements().len(), 2);
         .long(),
         scenario(
             "a_dropped_connect_is_named",
+            // Slurm's own PMIx would need that path too, and end the job first.
             format!(
                 "{ON_TCP}; cut_tcp 2 3
-                 fabwrap --dir job --stall 2s {OPEN_MPI} 200 >out 2>err & WRAPPER=$!
+                 fabwrap --dir job --stall 2s mpirun.openmpi $OPENMPI_ARGS --mca plm_rsh_no_tree_spawn 1 \\
+                   --mca routed direct alltoall.openmpi 200 >out 2>err & WRAPPER=$!
                  await connect-stuck; cancel"
             ),
             |outcome| assert_eq!(outcome.report().verdict(), "cause connect-stuck n2,n3 1,2"),

@@ -78,7 +78,8 @@ pub fn all() -> Vec<Scenario> {
                     json!(["only the runs that hung have hosts that differ in system"])
                 );
             },
-        ),
+        )
+        .long(),
         scenario(
             "two_pairs_are_cut_before_the_launch",
             four_runs(
@@ -147,6 +148,7 @@ pub fn all() -> Vec<Scenario> {
             |outcome| {
                 assert_eq!(outcome.report().verdict(), "suspect straggler n3 2");
             },
-        ),
+        )
+        .long(),
     ]
 }

@@ -30,7 +30,10 @@ pub fn all() -> Vec<Scenario> {
              WRAPPER=$!; await memlock-low; pause 2",
             |outcome| {
                 let report = blames_slurmd(outcome, "n3 2");
-                assert_eq!(report.json["ranks"][2]["limits"]["memlock"], json!({ "soft": 65536, "hard": 65536 }));
+                assert_eq!(
+                    report.json["ranks"][2]["limits"]["memlock"],
+                    json!({ "soft": 65536, "hard": 65536 })
+                );
                 assert_eq!(report.json["ranks"][2]["limits_from"]["memlock"], "slurmd");
                 assert!(outcome.announcements()[0].starts_with("cause[memlock-low]: n3 "));
             },
@@ -43,7 +46,7 @@ pub fn all() -> Vec<Scenario> {
         .long(),
         scenario(
             "a_low_memlock_limit_makes_the_job_fall_back_to_tcp",
-            format!("{ALL_LOW}; OMPI_MCA_pml=ucx,ob1 OMPI_MCA_btl=self,tcp AS=as_user run srun --mpi=pmix -N4 alltoall.openmpi 4 1000000"),
+            format!("{ALL_LOW}; AS=as_user run --timeout 90s srun --mpi=pmi2 -N4 falls_back.mpich"),
             |outcome| {
                 assert_eq!(outcome.file("status"), "0");
                 blames_slurmd(outcome, "n1,n2,n3,n4 0,1,2,3").says(&["TCP"]);
@@ -57,10 +60,16 @@ pub fn all() -> Vec<Scenario> {
              run srun -N4 nccl_ring 5",
             |outcome| {
                 let report = outcome.report();
-                assert_eq!(report.verdict(), "suspect config-misread n4 3; suspect env-drift n2 1");
+                assert_eq!(
+                    report.verdict(),
+                    "suspect config-misread n4 3; suspect env-drift n2 1"
+                );
                 report.says(&["/etc/nccl.conf, line 1, `export X=1`"]);
                 let rank = &report.json["ranks"][1];
-                assert_eq!(rank["env"]["NCCL_IB_TIMEOUT"], json!({ "value": "14", "origin": "/etc/nccl.conf", "line": 1 }));
+                assert_eq!(
+                    rank["env"]["NCCL_IB_TIMEOUT"],
+                    json!({ "value": "14", "origin": "/etc/nccl.conf", "line": 1 })
+                );
                 // NCCL really did read it so.
                 assert_eq!(rank["queue_pairs"][0]["timeout"], 14);
             },
@@ -70,8 +79,14 @@ pub fn all() -> Vec<Scenario> {
             "run mpiexec.mpich $MPICH_ARGS sh -c true MV2_USE_SHMEM_COLL=0",
             |outcome| {
                 let report = outcome.report();
-                assert_eq!(report.verdict(), "suspect env-not-forwarded n1,n2,n3,n4 0,1,2,3");
-                report.says(&["MV2_USE_SHMEM_COLL never reached", "after the program's name"]);
+                assert_eq!(
+                    report.verdict(),
+                    "suspect env-not-forwarded n1,n2,n3,n4 0,1,2,3"
+                );
+                report.says(&[
+                    "MV2_USE_SHMEM_COLL never reached",
+                    "after the program's name",
+                ]);
             },
         )
         .long(),

@@ -5,6 +5,7 @@ use fabwrap_record::log::{DeviceNode, FailedCall, RdmaAccess, RdmaDevice};
 use super::Traffic;
 use crate::job::unobserved::ends_of;
 use crate::job::{Member, limits};
+use crate::settings::{Origin, integer};
 use crate::{Finding, Rule, text};
 
 /// EPERM, EAGAIN, ENOMEM, EACCES, EMFILE and ENOSPC. With others a library only probes for a feature.
@@ -13,7 +14,7 @@ const REFUSALS: [u32; 6] = [1, 11, 12, 13, 24, 28];
 type RulesOut = fn(&str) -> bool;
 const SWITCHES: [(&str, RulesOut); 9] = [
     ("NCCL_IB_DISABLE", |value| {
-        crate::settings::integer(value).is_some_and(|number| number != 0)
+        integer(value).is_some_and(|number| number != 0)
     }),
     ("NCCL_NET", |value| value.eq_ignore_ascii_case("socket")),
     ("UCX_TLS", |list| {
@@ -93,7 +94,14 @@ pub fn access<'a>(rank: &Member<'a>) -> Option<&'a RdmaAccess> {
 pub fn reason(traffic: &Traffic, rank: &Member) -> Reason {
     let access = access(rank);
     let devices = access.and_then(|it| it.devices.as_deref());
-    let checks: [(Kind, &dyn Fn() -> Option<String>); 8] = [
+    // A library or program may turn to TCP by setting a variable, which is then no choice of the user's.
+    let retreat = || {
+        let (name, failed) = (switch(rank)?, refusals(traffic, rank).next()?);
+        let is_own = rank.settings().get(name)?.origin == Origin::Program;
+        is_own.then_some(format!("{}; then: {}", refusal(failed), opt_out(rank)?))
+    };
+    let checks: [(Kind, &dyn Fn() -> Option<String>); 9] = [
+        (Kind::FailedCall, &retreat),
         (Kind::OptOut, &|| opt_out(rank)),
         (Kind::Port, &|| no_port(devices?)),
         (Kind::DeviceNode, &|| no_node(devices?)),
@@ -201,16 +209,20 @@ fn names_only_tcp(providers: &str) -> bool {
 }
 
 fn opt_out(rank: &Member) -> Option<String> {
+    Some(format!("{} rules RDMA out", cited(rank, switch(rank)?)?))
+}
+
+/// The variable that keeps it on TCP.
+fn switch(rank: &Member) -> Option<&'static str> {
     let addresses = &rank.node.log.tcp.network.addresses;
     let is_interface = |word| addresses.iter().any(|it| it.interface == word);
     let devices = setting(rank, "UCX_NET_DEVICES").filter(|list| list.split(',').all(is_interface));
     let switch = SWITCHES
         .into_iter()
         .find(|(name, rules_out)| setting(rank, name).is_some_and(rules_out));
-    let name = switch
+    switch
         .map(|(name, _)| name)
-        .or(devices.map(|_| "UCX_NET_DEVICES"))?;
-    Some(format!("{} rules RDMA out", cited(rank, name)?))
+        .or(devices.map(|_| "UCX_NET_DEVICES"))
 }
 
 fn active(devices: &[RdmaDevice]) -> impl Iterator<Item = &RdmaDevice> + Clone {

@@ -122,6 +122,19 @@ fn a_node_whose_news_is_late_is_waited_for() {
 }
 
 #[test]
+fn a_program_that_turns_to_tcp_under_a_low_limit_has_made_no_choice() {
+    let mut job = all_on_tcp(3);
+    fails(&mut job, "ibv_reg_mr", 12);
+    job.access(1, |it| it.libraries.push("libucp".into()));
+    job.setting(1, "UCX_TLS", "tcp")
+        .record(1, |it| it.changed = [("UCX_TLS".into(), None)].into());
+    assert_eq!(job.at(40).verdict(), "suspect tcp-fallback n2 1");
+    assert!(job.text().contains("; then: UCX_TLS=tcp"), "{}", job.text());
+    job.limit(1, "memlock", Some(65536), Some(65536));
+    assert_eq!(job.verdict(), "cause memlock-low n2 1");
+}
+
+#[test]
 fn a_choice_of_tcp_is_a_note() {
     let mut job = all_on_tcp(2);
     job.setting(0, "UCX_TLS", "tcp,self")

@@ -161,17 +161,18 @@ static int compare(const void *one, const void *other) {
     return (*(double *)one > *(double *)other) - (*(double *)one < *(double *)other);
 }
 
-static void measure(const char *name, typeof(classic) batch, unsigned count, uint32_t bytes) {
+/* Prints the name, the aim, and the median nanoseconds of each way. */
+static void measure(const char *name, double aim, typeof(classic) batch, unsigned count, uint32_t bytes) {
     static double times[WAYS][BATCHES];
     for (int round = 0; round < BATCHES; round++) {
         for (int way = 0; way < WAYS; way++) times[way][round] = batch(way, count, bytes);
     }
-    printf("%-36s", name);
+    printf("%s\t%.1f", name, aim);
     for (int way = 0; way < WAYS; way++) {
         qsort(times[way], BATCHES, sizeof(double), compare);
-        printf("%8.2f", times[way][BATCHES / 2]);
+        printf("\t%.3f", times[way][BATCHES / 2]);
     }
-    printf("%8.2f\n", times[2][BATCHES / 2] / times[1][BATCHES / 2]);
+    putchar('\n');
 }
 
 int main(void) {
@@ -183,16 +184,15 @@ int main(void) {
     if (ways[2].ops.post_send == bare.post_send) return fputs("run this under fabwrap\n", stderr), 1;
     struct ibv_qp_init_attr init = {.send_cq = &cq, .qp_type = IBV_QPT_RC};
 
-    printf("%-36s%8s%8s%8s%8s\n", "median ns", "bare", "forward", "fabwrap", "ratio");
     for (int made = 0; made < 16; made++) queue_pairs[made] = ibv_create_qp(&pd, &init);
-    measure("empty poll", classic, 0, 0);
-    measure("8 B send and completion, 16 QPs", classic, 16, 8);
-    measure("64 KiB, 16 QPs", classic, 16, 65536);
+    measure("an empty poll", 1.2, classic, 0, 0);
+    measure("8 B send and completion, 16 QPs", 1.5, classic, 16, 8);
+    measure("64 KiB, 16 QPs", 1.5, classic, 16, 65536);
     make_extended(&pd);
-    measure("empty poll of an extended queue", extended, 0, 0);
-    measure("8 B by ibv_wr_*, 16 QPs", extended, EXTENDED, 8);
+    measure("an empty poll, extended queue", 1.2, extended, 0, 0);
+    measure("8 B by ibv_wr_*, 16 QPs", 1.5, extended, EXTENDED, 8);
     for (int made = 16; made < MOST_QUEUE_PAIRS; made++) queue_pairs[made] = ibv_create_qp(&pd, &init);
-    measure("8 B, 4,096 QPs", classic, MOST_QUEUE_PAIRS, 8);
-    measure("64 KiB, 4,096 QPs", classic, MOST_QUEUE_PAIRS, 65536);
+    measure("8 B, 4,096 QPs", 1.8, classic, MOST_QUEUE_PAIRS, 8);
+    measure("64 KiB, 4,096 QPs", 1.8, classic, MOST_QUEUE_PAIRS, 65536);
 }
 #endif

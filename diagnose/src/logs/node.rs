@@ -16,6 +16,8 @@ pub struct NodeLog {
     pub resumed: Time,
     pub placement: PlacementLog,
     pub ended: bool,
+    /// How many lines were other than those that a healthy job writes all the time.
+    pub notable_lines: u64,
     pub lost_lines: u64,
     pub unobserved: Vec<String>,
     pub processes: BTreeMap<ProcessId, ProcessLog>,
@@ -64,6 +66,7 @@ impl NodeLog {
             self.started = at;
         }
         self.last_heard = self.last_heard.max(at);
+        self.notable_lines += u64::from(!is_routine(&event));
         self.apply(at, event);
     }
 
@@ -228,6 +231,20 @@ impl NodeLog {
                 .entry(rounds.process)
                 .and_modify(|process| process.rounds = Some(rounds));
         }
+    }
+}
+
+fn is_routine(event: &NodeEvent) -> bool {
+    match event {
+        NodeEvent::Sequences(readings) => !readings.iter().any(|it| it.resends.any()),
+        NodeEvent::Alive
+        | NodeEvent::Counts(_)
+        | NodeEvent::Paces(_)
+        | NodeEvent::PortCounts(_)
+        | NodeEvent::CpuWindow(_)
+        | NodeEvent::Usage(_)
+        | NodeEvent::Tcp(TcpEvent::Counts(_)) => true,
+        _ => false,
     }
 }
 

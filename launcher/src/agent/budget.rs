@@ -1,4 +1,5 @@
 use fabwrap_record::log::Time;
+use fabwrap_record::log::allowance::Allowance;
 
 /// A token bucket that may go into debt, so that the cost need not be known beforehand.
 pub struct Budget {
@@ -16,6 +17,11 @@ impl Budget {
             per_second: per_second.into(),
             updated: Time::default(),
         }
+    }
+
+    /// For bytes of the node log.
+    pub fn of(allowance: Allowance) -> Self {
+        Self::new(allowance.burst, allowance.per_second)
     }
 
     pub fn allows(&mut self, now: Time) -> bool {

@@ -1,16 +1,16 @@
 //! Writes the node log from a thread of its own, which a hung file system may block.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::mem::take;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
-use fabwrap_record::log::{Line, NODES, NodeEvent, Time};
+use fabwrap_record::log::thin::DEFAULT_LIMIT;
+use fabwrap_record::log::{Line, NodeEvent, Time};
 
 use super::inbox::Caller;
-use crate::folder;
+use super::log_file::LogFile;
 
 /// Lines beyond this are dropped while the file cannot be written.
 const MAX_BACKLOG: usize = 16 << 20;
@@ -42,11 +42,12 @@ impl Journal {
         std::thread::Builder::new().spawn(move || {
             let mut file = None;
             for Batch { mut bytes, callers } in batches {
-                file = file.or_else(|| open(&job_folder, &name).ok());
+                file = file.or_else(|| LogFile::create(&job_folder, &name, DEFAULT_LIMIT).ok());
                 if let Some(file) = &mut file {
-                    write_some(file, &mut bytes);
+                    file.write_some(&mut bytes);
                 }
                 callers.into_iter().for_each(Caller::answer);
+                file.iter_mut().for_each(LogFile::thin_if_due);
                 let _ = leftovers.send(bytes);
             }
         })?;
@@ -127,22 +128,4 @@ impl Journal {
             self.next.bytes.splice(..0, leftover);
         }
     }
-}
-
-/// Without a shared file system the job folder does not exist on this node yet.
-fn open(job_folder: &Path, name: &str) -> io::Result<File> {
-    folder::make_private(job_folder)?;
-    folder::make_private(&job_folder.join(NODES))?;
-    folder::create_log(&job_folder.join(NODES).join(name))
-}
-
-/// Leaves in `bytes` what did not fit, so that a full disk tears no line for good.
-fn write_some(file: &mut File, bytes: &mut Vec<u8>) {
-    while !bytes.is_empty()
-        && let Ok(written @ 1..) = file.write(bytes)
-    {
-        bytes.drain(..written);
-    }
-    // Closing any descriptor makes NFS send the data; a sync would also be slow on local disks.
-    drop(file.try_clone());
 }

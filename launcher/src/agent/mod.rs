@@ -16,6 +16,7 @@ mod exit_status;
 mod flows;
 mod inbox;
 mod journal;
+mod log_file;
 mod memory;
 mod node;
 mod paces;

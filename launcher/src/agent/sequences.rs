@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use fabwrap_record::log::allowance::{self, SEQUENCE_BYTES};
 use fabwrap_record::log::{NodeEvent, Psn, QpKind, Resends, Sequence, Time};
 
 use super::budget::Budget;
@@ -67,8 +68,8 @@ impl Sequences {
         Self {
             netlink: Netlink::default(),
             failures: HashMap::new(),
-            routine: Budget::new(1024, 1),
-            urgent: Budget::new(2048, 1),
+            routine: Budget::of(allowance::SEQUENCES),
+            urgent: Budget::new(2048 * SEQUENCE_BYTES as u32, SEQUENCE_BYTES as u32),
         }
     }
 
@@ -131,13 +132,13 @@ impl Sequences {
         if schedule.series.is_none() {
             let requested = std::mem::take(&mut schedule.requested);
             if (requested || suspicious) && self.urgent.allows(now) {
-                self.urgent.spend(SERIES as usize);
+                self.urgent.spend(SERIES as usize * SEQUENCE_BYTES);
                 (schedule.series, schedule.suspected) = (Some((SERIES, now)), true);
             } else if schedule.last_reading.is_none()
                 && quiet >= stall * 2 / 5
                 && self.routine.allows(now)
             {
-                self.routine.spend(SERIES as usize);
+                self.routine.spend(SERIES as usize * SEQUENCE_BYTES);
                 schedule.series = Some((SERIES, now));
             }
         }
@@ -228,6 +229,6 @@ impl Sequences {
 
 fn pay(budget: &mut Budget, now: Time) -> bool {
     let allowed = budget.allows(now);
-    budget.spend(allowed.into());
+    budget.spend(usize::from(allowed) * SEQUENCE_BYTES);
     allowed
 }

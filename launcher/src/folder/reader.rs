@@ -1,18 +1,25 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::sync::Mutex;
+use std::{fs, io, thread};
 
 use anyhow::{Context, Result, bail};
 use fabwrap_diagnose::Logs;
+use fabwrap_diagnose::logs::NodeLog;
 use fabwrap_record::log::{JOB_LOG, NODES, Time};
 
 use super::Tail;
+
+const MOST_THREADS: usize = 8;
+const LOGS_PER_THREAD: usize = 8;
 
 /// Reads a job folder into [`Logs`], again and again while the job runs.
 pub struct Reader {
     folder: PathBuf,
     job: Tail,
     nodes: BTreeMap<String, Tail>,
+    /// One while the job runs, whose CPUs they would be.
+    threads: usize,
     pub logs: Logs,
 }
 
@@ -22,6 +29,7 @@ impl Reader {
             folder: folder.into(),
             job: Tail::new(folder.join(JOB_LOG)),
             nodes: BTreeMap::new(),
+            threads: 1,
             logs: Logs::default(),
         }
     }
@@ -33,6 +41,8 @@ impl Reader {
             .with_context(|| format!("cannot read the job folder {name}"))?
             .flatten();
         let mut reader = Self::new(folder);
+        reader.threads =
+            thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MOST_THREADS));
         reader.refresh();
         if reader.logs.launch.is_some()
             || reader
@@ -92,23 +102,69 @@ impl Reader {
             Err(error) => logs.damage.push(format!("{NODES} cannot be read: {error}")),
         }
 
+        for name in self.nodes.keys() {
+            logs.nodes.entry(name.clone()).or_default();
+        }
+        let mut follows: Vec<_> = self
+            .nodes
+            .iter_mut()
+            .zip(logs.nodes.values_mut())
+            .map(|((name, tail), node)| Follow {
+                name,
+                tail,
+                node,
+                has_grown: false,
+                damage: None,
+            })
+            .collect();
+        read_all(&mut follows, self.threads);
         let mut grown = Vec::new();
-        for (name, tail) in &mut self.nodes {
-            let (node, known) = (logs.nodes.entry(name.clone()).or_default(), tail.has_read());
-            let before = node.last_heard;
-            let read = if node.ended {
-                Ok(())
-            } else {
-                tail.read(|line| node.add(line))
-            };
-            if known && node.last_heard > before {
-                grown.push((name.clone(), node.last_heard));
+        for follow in follows {
+            logs.damage.extend(follow.damage);
+            if follow.has_grown {
+                grown.push((follow.name.clone(), follow.node.last_heard));
             }
-            logs.damage
-                .extend(damage(&format!("{NODES}/{name}"), read, tail));
         }
         grown
     }
+}
+
+/// One node log during one refresh.
+struct Follow<'a> {
+    name: &'a String,
+    tail: &'a mut Tail,
+    node: &'a mut NodeLog,
+    has_grown: bool,
+    damage: Option<String>,
+}
+
+impl Follow<'_> {
+    fn read(&mut self) {
+        let (known, before) = (self.tail.has_read(), self.node.last_heard);
+        let read = if self.node.ended {
+            Ok(())
+        } else {
+            self.tail.fold(self.node, NodeLog::add)
+        };
+        self.has_grown = known && self.node.last_heard > before;
+        self.damage = damage(&format!("{NODES}/{}", self.name), read, self.tail);
+    }
+}
+
+fn read_all(follows: &mut [Follow], threads: usize) {
+    let helpers = threads
+        .min(follows.len() / LOGS_PER_THREAD)
+        .saturating_sub(1);
+    let queue = Mutex::new(follows.iter_mut());
+    let next = || queue.lock().ok()?.next();
+    let work = || std::iter::from_fn(next).for_each(Follow::read);
+    thread::scope(|scope| {
+        for _ in 0..helpers {
+            // Under a tight limit on threads, those that exist do it all.
+            let _ = thread::Builder::new().spawn_scoped(scope, work);
+        }
+        work();
+    });
 }
 
 fn damage(name: &str, read: io::Result<()>, tail: &Tail) -> Option<String> {

@@ -1,15 +1,20 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use fabwrap_record::log::{Line, LineReader};
 use serde::de::DeserializeOwned;
 
+/// Enough to take in a time stamp or a total, which no other place in a log has.
+const MARK: usize = 64;
+
 /// Follows one log, reading only what is new.
 pub struct Tail {
     path: PathBuf,
     offset: u64,
+    /// The last bytes that were read.
+    mark: Vec<u8>,
     pub lines: LineReader,
 }
 
@@ -18,6 +23,7 @@ impl Tail {
         Self {
             path,
             offset: 0,
+            mark: Vec::new(),
             lines: LineReader::default(),
         }
     }
@@ -26,15 +32,49 @@ impl Tail {
         self.offset > 0
     }
 
-    pub fn read<E: DeserializeOwned>(&mut self, mut each: impl FnMut(Line<E>)) -> io::Result<()> {
-        // Opened anew each time, because only that makes NFS look for what others have appended.
-        let mut file = File::options()
+    pub fn read<E: DeserializeOwned>(&mut self, each: impl FnMut(Line<E>)) -> io::Result<()> {
+        self.read_on(self.open()?, each)
+    }
+
+    /// For a log that its writer may replace by a thinned copy. Then `sum` is made anew.
+    pub fn fold<E: DeserializeOwned, Sum: Default>(
+        &mut self,
+        sum: &mut Sum,
+        add: impl Fn(&mut Sum, Line<E>),
+    ) -> io::Result<()> {
+        let file = self.open()?;
+        if self.was_replaced(&file)? {
+            (*self, *sum) = (Self::new(self.path.clone()), Sum::default());
+        }
+        self.read_on(file, |line| add(sum, line))
+    }
+
+    /// Anew each time, because only that makes NFS look for what others have appended.
+    fn open(&self) -> io::Result<File> {
+        let file = File::options()
             .read(true)
             .custom_flags(libc::O_NONBLOCK)
             .open(&self.path)?;
         if !file.metadata()?.is_file() {
             return Err(io::Error::other("not a regular file"));
         }
+        Ok(file)
+    }
+
+    /// By content, since inode numbers are reused, and on some file systems made up.
+    fn was_replaced(&self, file: &File) -> io::Result<bool> {
+        let found = &mut [0; MARK][..self.mark.len()];
+        match file.read_exact_at(found, self.offset - self.mark.len() as u64) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(true),
+            read => read.map(|()| *found != self.mark),
+        }
+    }
+
+    fn read_on<E: DeserializeOwned>(
+        &mut self,
+        mut file: File,
+        mut each: impl FnMut(Line<E>),
+    ) -> io::Result<()> {
         file.seek(SeekFrom::Start(self.offset))?;
         let mut buffer = [0; 32 << 10];
         loop {
@@ -43,6 +83,9 @@ impl Tail {
                 return Ok(());
             }
             self.offset += length as u64;
+            self.mark
+                .extend(&buffer[length.saturating_sub(MARK)..length]);
+            self.mark.drain(..self.mark.len().saturating_sub(MARK));
             self.lines.feed(&buffer[..length], &mut each);
         }
     }

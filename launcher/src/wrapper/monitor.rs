@@ -23,6 +23,12 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const REST: u32 = 20;
 /// But a slow machine must not delay the verdict on a small job.
 const MOST_PAUSE_PER_NODE: Duration = Duration::from_millis(10);
+/// Up to this many nodes, every round judges.
+const SMALL_JOB: usize = 16;
+/// Beyond that, while only routine lines arrive, judging is followed by a rest this many times as long.
+const CALM_REST: u32 = 30;
+/// But what only the passing of time reveals, such as a silent node, waits no longer than this.
+const LONGEST_CALM: Duration = Duration::from_secs(15);
 /// How long the job's end may be held up for the last words.
 const LAST_WORDS: Duration = Duration::from_secs(15);
 
@@ -66,6 +72,7 @@ impl Monitor {
             ordered: None,
             pending: None,
             closing: false,
+            calm: None,
         };
         std::thread::Builder::new().spawn(move || {
             watch.run(&inbox);
@@ -119,6 +126,8 @@ struct Watch {
     pending: Option<PendingDump>,
     /// The job is being ended, and what that stirs up is no news.
     closing: bool,
+    /// No verdict is due before this time, as long as the logs have this many notable lines.
+    calm: Option<(Instant, u64)>,
 }
 
 impl Watch {
@@ -165,6 +174,23 @@ impl Watch {
 
     fn round(&mut self) {
         self.refresh();
+        let nodes = self.reader.logs.nodes.values();
+        let notable = nodes.map(|node| node.notable_lines).sum();
+        let is_calm = self
+            .calm
+            .is_some_and(|(until, known)| known == notable && Instant::now() < until);
+        if is_calm && self.ordered.is_none() && self.pending.is_none() {
+            return;
+        }
+        let began = cpu_time();
+        self.judge_and_act();
+        let rest = (cpu_time().saturating_sub(began) * CALM_REST).min(LONGEST_CALM);
+
+        let is_large = self.reader.logs.nodes.len() > SMALL_JOB;
+        self.calm = is_large.then(|| (Instant::now() + rest, notable));
+    }
+
+    fn judge_and_act(&mut self) {
         let job = Job::new(&self.reader.logs);
         let (findings, now) = (judge(&job), clock::now());
 

@@ -4,6 +4,7 @@
 //! be added, with a default for old logs, but never renamed, removed or given a new meaning.
 
 mod activity;
+pub mod allowance;
 mod cpu_set;
 mod direct;
 mod dump;
@@ -16,6 +17,7 @@ mod port;
 mod process;
 mod queue_pair;
 mod tcp;
+pub mod thin;
 mod units;
 pub mod yardstick;
 

@@ -85,6 +85,10 @@ impl Series<'_, '_> {
             .map(|window| window.at_most)
     }
 
+    fn windows(&self) -> impl Iterator<Item = &Window> {
+        self.by_size.values().copied().flatten()
+    }
+
     fn hosts_shared_with(&self, other: &Self) -> usize {
         self.ports
             .iter()
@@ -152,9 +156,21 @@ pub fn judge(fabric: &Fabric) -> Vec<Finding> {
                 .iter()
                 .all(|port| load[port] <= usual_load.saturating_add(usual_load / 2))
         };
+        let best = compared(group)
+            .flat_map(Series::windows)
+            .map(|window| window.at_most)
+            .min();
+        // No yardstick is below the best pace, so most series need no closer look.
+        let may_be_slow = |series: &&Series| {
+            let slow = series
+                .windows()
+                .filter(|window| Some(window.at_least / SLOW) >= best);
+            slow.count() >= STEADY_WINDOWS
+        };
         slow.extend(
             group
                 .iter()
+                .filter(may_be_slow)
                 .filter(is_fairly_loaded)
                 .filter_map(|series| slowness(series, readings(series, group))),
         );
@@ -211,11 +227,13 @@ fn like_rates<'a>(fabric: &Fabric<'a, 'a>) -> BTreeMap<PortName<'a>, u64> {
     rates
 }
 
+fn compared<'g, 'j, 'a>(group: &'g [Series<'j, 'a>]) -> impl Iterator<Item = &'g Series<'j, 'a>> {
+    group.iter().step_by(group.len().div_ceil(MOST_COMPARED))
+}
+
 /// In order of time.
 fn readings<'a>(series: &Series<'_, 'a>, group: &[Series<'_, 'a>]) -> Vec<Reading<'a>> {
-    let others: Vec<_> = group
-        .iter()
-        .step_by(group.len().div_ceil(MOST_COMPARED))
+    let others: Vec<_> = compared(group)
         .map(|other| (other, series.hosts_shared_with(other)))
         .collect();
     let sharing = |most: usize| {

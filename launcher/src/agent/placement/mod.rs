@@ -64,7 +64,7 @@ impl Placement {
             throttling: BTreeMap::new(),
             registered_at: now,
             sampled_at: Time::default(),
-            log_budget: Budget::new(96 << 10, 30),
+            log_budget: Budget::of(allowance::CPU_WINDOWS),
             cpu_budget: Budget::new(400_000, 1000),
         }
     }

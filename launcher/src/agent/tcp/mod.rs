@@ -90,10 +90,10 @@ impl Sockets {
             is_fresh: false,
             time_budget: Budget::new(1_000_000, 1000),
             hang_budget: Budget::new(1_000_000, 1000),
-            socket_budget: Budget::new(128 << 10, 10),
-            reserve: Budget::new(256 << 10, 10),
-            counts_budget: Budget::new(256 << 10, 50),
-            stall_budget: Budget::new(64 << 10, 10),
+            socket_budget: Budget::of(allowance::TCP_SOCKETS),
+            reserve: Budget::of(allowance::TCP_RESERVE),
+            counts_budget: Budget::of(allowance::TCP_COUNTS),
+            stall_budget: Budget::of(allowance::TCP_STALLS),
         }
     }
 

@@ -1,4 +1,4 @@
-/* The hooks' cost on an 8-byte ping-pong between two ranks. docs/calls.md says how to run it.
+/* The hooks' cost on an 8-byte ping-pong between two ranks. Prints bare and hooked nanoseconds.
  *
  * Runs differ from each other by more than that cost. So one run alternates between the linked
  * names and the library's own functions. */
@@ -26,16 +26,6 @@ static double one_way(const struct way *way, int rank) {
     return (MPI_Wtime() - start) * 1e9 / (2 * TRIPS);
 }
 
-/* With nobody at the other end, which leaves the cost of the calls themselves. */
-static double one_pair_of_calls(const struct way *way, int rank) {
-    double message = 0, start = MPI_Wtime();
-    for (int trip = 0; trip < TRIPS; trip++) {
-        way->send(&message, 1, MPI_DOUBLE, MPI_PROC_NULL, rank, MPI_COMM_WORLD);
-        way->receive(&message, 1, MPI_DOUBLE, MPI_PROC_NULL, rank, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    }
-    return (MPI_Wtime() - start) * 1e9 / TRIPS;
-}
-
 static int ascending(const void *a, const void *b) {
     return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b);
 }
@@ -53,25 +43,23 @@ static void *unhooked(const char *name) {
     return look_up(dlopen(mpi.dli_fname, RTLD_LAZY), name);
 }
 
-static void compare(const char *title, double (*measure)(const struct way *, int), int rank) {
+static void compare(int rank) {
     static struct way hooked = {MPI_Send, MPI_Recv}, bare;
     bare.send = unhooked("MPI_Send");
     bare.receive = unhooked("MPI_Recv");
     for (int batch = 0; batch < BATCHES; batch++) {
-        bare.nanoseconds[batch] = measure(&bare, rank);
-        hooked.nanoseconds[batch] = measure(&hooked, rank);
+        bare.nanoseconds[batch] = one_way(&bare, rank);
+        hooked.nanoseconds[batch] = one_way(&hooked, rank);
     }
     double without = median(bare.nanoseconds), with = median(hooked.nanoseconds);
-    if (rank == 0)
-        printf("%s: bare %.1f ns, %s %.1f ns, %+.1f%%\n", title, without,
-               bare.send == hooked.send ? "bare again" : "hooked", with, 100 * (with / without - 1));
+    if (bare.send == hooked.send) fputs("run this under fabwrap\n", stderr), exit(1);
+    if (rank == 0) printf("%f %f\n", without, with);
 }
 
 int main(int argc, char **argv) {
     int rank;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    compare("one way", one_way, rank);
-    compare("send and receive with no peer", one_pair_of_calls, rank);
+    compare(rank);
     return MPI_Finalize();
 }

@@ -1,0 +1,183 @@
+//! The rows that run real programs under the real shim, agent and wrapper.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, bail, ensure};
+
+use crate::stage::*;
+
+/// For `sh -c`: starts as many ranks as its first argument says, each running the rest.
+const LAUNCHER: &str = r#"size=$1; shift
+for rank in $(seq 0 $((size - 1))); do RANK=$rank WORLD_SIZE=$size "$@" & done; wait"#;
+
+fn launch<'c>(
+    env: &'c mut Command,
+    stage: &Stage,
+    ranks: usize,
+    words: &str,
+) -> Result<&'c mut Command> {
+    let launcher = env.args(["sh", "-c", LAUNCHER, "sh", &ranks.to_string()]);
+    Ok(launcher.arg(stage.program("load")?).args(words.split(' ')))
+}
+
+pub fn data_path(stage: &mut Stage) -> Result<()> {
+    let program = stage.program("data_path")?;
+    let runs = (0..3).map(|_| output(stage.wrapper().0.arg(&program)));
+    let runs = runs.collect::<Result<Vec<_>>>()?;
+    for name in runs[0].lines().filter_map(|line| line.split('\t').next()) {
+        let lines = runs.iter().flat_map(|run| run.lines());
+        let own = lines.filter_map(|line| line.strip_prefix(name)?.strip_prefix('\t'));
+        let mut rows = own.map(numbers).collect::<Result<Vec<_>>>()?;
+        rows.sort_by(|one, other| (one[3] / one[2]).total_cmp(&(other[3] / other[2])));
+        let [aim, bare, forward, hooked] = rows[rows.len() / 2][..] else {
+            bail!("data_path printed other columns");
+        };
+        let beside = format!("{hooked:.1} ns; forwarding {forward:.1}, bare {bare:.1}");
+        stage.judge(name, [hooked / forward, aim], "x", &beside);
+    }
+    Ok(())
+}
+
+pub fn ping_pong(stage: &mut Stage) -> Result<()> {
+    for (name, suffix) in [("MPICH", "mpich"), ("Open MPI", "openmpi")] {
+        let program = stage.path(suffix);
+        let mut compiler = Command::new(format!("mpicc.{suffix}"));
+        output(
+            compiler
+                .current_dir(SOURCES)
+                .args(["-O2", "ping_pong.c", "-o"])
+                .arg(&program),
+        )?;
+        let mut runs = Vec::new();
+        for _ in 0..5 {
+            let (mut command, _) = stage.wrapper();
+            command.envs([
+                ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+                ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+                ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+            ]);
+            command.args(["timeout", "20", &format!("mpiexec.{suffix}"), "-n", "2"]);
+            runs.push(numbers(&output(command.arg(&program))?)?);
+        }
+        runs.sort_by(|one, other| (one[1] / one[0]).total_cmp(&(other[1] / other[0])));
+        let (bare, hooked) = (runs[2][0], runs[2][1]);
+        let beside = format!("{hooked:.0} ns; bare {bare:.0}");
+        stage.judge(name, [(hooked / bare - 1.0) * 100.0, 3.0], "%", &beside);
+    }
+    Ok(())
+}
+
+/// Two runs differ by more than the aim, so what is judged is the CPU time that the ranks cannot have.
+pub fn compute(stage: &mut Stage) -> Result<()> {
+    const WATCHED: f64 = 15.0;
+    let share = |text: &str| Ok::<_, anyhow::Error>(median(numbers(text)?) * 100.0);
+    let bare = share(&output(launch(
+        &mut Command::new("env"),
+        stage,
+        cpus(),
+        "compute 5",
+    )?)?)?;
+    let (mut command, folder) = stage.wrapper();
+    launch(&mut command, stage, cpus(), "compute 21")?;
+    let job = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()?;
+    sleep(5.0);
+    let (_, agent) = agent_of(&folder)?;
+    let used = || Ok::<_, anyhow::Error>(cpu_seconds(agent)? + cpu_seconds(job.id())?);
+    let before = used()?;
+    sleep(WATCHED);
+    let taken = (used()? - before) / WATCHED / cpus() as f64 * 100.0;
+    let wrapped = share(&String::from_utf8(job.wait_with_output()?.stdout)?)?;
+    let beside = format!("a rank got {wrapped:.2}% of a core; bare {bare:.2}%");
+    stage.judge(
+        "CPU time taken by agent and wrapper",
+        [taken, 0.2],
+        "%",
+        &beside,
+    );
+    Ok(())
+}
+
+pub fn process(stage: &mut Stage) -> Result<()> {
+    let program = stage.program("load")?;
+    let times = numbers(&output(stage.wrapper().0.arg(program).arg("spawn"))?)?;
+    let beside = format!("bare {:.2} ms", times[0] / 1e3);
+    stage.judge(
+        "starting /bin/true, added",
+        [(times[1] - times[0]) / 1e3, 0.3],
+        "ms",
+        &beside,
+    );
+    Ok(())
+}
+
+pub fn job(stage: &mut Stage) -> Result<()> {
+    let mut times = [Vec::new(), Vec::new()];
+    for _ in 0..15 {
+        for (mut command, times) in [Command::new("env"), stage.wrapper().0]
+            .into_iter()
+            .zip(&mut times)
+        {
+            launch(&mut command, stage, 8, "rank 4 0")?;
+            times.push(timed(|| output(&mut command))? * 1e3);
+        }
+    }
+    let [bare, wrapped] = times.map(median);
+    let beside = format!("bare {bare:.0} ms");
+    stage.judge(
+        "starting and ending 8 ranks, added",
+        [wrapped - bare, 100.0],
+        "ms",
+        &beside,
+    );
+    Ok(())
+}
+
+pub fn shim(stage: &mut Stage) -> Result<()> {
+    let resident = |mut command: Command, stage: &Stage| {
+        let text = output(launch(&mut command, stage, 1, "rank 256 1")?)?;
+        Ok::<_, anyhow::Error>(numbers(&text)?[0] * 1024.0 / MIB)
+    };
+    let bare = resident(Command::new("env"), stage)?;
+    let wrapped = resident(stage.wrapper().0, stage)?;
+    let beside = format!("bare {bare:.2} MiB");
+    stage.judge(
+        "resident with 256 QPs, added",
+        [wrapped - bare, 1.0],
+        "MiB",
+        &beside,
+    );
+
+    let (mut command, folder) = stage.wrapper();
+    output(launch(&mut command, stage, 1, "rank 65536 2")?)?;
+    let log = fs::read_to_string(agent_of(&folder)?.0)?;
+    ensure!(log.contains(r#""overflowed":"#), "the rank went unseen");
+    let overflows = log.matches(r#""overflowed":true"#).count();
+    stage.judge("overflows with 65,536 QPs", [overflows as f64, 0.0], "", "");
+    Ok(())
+}
+
+pub fn agent(stage: &mut Stage) -> Result<()> {
+    const WATCHED: f64 = 30.0;
+    let (mut command, folder) = stage.wrapper();
+    launch(&mut command, stage, 8, "rank 64 47")?;
+    let mut job = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()?;
+    sleep(15.0);
+    let (log, agent) = agent_of(&folder)?;
+    let (used, early) = (cpu_seconds(agent)?, peak_bytes(agent)? / MIB);
+    sleep(WATCHED);
+    let share = (cpu_seconds(agent)? - used) / WATCHED * 100.0;
+    let (late, size) = (peak_bytes(agent)? / MIB, fs::metadata(log)?.len());
+    job.wait()?;
+    let beside = format!("seconds 15 to 45; its log has {} kB by then", size / 1000);
+    stage.judge("of a core, 8 ranks and 512 QPs", [share, 0.3], "%", &beside);
+    let beside = format!("{early:.2} MiB 30 s earlier; a week is not run");
+    stage.judge("peak resident", [late, 20.0], "MiB", &beside);
+    Ok(())
+}

@@ -1,0 +1,202 @@
+//! Keeps a node log within its limit by writing it anew with less history.
+//!
+//! The result is an ordinary log. Its newest lines are untouched. Of the older ones, facts, faults
+//! and dumps stay, and of what recurs only the totals and what a rule could make something of.
+//! The log is read twice, line by line, since the agent has no room to hold it.
+
+mod survey;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, BufRead, Seek, SeekFrom, Write};
+
+use super::*;
+use survey::{Subject, Survey};
+
+pub const DEFAULT_LIMIT: u64 = 8 << 20;
+
+const FORGOTTEN: &str = "to keep the log small, early CPU samples and connections that closed \
+                         without a fault were dropped from it";
+
+/// Says when a growing log is to be thinned.
+pub struct Cap {
+    limit: u64,
+    due_at: u64,
+}
+
+impl Cap {
+    pub fn new(limit: u64) -> Self {
+        Self {
+            limit,
+            due_at: limit,
+        }
+    }
+
+    /// A little early, so that the lines of the next tick still fit.
+    pub fn is_due(&self, size: u64) -> bool {
+        size > self.due_at - self.limit / 32
+    }
+
+    /// What must stay may exceed the limit, and is then not gone through again at every line.
+    pub fn note_attempt(&mut self, size_left: u64) {
+        self.due_at = self.limit.max(size_left + size_left / 3);
+    }
+
+    /// Writes the thinned `log` to `out`. Returns its size.
+    pub fn thin(&self, log: &mut (impl BufRead + Seek), out: &mut impl Write) -> io::Result<u64> {
+        let old = log.seek(SeekFrom::End(0))?.saturating_sub(self.limit / 8);
+        let mut survey = Survey::default();
+        each_line(log, old, |index, _, line| {
+            line.into_iter().for_each(|line| survey.add(index, line));
+            Ok(())
+        })?;
+        survey.finish();
+        let gentle = rewrite(log, old, &survey, false, &mut io::sink())?;
+        rewrite(log, old, &survey, gentle > self.limit / 4 * 3, out)
+    }
+}
+
+/// Visits the whole lines within the first `length` bytes, and returns where they end.
+fn each_line(
+    log: &mut (impl BufRead + Seek),
+    length: u64,
+    mut visit: impl FnMut(usize, &[u8], Option<Line<NodeEvent>>) -> io::Result<()>,
+) -> io::Result<u64> {
+    log.rewind()?;
+    let (mut text, mut offset) = (Vec::new(), 0);
+    for index in 0.. {
+        text.clear();
+        let end = offset + log.read_until(b'\n', &mut text)? as u64;
+        if end > length || !text.ends_with(b"\n") {
+            break;
+        }
+        offset = end;
+        visit(index, &text, serde_json::from_slice(&text).ok())?;
+    }
+    Ok(offset)
+}
+
+fn rewrite(
+    log: &mut (impl BufRead + Seek),
+    old: u64,
+    survey: &Survey,
+    forgets: bool,
+    out: &mut impl Write,
+) -> io::Result<u64> {
+    let mut sieve = Sieve {
+        survey,
+        forgets,
+        open_spells: BTreeSet::new(),
+        paces_seen: BTreeMap::new(),
+    };
+    let (mut size, mut buffer) = (0, Vec::new());
+    let end = each_line(log, old, |index, text, line| {
+        match line.map_or(Fate::Stays, |line| sieve.fate(index, line)) {
+            Fate::Stays => buffer.extend_from_slice(text),
+            Fate::Becomes(line) => line.append_to(&mut buffer),
+            Fate::Goes => {}
+        }
+        size += buffer.len() as u64;
+        out.write_all(&buffer).map(|()| buffer.clear())
+    })?;
+    let note = forgets && !survey.notes.contains(FORGOTTEN);
+    let note = note.then(|| NodeEvent::Unobserved(FORGOTTEN.into()));
+    for line in survey.totals().into_iter().chain(note.map(|event| Line {
+        at: survey.until,
+        event,
+    })) {
+        line.append_to(&mut buffer);
+    }
+    out.write_all(&buffer)?;
+    log.seek(SeekFrom::Start(end))?;
+    Ok(size + buffer.len() as u64 + io::copy(log, out)?)
+}
+
+enum Fate {
+    Stays,
+    Becomes(Line<NodeEvent>),
+    Goes,
+}
+
+struct Sieve<'a> {
+    survey: &'a Survey,
+    /// The last resort, for jobs that make and close connections without end.
+    forgets: bool,
+    /// Processes whose latest line that stayed says that they are quiet.
+    open_spells: BTreeSet<ProcessId>,
+    paces_seen: BTreeMap<(QpId, Traffic), usize>,
+}
+
+impl Sieve<'_> {
+    fn fate(&mut self, index: usize, Line { at, event }: Line<NodeEvent>) -> Fate {
+        let survey = self.survey;
+        let stays_if = |stays| if stays { Fate::Stays } else { Fate::Goes };
+        let rest = |is_empty, event| match is_empty {
+            true => Fate::Goes,
+            false => Fate::Becomes(Line { at, event }),
+        };
+        if let Some(subject) = Subject::of(&event) {
+            return stays_if(survey.is_first_or_last(&subject, index));
+        }
+        match event {
+            NodeEvent::Alive | NodeEvent::Counts(_) => Fate::Goes,
+            NodeEvent::QueuePair(qp) => stays_if(self.remembers(qp.id)),
+            NodeEvent::Closed(id, _) => stays_if(self.remembers(id)),
+            NodeEvent::Paces(mut paces) => {
+                paces.retain(|pace| self.keeps_pace(pace));
+                rest(paces.is_empty(), NodeEvent::Paces(paces))
+            }
+            NodeEvent::Sequences(mut readings) => {
+                readings.retain(|it| {
+                    self.remembers(it.queue_pair) && survey.keeps_reading(it.queue_pair, index)
+                });
+                rest(readings.is_empty(), NodeEvent::Sequences(readings))
+            }
+            NodeEvent::Quiet(quiet) if survey.notable_spells.contains(&index) => {
+                self.open_spells.insert(quiet.process);
+                Fate::Stays
+            }
+            // It still has to end the spell before it.
+            NodeEvent::Quiet(quiet) if self.open_spells.remove(&quiet.process) => {
+                Fate::Becomes(Line {
+                    at: quiet.doing_since,
+                    event: NodeEvent::Moving(quiet.process),
+                })
+            }
+            NodeEvent::Quiet(_) => Fate::Goes,
+            NodeEvent::Moving(process) => stays_if(self.open_spells.remove(&process)),
+            NodeEvent::CpuWindow(_) => match survey.merged_window(index) {
+                Some(window) => rest(self.forgets, NodeEvent::CpuWindow(window.clone())),
+                None => Fate::Goes,
+            },
+            NodeEvent::Tcp(TcpEvent::Socket(socket)) => stays_if(self.remembers_socket(socket.id)),
+            NodeEvent::Tcp(TcpEvent::Counts(mut counts)) => {
+                counts.retain(|&(id, _)| {
+                    self.remembers_socket(id) && survey.last_socket_counts[&id] == index
+                });
+                rest(counts.is_empty(), NodeEvent::Tcp(TcpEvent::Counts(counts)))
+            }
+            NodeEvent::Tcp(TcpEvent::Closed(mut closed)) => {
+                closed.retain(|&(id, _)| self.remembers_socket(id));
+                rest(closed.is_empty(), NodeEvent::Tcp(TcpEvent::Closed(closed)))
+            }
+            _ => Fate::Stays,
+        }
+    }
+
+    fn remembers(&self, id: QpId) -> bool {
+        !self.forgets || !self.survey.closed.contains(&id) || self.survey.faulty.contains(&id)
+    }
+
+    fn remembers_socket(&self, id: SocketId) -> bool {
+        !self.forgets
+            || !self.survey.closed_sockets.contains(&id)
+            || self.survey.blocked_sockets.contains(&id)
+    }
+
+    fn keeps_pace(&mut self, pace: &Pace) -> bool {
+        let series = (pace.queue_pair, pace.traffic);
+        let seen = self.paces_seen.entry(series).or_default();
+        let place = std::mem::replace(seen, *seen + 1);
+        self.remembers(pace.queue_pair) && self.survey.kept_paces[&series][place]
+    }
+}

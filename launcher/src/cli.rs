@@ -13,7 +13,7 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand,
 use crate::{config, wrapper};
 
 /// Kept free for commands, so that adding one breaks no script.
-const RESERVED: &[&str] = &["clean", "exec", "explain", "probe", "top"];
+const RESERVED: &[&str] = &["clean", "explain", "probe", "top"];
 
 /// Names the pair, node or rank behind an MPI or NCCL job that hangs or crawls.
 ///
@@ -36,6 +36,12 @@ struct Cli {
 pub enum Command {
     /// Run a job and watch it (the default)
     Run(RunOptions),
+    /// Watch a job from in front of each rank, as in a container: srun fabwrap exec -- ./app
+    #[command(mut_arg("command", |it| it.value_name("PROGRAM").help("The rank's program, with its arguments")))]
+    Exec(RunOptions),
+    /// Print the lines with which a Slurm TaskProlog has its task watched
+    #[command(mut_arg("command", |it| it.required(false).hide(true)))]
+    TaskProlog(RunOptions),
     /// Give the verdict on a running, finished or killed job, or compare several
     ///
     /// Exits with 0 if nothing is above a note, 1 on findings, and 2 on trouble.
@@ -83,6 +89,9 @@ pub struct RunOptions {
         default_value = "fabwrap-logs"
     )]
     pub log_root: PathBuf,
+    /// Wrappers with the same key watch one job, in one folder [default: the launcher's name for it]
+    #[arg(long, env = "FABWRAP_JOB_KEY", value_name = "KEY")]
+    pub job_key: Option<String>,
     #[command(flatten)]
     pub yardsticks: Yardsticks,
     /// How long a peer may owe a completion

@@ -29,6 +29,7 @@ use std::process::ExitCode;
 
 use cli::Command;
 use fabwrap_diagnose::text::printable;
+use wrapper::Form;
 
 /// The exit status of `report` and `dump` when they cannot do their work, and of a usage error.
 const TROUBLE: u8 = 2;
@@ -36,7 +37,9 @@ const TROUBLE: u8 = 2;
 fn main() -> ExitCode {
     let done = |()| ExitCode::SUCCESS;
     let result = match cli::parse() {
-        Command::Run(options) => Ok(wrapper::run(options)),
+        Command::Run(options) => Ok(wrapper::run(options, Form::Launcher)),
+        Command::Exec(options) => Ok(wrapper::run(options, Form::Rank)),
+        Command::TaskProlog(options) => Ok(wrapper::task_prolog::run(options)),
         Command::Report(options) => report::run(&options),
         Command::Dump { folder } => dump_request::run(&folder),
         Command::Diff(options) => report::diff::run(&options),
@@ -45,7 +48,7 @@ fn main() -> ExitCode {
         Command::Agent => agent::run().map(done),
         Command::Stacks(options) => agent::print_stacks(&options).map(done),
         Command::Witness => wrapper::witness::serve().map(done),
-        Command::Rank { command } => Ok(wrapper::open_mpi::start_rank(&command)),
+        Command::Rank { command } => Ok(wrapper::launchers::open_mpi::start_rank(&command)),
     };
     result.unwrap_or_else(|error| {
         say(&format!("{error:#}"));

@@ -39,18 +39,39 @@ pub fn is_shim(path: &str) -> bool {
 }
 
 /// `LD_PRELOAD` with the shim first, so that it also sees calls which another preload ends.
-pub fn preload(shim: &OsStr) -> OsString {
-    let mut value = shim.to_os_string();
-    let existing = env::var_os("LD_PRELOAD").unwrap_or_default();
-    let entries = existing
+pub fn before(shim: &OsStr, preload: &OsStr) -> OsString {
+    match without_shim(preload) {
+        others if others.is_empty() => shim.into(),
+        others => [shim, &others].join(":".as_ref()),
+    }
+}
+
+pub fn without_shim(preload: &OsStr) -> OsString {
+    let entries = preload
         .as_bytes()
         .split(|byte| b": ".contains(byte))
         .map(OsStr::from_bytes);
-    for entry in entries.filter(|entry| !entry.is_empty() && !is_shim(&entry.to_string_lossy())) {
-        value.push(":");
-        value.push(entry);
-    }
-    value
+    let others = entries.filter(|entry| !entry.is_empty() && !is_shim(&entry.to_string_lossy()));
+    Vec::from_iter(others).join(":".as_ref())
+}
+
+/// An image that is cut down to one program's libraries may lack `libdl`, without which the loader
+/// would refuse to start that program.
+pub fn ensure_it_loads() -> Result<()> {
+    let multiarch = format!("lib/{}-linux-gnu", env::consts::ARCH);
+    let folders = ["/", "/usr"]
+        .map(|root| [&multiarch, "lib64", "lib"].map(|name| Path::new(root).join(name)));
+    let has = |library| {
+        folders
+            .iter()
+            .flatten()
+            .any(|folder| folder.join(library).exists())
+    };
+    ensure!(
+        has("libdl.so.2") || !has("libc.so.6"),
+        "the shim needs glibc's libdl.so.2, which is not installed here"
+    );
+    Ok(())
 }
 
 pub fn lay(job_folder: &Path) -> Result<PathBuf> {

@@ -15,6 +15,8 @@ pub struct Ticket {
     pub stacks: bool,
     pub queries: Queries,
     pub thresholds: Thresholds,
+    /// Whether a wrapper asks for dumps. If not, each agent decides by itself.
+    pub has_wrapper: bool,
     pub folder: PathBuf,
 }
 
@@ -23,16 +25,20 @@ impl Ticket {
     pub fn value(&self) -> OsString {
         let Thresholds { stall, idle } = self.thresholds;
         let (stacks, stall, idle) = (u8::from(self.stacks), stall.as_millis(), idle.as_millis());
-        let queries = self.queries as u8;
-        let mut value = OsString::from(format!("{},{stacks},{queries},{stall},{idle},", self.id));
+        let (queries, wrapper) = (self.queries as u8, u8::from(self.has_wrapper));
+        let mut value = OsString::from(format!(
+            "{},{stacks},{queries},{stall},{idle},{wrapper},",
+            self.id
+        ));
         value.push(&self.folder);
         value
     }
 
     pub fn parse(value: &OsStr) -> Option<Self> {
-        let mut fields = value.as_bytes().splitn(6, |&byte| byte == b',');
+        let mut fields = value.as_bytes().splitn(7, |&byte| byte == b',');
         let mut text = || str::from_utf8(fields.next()?).ok();
         let (id, _stacks, _queries, stall, idle) = (text()?, text()?, text()?, text()?, text()?);
+        let has_wrapper = text()? == "1";
         let duration = |text: &str| text.parse().ok().map(Duration::from_millis);
         Some(Self {
             id: id.into(),
@@ -42,6 +48,7 @@ impl Ticket {
                 stall: duration(stall)?,
                 idle: duration(idle)?,
             },
+            has_wrapper,
             folder: OsStr::from_bytes(fields.next()?).into(),
         })
     }
@@ -58,6 +65,7 @@ mod tests {
             stacks: true,
             queries: Queries::Check,
             thresholds: Thresholds::default(),
+            has_wrapper: true,
             folder: "/a,b c/d".into(),
         };
         assert_eq!(Ticket::parse(&ticket.value()), Some(ticket));

@@ -46,6 +46,30 @@ pub const SCHEMES: &[Scheme] = &[
         others: &["MPI_LOCALRANKID"],
     },
     Scheme {
+        rank: "FLUX_TASK_RANK",
+        sizes: &["FLUX_JOB_SIZE"],
+        requires: None,
+        others: &[FLUX_JOB],
+    },
+    Scheme {
+        rank: "PALS_RANKID",
+        sizes: &[],
+        requires: None,
+        others: &[PALS_APPLICATION],
+    },
+    Scheme {
+        rank: "ALPS_APP_PE",
+        sizes: &[],
+        requires: None,
+        others: &[],
+    },
+    Scheme {
+        rank: "JSM_NAMESPACE_RANK",
+        sizes: &["JSM_NAMESPACE_SIZE"],
+        requires: None,
+        others: &[],
+    },
+    Scheme {
         // A batch script has SLURM_PROCID=0 too, but no step.
         rank: "SLURM_PROCID",
         sizes: &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"],
@@ -56,6 +80,8 @@ pub const SCHEMES: &[Scheme] = &[
 
 pub const SLURM_JOB: &str = "SLURM_JOB_ID";
 pub const SLURM_STEP: &str = "SLURM_STEP_ID";
+pub const FLUX_JOB: &str = "FLUX_JOB_ID";
+pub const PALS_APPLICATION: &str = "PALS_APID";
 /// torchrun numbers its workers anew on each restart.
 pub const RESTART: &str = "TORCHELASTIC_RESTART_COUNT";
 
@@ -68,7 +94,7 @@ impl Scheme {
 
 pub fn is_rank_variable(name: &[u8]) -> bool {
     // Runs on every variable of every process in the job, so most leave at the first letter.
-    matches!(name.first(), Some(b'L'..=b'W'))
+    matches!(name.first(), Some(b'A' | b'F' | b'J' | b'L'..=b'W'))
         && SCHEMES
             .iter()
             .any(|scheme| scheme.variables().any(|known| known.as_bytes() == name))

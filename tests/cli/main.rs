@@ -1,8 +1,10 @@
 //! The binary as a user meets it, on this machine alone and without root.
 
 mod environment;
+mod exec;
 mod hangs;
 mod job_folder;
+mod launchers;
 mod mlx5;
 mod placement;
 mod profiles;

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use fabwrap_record::log::Rank;
-use fabwrap_record::numbering::{RESTART, SCHEMES, SLURM_JOB, SLURM_STEP, Scheme};
+use fabwrap_record::numbering::{
+    FLUX_JOB, PALS_APPLICATION, RESTART, SCHEMES, SLURM_JOB, SLURM_STEP, Scheme,
+};
 
 type Variables = BTreeMap<String, String>;
 
@@ -52,6 +54,9 @@ fn step(own: &Variables, scheme: &Scheme) -> Option<String> {
     // Open MPI starts its local ranks itself, outside the step in which the others run.
     let name = if own.contains_key("OMPI_COMM_WORLD_RANK") {
         own.get("PMIX_NAMESPACE").cloned()
+    } else if let Some(name) = own.get(FLUX_JOB).or(own.get(PALS_APPLICATION)) {
+        // A Flux instance runs many jobs within one Slurm step.
+        Some(name.clone())
     } else {
         own.get(SLURM_JOB)
             .zip(own.get(SLURM_STEP))

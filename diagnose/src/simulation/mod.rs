@@ -85,6 +85,7 @@ impl Simulation {
             format: FORMAT,
             id: "1".into(),
             command: Vec::new(),
+            launcher: Default::default(),
             host: "login".into(),
             pid: 1,
             thresholds: Thresholds::default(),

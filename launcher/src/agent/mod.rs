@@ -58,7 +58,7 @@ const REQUEST_POLL: Duration = Duration::from_secs(1);
 /// What the thread that reads the job folder has found.
 enum News {
     Request(Request),
-    /// This node does not share the wrapper's folder, so no request will ever come.
+    /// There is no wrapper, or this node does not share its folder, so it will ask for no dump.
     NoWrapper,
 }
 
@@ -66,7 +66,7 @@ pub fn run() -> Result<()> {
     let mut inbox = Inbox::new(detach::from_rank()?);
     let ticket = std::env::var_os(launch::LAUNCH).and_then(|value| Ticket::parse(&value));
     let ticket = ticket.context("the agent is started by a wrapped job, not by hand")?;
-    let news = follow_requests(ticket.folder.clone())?;
+    let news = follow_requests(ticket.folder.clone(), ticket.has_wrapper)?;
     let mut node = Node::new(ticket, host::name(), clock::now())?;
 
     let mut next_tick = clock::now() + TICK;
@@ -116,10 +116,10 @@ fn wait(inbox: &Inbox, node: &Node, deadline: Time) -> Vec<u32> {
 }
 
 /// Reads on a thread of its own, which a hung file system may block.
-fn follow_requests(folder: PathBuf) -> Result<Receiver<News>> {
+fn follow_requests(folder: PathBuf, has_wrapper: bool) -> Result<Receiver<News>> {
     let (sender, receiver) = channel();
     std::thread::Builder::new().spawn(move || {
-        if !folder.join(JOB_LOG).exists() {
+        if !has_wrapper || !folder.join(JOB_LOG).exists() {
             let _ = sender.send(News::NoWrapper);
         }
         let mut requests = Tail::new(folder.join(REQUESTS));

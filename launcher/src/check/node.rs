@@ -150,6 +150,7 @@ fn from_this_shell() -> Launch {
         format: FORMAT,
         id: String::new(),
         command: Vec::new(),
+        launcher: Default::default(),
         host: host::name(),
         pid,
         thresholds: Thresholds::default(),

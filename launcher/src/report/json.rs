@@ -78,6 +78,7 @@ pub fn launch(job: &Job) -> Value {
     json!({
         "id": job.logs.launch_id(),
         "command": job.logs.launch.as_ref().map_or(&[][..], |(_, launch)| &launch.command),
+        "launcher": job.logs.launch.as_ref().map(|(_, launch)| launch.launcher),
         "started": job.logs.launch.as_ref().map(|(at, _)| at),
         "ended": job.logs.exit.map(|(at, _)| at),
         "exit_code": job.logs.exit.map(|(_, status)| status.code()),

@@ -122,6 +122,14 @@ fn ended_by(job: &Job) -> Option<String> {
 
 pub fn outcome(job: &Job) -> String {
     let Some((at, status)) = job.logs.exit else {
+        let launch = job.logs.launch.as_ref();
+        if launch.is_some_and(|(_, it)| it.launcher == fabwrap_record::log::Launcher::Exec) {
+            let running = job.ranks.iter().filter(|rank| rank.exit().is_none());
+            return match running.count() {
+                0 => "no rank is running".into(),
+                ranks => format!("no end is recorded for {}", count(ranks, "rank")),
+            };
+        }
         return "no end is recorded: it still runs, or its wrapper was killed".into();
     };
     let how = ended_by(job).unwrap_or_else(|| match status {

@@ -7,10 +7,13 @@ mod announcer;
 mod clocks;
 mod dump_policy;
 mod inherited;
+mod job_folder;
+mod job_key;
+pub mod launchers;
 mod monitor;
-pub mod open_mpi;
 mod prepare;
 mod supervisor;
+pub mod task_prolog;
 mod time_limit;
 pub mod witness;
 
@@ -22,12 +25,16 @@ use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use fabwrap_diagnose::text;
 use fabwrap_record::log::Status;
+use fabwrap_record::numbering::SCHEMES;
 use nix::sys::signal::SigSet;
 
 use crate::cli::RunOptions;
 use crate::say;
+use launchers::PRELOAD;
 use monitor::Monitor;
+pub use prepare::Form;
 use prepare::Prepared;
 
 const DISABLE: &str = "FABWRAP_DISABLE";
@@ -38,31 +45,42 @@ pub fn is_disabled() -> bool {
     std::env::var(DISABLE).is_ok_and(|value| !["", "0", "false", "no"].contains(&value.trim()))
 }
 
-pub fn run(options: RunOptions) -> ExitCode {
+pub fn run(mut options: RunOptions, form: Form) -> ExitCode {
+    if form == Form::Rank {
+        options.command[0] = launchers::in_path_or_here(&options.command[0]);
+    }
     if is_disabled() {
         return exec(&mut command(&options.command));
     }
-    let started = prepare_in_time(&options).and_then(|prepared| {
-        // Threads inherit the mask, so from here on all signals wait for the supervisor.
-        SigSet::all().thread_block()?;
-        Ok((
-            Monitor::start(prepared.ticket.clone(), options.on_hang)?,
-            prepared,
-        ))
-    });
+    let started = prepare_in_time(&options, form)
+        .and_then(|prepared| Ok((monitor(&options, &prepared)?, prepared)));
     let (monitor, prepared) = match started {
         Ok(started) => started,
         Err(error) => {
-            say(&format!("{error:#}; the job runs unwatched"));
+            if form == Form::Launcher || speaks_for_the_ranks() {
+                say(&format!("{error:#}; the job runs unwatched"));
+            }
             return exec(&mut command(&options.command));
         }
     };
 
-    let mut command = command(&prepared.words);
+    let mut command = command(&prepared.injection.words);
+    command.envs(prepared.injection.variables);
+    match prepared.injection.preload {
+        Some(preload) => command.env(PRELOAD, preload),
+        None => command.env_remove(PRELOAD),
+    };
+    let Some(monitor) = monitor else {
+        if prepared.leads {
+            let folder = text::quoted(&prepared.ticket.folder.to_string_lossy());
+            say(&format!("recording; fabwrap report {folder}"));
+        }
+        return exec(&mut command);
+    };
     match supervisor::supervise(
-        command.envs(prepared.variables),
+        &mut command,
         &prepared.ticket.id,
-        options.timeout,
+        options.timeout.filter(|_| !prepared.has_outer_wrapper),
         &monitor,
     ) {
         Ok(status) => {
@@ -77,13 +95,43 @@ pub fn run(options: RunOptions) -> ExitCode {
     }
 }
 
-fn prepare_in_time(options: &RunOptions) -> Result<Prepared> {
-    let yardsticks = crate::yardsticks::for_job(&options.yardsticks);
+/// `None` if the command can take this process's place.
+fn monitor(options: &RunOptions, prepared: &Prepared) -> Result<Option<Monitor>> {
+    let watches = prepared.leads && prepared.ticket.has_wrapper;
+    // The leader may end first, so each of the others keeps the time as well.
+    let keeps_time = options.timeout.is_some() && !prepared.has_outer_wrapper;
+    if !watches && !keeps_time && std::process::id() != 1 {
+        return Ok(None);
+    }
+    // Threads inherit the mask, so from here on all signals wait for the supervisor.
+    SigSet::all().thread_block()?;
+    Ok(Some(if watches {
+        Monitor::start(prepared.ticket.clone(), options.on_hang)?
+    } else {
+        Monitor::elsewhere()
+    }))
+}
+
+/// So that a warning comes once for the job, and not once for each rank.
+fn speaks_for_the_ranks() -> bool {
+    let number = SCHEMES
+        .iter()
+        .find_map(|scheme| std::env::var_os(scheme.rank));
+    number.is_none_or(|number| number == "0")
+}
+
+fn prepare_in_time(options: &RunOptions, form: Form) -> Result<Prepared> {
+    let has_use = form == Form::Launcher || prepare::outer_launch().is_none();
+    let yardsticks = if has_use {
+        crate::yardsticks::for_job(&options.yardsticks)
+    } else {
+        Vec::new()
+    };
     let (options, (sender, receiver)) = (options.clone(), channel());
     // A file size limit must fail the write and not end the process.
     SigSet::from(nix::sys::signal::Signal::SIGXFSZ).thread_block()?;
     let thread = std::thread::Builder::new()
-        .spawn(move || drop(sender.send(prepare::prepare(&options, yardsticks))))?;
+        .spawn(move || drop(sender.send(prepare::prepare(&options, form, yardsticks))))?;
     let prepared = receiver
         .recv_timeout(PREPARATION)
         .ok()

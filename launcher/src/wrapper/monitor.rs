@@ -85,6 +85,16 @@ impl Monitor {
         })
     }
 
+    /// For a launch that another wrapper watches. A dump is given all its time, since only that one
+    /// learns when it is done.
+    pub fn elsewhere() -> Self {
+        Self {
+            orders: channel().0,
+            flags: Arc::default(),
+            done: channel().1,
+        }
+    }
+
     pub fn order(&self, order: Order) {
         let _ = self.orders.send(order);
     }

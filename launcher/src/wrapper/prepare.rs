@@ -1,155 +1,192 @@
-//! Makes the job folder, and works out how the shim gets into the launch.
+//! Starts or joins a launch, and works out how the shim gets into it.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::ffi::OsString;
-use std::hash::{BuildHasher, RandomState};
-use std::io::ErrorKind;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
-use std::{env, fs};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use fabwrap_record::launch::{self, Claim};
-use fabwrap_record::log::{FORMAT, JOB_LOG, JobEvent, Launch, NODES, REQUESTS, Thresholds};
+use fabwrap_record::log::{FORMAT, JOB_LOG, JobEvent, Launch, Launcher, Thresholds};
 use fabwrap_record::numbering::{self, Fingerprint};
 use fabwrap_record::{secrets, settings};
 
-use super::open_mpi;
+use super::job_folder::{self, Sharing};
+use super::job_key::JobKey;
+use super::launchers::{self, Doubt, Injection};
 use crate::cli::{OnHang, RunOptions};
 use crate::ticket::Ticket;
 use crate::{agent, folder, host, limits, say, shim};
 
+/// What the command is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Launcher,
+    /// One rank, or what starts those of one node: `fabwrap exec`.
+    Rank,
+}
+
 pub struct Prepared {
     pub ticket: Ticket,
-    /// The command to run.
-    pub words: Vec<OsString>,
-    /// To be added to its environment.
-    pub variables: Vec<(OsString, OsString)>,
+    pub injection: Injection,
+    /// Of the processes that share a launch, the one that made its folder speaks for all.
+    pub leads: bool,
+    /// The launch was started further out, and the options given there hold.
+    pub has_outer_wrapper: bool,
+}
+
+/// Whether a process must stay beside the command. The first process of a container cannot have
+/// an agent beside it, but its child can.
+fn needs_supervisor(options: &RunOptions) -> bool {
+    options.timeout.is_some() || options.on_hang == OnHang::Kill || std::process::id() == 1
 }
 
 /// `yardsticks` follow the launch in the job's log.
-pub fn prepare(options: &RunOptions, yardsticks: Vec<JobEvent>) -> Result<Prepared> {
-    let id = format!("{:016x}", RandomState::new().hash_one(SystemTime::now()));
-    let wanted = std::path::absolute(
-        options
-            .dir
-            .clone()
-            .unwrap_or_else(|| options.log_root.join(folder_name(&id))),
-    )?;
-    let folder = claim(&wanted)
-        .with_context(|| format!("cannot make the job folder {}", wanted.display()))?;
-    let thresholds = Thresholds {
-        stall: options.stall,
-        idle: options.idle,
+pub fn prepare(options: &RunOptions, form: Form, yardsticks: Vec<JobEvent>) -> Result<Prepared> {
+    shim::ensure_it_loads()?;
+    let (kind, program) = match form {
+        Form::Launcher => launchers::identify(&options.command),
+        Form::Rank => (Launcher::Exec, Default::default()),
     };
-
-    let (mut inherited, mut fingerprint) = (BTreeMap::new(), Fingerprint::default());
-    for (name, value) in
-        env::vars_os().filter(|(name, _)| numbering::is_rank_variable(name.as_bytes()))
-    {
-        fingerprint.add(name.as_bytes(), value.as_bytes());
-        inherited.insert(
-            name.to_string_lossy().into(),
-            value.to_string_lossy().into(),
-        );
-    }
-    let entries: Vec<_> = env::vars_os()
-        .map(|(name, value)| [name, value].join("=".as_ref()))
+    // Under `exec` the inherited rank variables are the command's own.
+    let inherited: Vec<_> = env::vars_os()
+        .filter(|(name, _)| form == Form::Launcher && numbering::is_rank_variable(name.as_bytes()))
         .collect();
-    let launch = Launch {
-        format: FORMAT,
-        id: id.clone(),
-        command: secrets::mask_command(options.command.iter().map(|word| word.to_string_lossy())),
-        host: host::name(),
-        pid: std::process::id(),
-        thresholds,
-        numbering: inherited,
-        settings: agent::variables(
-            entries.iter().map(|entry| entry.as_bytes()),
-            settings::is_setting,
-        ),
-        limits: limits::of(std::process::id()),
+    let outer = outer_launch().filter(|_| form == Form::Rank || is_one_of_several(kind));
+    let (ticket, leads) = match outer.clone() {
+        Some(ticket) => (ticket, false),
+        None => start(options, kind, &inherited, yardsticks)?,
     };
-    [JobEvent::Launch(launch)]
-        .into_iter()
-        .chain(yardsticks)
-        .try_for_each(|event| folder::append(&folder.join(JOB_LOG), event))
-        .with_context(|| format!("cannot write to {}", folder.display()))?;
 
-    let shim = shim::lay(&folder)?;
+    let mut fingerprint = Fingerprint::default();
+    for (name, value) in &inherited {
+        fingerprint.add(name.as_bytes(), value.as_bytes());
+    }
+    let claim = Claim {
+        fingerprint: fingerprint.0,
+        ..Claim::default()
+    };
+    let claim = outer
+        .as_ref()
+        .and_then(|_| env::var_os(launch::CLAIM))
+        .unwrap_or(OsString::from_vec(claim.text().into()));
+    let shim = shim::lay(&ticket.folder)?;
     let own_path = env::current_exe().context("cannot find fabwrap's own path")?;
+    let variables = [
+        (launch::LAUNCH, ticket.value()),
+        (launch::AGENT, own_path.clone().into()),
+        (launch::CLAIM, claim),
+    ];
+    let variables = variables.map(|(name, value)| (name.into(), value));
+    let mut injection = Injection::new(&options.command, variables.into(), &shim);
+    if let Err(Doubt(why)) = injection.adapt(kind, &program, &own_path) {
+        say(&format!(
+            "the command is left as it is, so ranks may go unseen: {why}; to see them, put `fabwrap exec --` in front of the program"
+        ));
+    }
+    Ok(Prepared {
+        ticket,
+        injection,
+        leads,
+        has_outer_wrapper: outer.is_some(),
+    })
+}
+
+/// That of a wrapper or a task prolog further out.
+pub fn outer_launch() -> Option<Ticket> {
+    Ticket::parse(&env::var_os(launch::LAUNCH)?)
+}
+
+/// torchrun starts the ranks of one node, so under `srun` each node has a wrapper of its own.
+fn is_one_of_several(kind: Launcher) -> bool {
+    let tasks = env::var("SLURM_STEP_NUM_TASKS")
+        .ok()
+        .and_then(|it| it.parse::<u32>().ok());
+    kind == Launcher::Torchrun && tasks > Some(1) && JobKey::of_slurm_step().is_some()
+}
+
+fn sharing(options: &RunOptions, kind: Launcher) -> Option<Sharing> {
+    let given = options.job_key.as_deref().map(JobKey::named);
+    if kind == Launcher::Exec {
+        let of_folder = || Some(JobKey::named(&options.dir.as_ref()?.to_string_lossy()));
+        let has_peers = numbering::carries_rank(|name| env::var_os(name).is_some());
+        let key = given
+            .or_else(JobKey::of_launcher)
+            .or_else(|| of_folder().filter(|_| has_peers))?;
+        return Some(Sharing { key, seat: None });
+    }
+    let key = given.or_else(|| JobKey::of_slurm_step().filter(|_| is_one_of_several(kind)))?;
+    let task = env::var("SLURM_PROCID").unwrap_or_default();
+    let seat = format!(
+        "{}-{}",
+        folder::file_name(&host::name()),
+        folder::file_name(&task)
+    );
+    Some(Sharing {
+        key,
+        seat: Some(seat),
+    })
+}
+
+/// Also returns whether this process has made the folder.
+fn start(
+    options: &RunOptions,
+    kind: Launcher,
+    inherited: &[(OsString, OsString)],
+    yardsticks: Vec<JobEvent>,
+) -> Result<(Ticket, bool)> {
+    let sharing = sharing(options, kind);
+    let folder = job_folder::claim(options, sharing.as_ref())?;
     let ticket = Ticket {
-        id,
+        id: folder.id,
         stacks: options.on_hang != OnHang::Warn,
         queries: match (options.check_mlx5, options.query_adapter) {
             (true, _) => launch::Queries::Check,
             (_, true) => launch::Queries::On,
             _ => launch::Queries::Off,
         },
-        thresholds,
-        folder,
+        thresholds: Thresholds {
+            stall: options.stall,
+            idle: options.idle,
+        },
+        has_wrapper: kind != Launcher::Exec || needs_supervisor(options),
+        folder: folder.path,
     };
-    let claim = Claim {
-        fingerprint: fingerprint.0,
-        ..Claim::default()
-    };
-    let variables = [
-        ("LD_PRELOAD", shim::preload(shim.as_os_str())),
-        (launch::LAUNCH, ticket.value()),
-        (launch::AGENT, own_path.clone().into()),
-        (launch::CLAIM, OsString::from_vec(claim.text().into())),
-    ];
-    let mut prepared = Prepared {
-        ticket,
-        words: options.command.clone(),
-        variables: variables.map(|(name, value)| (name.into(), value)).into(),
-    };
-    open_mpi::forward(&mut prepared, &shim, &own_path);
-    Ok(prepared)
-}
-
-/// Sorts by time, which is UTC.
-fn folder_name(id: &str) -> String {
-    let time = humantime::format_rfc3339_seconds(SystemTime::now())
-        .to_string()
-        .replace(['-', ':'], "");
-    let job = env::var(numbering::SLURM_JOB).map(|job| format!("-job{}", folder::file_name(&job)));
-    format!("{time}{}-{}", job.unwrap_or_default(), &id[..6])
-}
-
-/// Makes `wanted` this job's folder or, if it holds another job, a numbered one beside it.
-fn claim(wanted: &Path) -> Result<PathBuf> {
-    const ATTEMPTS: u32 = 10_000;
-    folder::make_private(wanted)?;
-    let wanted = wanted.canonicalize()?;
-    if fs::read_dir(&wanted)?.next().is_none() {
-        // Some file systems have no modes to set.
-        let _ = fs::set_permissions(&wanted, fs::Permissions::from_mode(0o700));
+    if !folder.is_own {
+        return Ok((ticket, false));
     }
-    let mut path = wanted.clone();
-    for number in 2..ATTEMPTS {
-        folder::make_private(&path)?;
-        match folder::create_log(&path.join(JOB_LOG)) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                path =
-                    OsString::from_iter([wanted.as_os_str(), format!("-{number}").as_ref()]).into()
-            }
-            created => {
-                created?;
-                folder::create_log(&path.join(REQUESTS))?;
-                folder::make_private(&path.join(NODES))?;
-                if path != wanted {
-                    say(&format!(
-                        "{} holds another job, so this one goes to {}",
-                        wanted.display(),
-                        path.display()
-                    ));
-                }
-                return Ok(path);
-            }
-        }
+
+    let text = |word: &OsString| word.to_string_lossy().into_owned();
+    let mut launch = Launch {
+        format: FORMAT,
+        id: ticket.id.clone(),
+        command: secrets::mask_command(options.command.iter().map(|word| word.to_string_lossy())),
+        launcher: kind,
+        host: host::name(),
+        pid: std::process::id(),
+        thresholds: ticket.thresholds,
+        numbering: inherited
+            .iter()
+            .map(|(name, value)| (text(name), text(value)))
+            .collect(),
+        settings: BTreeMap::new(),
+        limits: BTreeMap::new(),
+    };
+    // These stand for the submitting shell's, which one node of many does not know.
+    if sharing.is_none() && kind != Launcher::Exec {
+        let entries: Vec<_> = env::vars_os()
+            .map(|(name, value)| [name, value].join("=".as_ref()))
+            .collect();
+        launch.settings = agent::variables(
+            entries.iter().map(|entry| entry.as_bytes()),
+            settings::is_setting,
+        );
+        launch.limits = limits::of(launch.pid);
     }
-    bail!("it and {ATTEMPTS} folders beside it hold other jobs")
+    [JobEvent::Launch(launch)]
+        .into_iter()
+        .chain(yardsticks)
+        .try_for_each(|event| folder::append(&ticket.folder.join(JOB_LOG), event))
+        .with_context(|| format!("cannot write to {}", ticket.folder.display()))?;
+    Ok((ticket, true))
 }

@@ -32,6 +32,8 @@ pub struct Launch {
     pub format: u32,
     pub id: String,
     pub command: Vec<String>,
+    #[serde(default)]
+    pub launcher: Launcher,
     pub host: String,
     pub pid: u32,
     pub thresholds: Thresholds,
@@ -42,6 +44,26 @@ pub struct Launch {
     pub settings: BTreeMap<String, String>,
     #[serde(default)]
     pub limits: BTreeMap<String, Limit>,
+}
+
+/// What the command is, judged by its file's contents.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Launcher {
+    Srun,
+    #[serde(rename = "open-mpi-4")]
+    OpenMpi4,
+    #[serde(rename = "open-mpi-5")]
+    OpenMpi5,
+    Hydra,
+    IntelMpi,
+    MpirunRsh,
+    Torchrun,
+    /// The command is a rank's own, from `fabwrap exec` or a task prolog.
+    Exec,
+    #[default]
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ mod dumps;
 mod environment;
 mod failures;
 mod healthy;
+mod launchers;
 mod placement;
 mod profiles;
 mod speeds;
@@ -26,6 +27,7 @@ pub fn all() -> Vec<Scenario> {
         ("speeds", speeds::all()),
         ("profiles", profiles::all()),
         ("placement", placement::all()),
+        ("launchers", launchers::all()),
         ("tcp", tcp::all()),
     ];
     let mut all = Vec::new();

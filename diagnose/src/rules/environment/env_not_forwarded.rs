@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fabwrap_record::log::Launch;
+use fabwrap_record::log::{Launch, Launcher};
 
 use super::Peers;
 use crate::job::{Member, RankId};
@@ -11,8 +11,10 @@ use crate::{Finding, Level, Rule, settings, text};
 /// Those that start remote ranks over ssh, with only the variables that they are told of.
 const FORGETFUL: [&str; 5] = ["mpirun", "mpiexec", "orterun", "prterun", "mpirun_rsh"];
 /// The starts of options with which a user chooses what is passed on.
-const EXPORT_LISTS: [&str; 5] = [
-    "--export=",
+const EXPORT_LISTS: [&str; 7] = [
+    "--export",
+    "-genvexcl",
+    "-envexcl",
     "-genvlist",
     "-genvnone",
     "-envlist",
@@ -72,7 +74,15 @@ pub fn judge<'a>(peers: &Peers<'_, 'a>) -> (Vec<Finding>, BTreeSet<&'a str>) {
     (findings, names)
 }
 
+/// Its usual name. Older logs, and scripts, have only the name that was typed.
 fn launcher(launch: &Launch) -> &str {
+    match launch.launcher {
+        Launcher::Srun => return "srun",
+        Launcher::OpenMpi4 | Launcher::OpenMpi5 => return "mpirun",
+        Launcher::Hydra | Launcher::IntelMpi => return "mpiexec",
+        Launcher::MpirunRsh => return "mpirun_rsh",
+        Launcher::Torchrun | Launcher::Exec | Launcher::Other => {}
+    }
     let file = launch
         .command
         .first()

@@ -1,0 +1,116 @@
+//! Lets processes that no common wrapper has started agree on one launch.
+
+use std::env;
+
+use fabwrap_record::launch::hash;
+use fabwrap_record::numbering::{FLUX_JOB, PALS_APPLICATION, SLURM_JOB, SLURM_STEP};
+
+use crate::folder;
+use crate::processes::{self, Stat};
+
+/// Slurm numbers its batch, extern and interactive steps from here.
+const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+/// Variables that name a launch by themselves, innermost launcher first.
+const NAMES: &[&str] = &[
+    "I_MPI_HYDRA_UUID",
+    FLUX_JOB,
+    PALS_APPLICATION,
+    "ALPS_APP_ID",
+];
+
+/// The same in all processes of one launch.
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobKey {
+    /// For the folder's name.
+    label: String,
+    digest: u64,
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+impl JobKey {
+    pub fn named(text: &str) -> Self {
+        Self::new(text, text)
+    }
+
+    fn new(label: &str, text: &str) -> Self {
+        Self {
+            label: folder::file_name(label),
+            digest: hash(0, text.as_bytes()),
+        }
+    }
+
+    /// From what the launcher has given this process.
+    pub fn of_launcher() -> Option<Self> {
+        let open_mpi = || variable("OMPI_COMM_WORLD_RANK").and_then(|_| pmix());
+        let named = || {
+            NAMES
+                .iter()
+                .find_map(|name| Some(Self::named(&variable(name)?)))
+        };
+        open_mpi()
+            .or_else(named)
+            .or_else(hydra)
+            .or_else(Self::of_slurm_step)
+            .or_else(pmix)
+            .or_else(torch)
+    }
+
+    /// A shell that a person types in is a step too, but no launch.
+    pub fn of_slurm_step() -> Option<Self> {
+        let (job, step) = (variable(SLURM_JOB)?, variable(SLURM_STEP)?);
+        if step.parse::<u32>().ok()? >= FIRST_SPECIAL_STEP || variable("SLURM_PTY_PORT").is_some() {
+            return None;
+        }
+        let restart = variable("SLURM_RESTART_COUNT").map(|count| format!("r{count}"));
+        let label = format!("job{job}.{step}{}", restart.unwrap_or_default());
+        let cluster = variable("SLURM_CLUSTER_NAME").unwrap_or_default();
+        Some(Self::new(&label, &format!("{cluster} {label}")))
+    }
+
+    /// Of the launch in the folder with this number.
+    pub fn id(&self, number: u32) -> String {
+        format!("{:016x}", hash(self.digest, &number.to_le_bytes()))
+    }
+
+    pub fn folder_name(&self) -> String {
+        let label = self.label.trim_start_matches(['.', '-']);
+        format!("{label}-{:06x}", self.digest >> 40)
+    }
+}
+
+/// Open MPI 4's name space is a short number that recurs, so its random key is added.
+fn pmix() -> Option<JobKey> {
+    let name = variable("PMIX_NAMESPACE")?;
+    let random = variable("OMPI_MCA_orte_precondition_transports").unwrap_or_default();
+    Some(JobKey::new(&name, &format!("{name} {random}")))
+}
+
+/// Hydra names its launch in no variable, but each of its proxies is told where `mpiexec` listens.
+fn hydra() -> Option<JobKey> {
+    const DEPTH: usize = 8;
+    variable("MPI_LOCALRANKID")?;
+    let ancestors = std::iter::successors(Some(std::process::id()), |&pid| {
+        Some(Stat::read(pid)?.parent)
+    });
+    ancestors.skip(1).take(DEPTH).find_map(|pid| {
+        let words = processes::strings(pid, "cmdline");
+        let pair = words.windows(2).find(|pair| pair[0] == b"--control-port")?;
+        Some(JobKey::named(&String::from_utf8_lossy(&pair[1])))
+    })
+}
+
+/// The address recurs from run to run, unless it is named after the job, as under Kubernetes.
+fn torch() -> Option<JobKey> {
+    let run = variable("TORCHELASTIC_RUN_ID").filter(|id| id != "none");
+    let address = || {
+        Some(format!(
+            "{}:{}",
+            variable("MASTER_ADDR")?,
+            variable("MASTER_PORT")?
+        ))
+    };
+    Some(JobKey::named(&run.or_else(address)?))
+}

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fabwrap_record::log::*;
 
@@ -42,6 +42,8 @@ pub struct ProcessLog {
     pub setting_files: Vec<String>,
     /// What the record and those files add up to.
     pub settings: Settings,
+    /// The variables that it had when first seen, before any script could unset them.
+    pub first_variables: BTreeSet<String>,
     pub usage: Usage,
     pub first_descriptors: Option<u64>,
     pub spells: Vec<Spell>,
@@ -77,6 +79,7 @@ impl NodeLog {
             NodeEvent::Process(record) => {
                 let new = || ProcessLog {
                     first_seen: at,
+                    first_variables: record.variables_at_start().cloned().collect(),
                     ..ProcessLog::default()
                 };
                 let process = self.processes.entry(record.id).or_insert_with(new);

@@ -39,6 +39,11 @@ pub struct Process {
 }
 
 impl Process {
+    pub fn variables_at_start(&self) -> impl Iterator<Item = &String> {
+        let names = self.settings.keys().chain(self.changed.keys());
+        names.filter(|name| self.setting_at_start(name).is_some())
+    }
+
     pub fn setting_at_start(&self, name: &str) -> Option<&String> {
         self.changed
             .get(name)

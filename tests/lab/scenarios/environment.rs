@@ -92,11 +92,14 @@ pub fn all() -> Vec<Scenario> {
         .long(),
         scenario(
             "mpirun_does_not_forward_a_variable",
-            "NCCL_IB_TIMEOUT=22 run mpirun.openmpi $OPENMPI_ARGS -x NCCL_SOCKET_IFNAME nccl_ring 5",
+            "NCCL_IB_TC=106 run mpirun.openmpi $OPENMPI_ARGS -x NCCL_SOCKET_IFNAME nccl_ring 5",
             |outcome| {
                 let report = outcome.report();
                 assert_eq!(report.verdict(), "suspect env-not-forwarded n2,n3,n4 1,2,3");
-                report.says(&["NCCL_IB_TIMEOUT=22 is set where the job was launched"]);
+                report.says(&[
+                    "NCCL_IB_TC=106 is set where the job was launched",
+                    "DSCP 26",
+                ]);
             },
         ),
     ]

@@ -25,8 +25,11 @@ const PASSES_ON: [&str; 7] = ["env", "/usr/bin/env", "-e", "--env", "-x", "-genv
 
 type Lost<'a> = BTreeMap<&'a str, BTreeSet<RankId>>;
 
-/// Also returns the variables that the findings cover.
-pub fn judge<'a>(peers: &Peers<'_, 'a>) -> (Vec<Finding>, BTreeSet<&'a str>) {
+/// Also returns the variables that the findings cover. `others` lose what follows from them.
+pub fn judge<'a>(
+    peers: &Peers<'_, 'a>,
+    others: &mut Vec<Finding>,
+) -> (Vec<Finding>, BTreeSet<&'a str>) {
     let misplaced = misplaced(peers);
     let launch = peers.job.logs.launch.as_ref().map(|(_, launch)| launch);
     let left_behind = launch
@@ -68,6 +71,13 @@ pub fn judge<'a>(peers: &Peers<'_, 'a>) -> (Vec<Finding>, BTreeSet<&'a str>) {
                 (level == Level::Note)
                     .then(|| "the ranks have not loaded a library that reads it".into()),
             );
+            // There the majority is wrong: only the launch host has the class that was meant.
+            if level == Level::Suspect && lost.keys().any(|name| settings::is_class(name)) {
+                let drift = others.extract_if(.., |it| it.rule == Rule::TrafficClassDrift);
+                finding
+                    .evidence
+                    .extend(drift.map(|it| format!("as a result: {}", it.summary)));
+            }
             findings.push(finding);
         }
     }
@@ -133,9 +143,13 @@ fn left_behind<'a>(peers: &Peers<'_, 'a>, launch: &'a Launch) -> Lost<'a> {
         return Lost::new();
     }
     let ever_had = |rank: &Member, name: &str| {
-        let mut records = rank.processes.iter().map(|(_, process)| &process.record);
+        let mut processes = rank.processes.iter().map(|(_, process)| process);
         rank.setting(name) == Some(&launch.settings[name])
-            || records.any(|it| it.truncated || it.setting_at_start(name).is_some())
+            || processes.any(|it| {
+                it.record.truncated
+                    || it.first_variables.contains(name)
+                    || it.record.setting_at_start(name).is_some()
+            })
     };
     let tuning = launch.settings.iter().filter(|(name, value)| {
         settings::is_tuning(name) && settings::meaning(name, value).is_some()

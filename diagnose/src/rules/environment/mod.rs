@@ -52,7 +52,7 @@ pub fn judge<'a>(
     faults.extend(unsafe_fork::judge(&peers));
     faults.extend(gpu_path::iommu_acs(&peers, findings));
     if peers.is_settled() {
-        let (lost, mut names) = env_not_forwarded::judge(&peers);
+        let (lost, mut names) = env_not_forwarded::judge(&peers, findings);
         names.extend(super::tcp::blamed_settings(findings));
         faults.extend(lost);
         faults.extend(env_drift::judge(&peers, &names));

@@ -28,6 +28,7 @@ impl Node {
     ) {
         let message = Message(&message);
         if let Some(status) = message.first(Tag::Goodbye) {
+            self.read_sockets(caller.pid, now);
             self.end_process(
                 caller.pid,
                 words(status).next().map(|code| Status::Code(code as u8)),
@@ -105,30 +106,28 @@ impl Node {
             process.read_counters(&mut self.around, now);
             process.log_verbs_use(Duration::ZERO, &mut self.around, now);
             self.log_counts(now);
-            self.around.ports.log_now(&mut self.around.journal, now);
         }
     }
 
-    /// Returns the process's id, if it is watched.
-    fn read_sockets(&mut self, pid: u32, now: Time) -> Option<ProcessId> {
-        let id = self.processes.get(&pid)?.id;
-        self.sockets
-            .read_now(Some(id), &mut self.processes, &mut self.around, now);
-        Some(id)
+    fn read_sockets(&mut self, pid: u32, now: Time) {
+        if let Some(id) = self.processes.get(&pid).map(|process| process.id) {
+            self.sockets
+                .read_now(Some(id), &mut self.processes, &mut self.around, now);
+        }
     }
 
     /// `status` is known if the process has said goodbye.
     pub fn end_process(&mut self, pid: u32, status: Option<Status>, now: Time) {
         self.take_last_counts(pid, now);
-        if let Some(id) = self.read_sockets(pid, now) {
-            self.sockets.forget(id);
-        }
+
         let Some(mut process) = self.processes.remove(&pid) else {
             return;
         };
+        self.sockets.forget(process.id);
         self.placement.forget(pid);
         process.log_usage(&mut self.around, now);
         self.shared_memory.look(&mut self.around.journal, now);
+        let has_said_goodbye = status.is_some();
         let is_watched = |pid| self.processes.contains_key(&pid);
         let status = status.or_else(|| {
             self.obituaries
@@ -147,5 +146,12 @@ impl Node {
             mpi_running: process.calls().is_some_and(|calls| calls.mpi_running),
         };
         self.around.journal.write(now, NodeEvent::Exit(exit));
+        // Nothing holds a killed rank back, and Slurm kills the agent some 20 ms after it.
+        if !has_said_goodbye {
+            self.around.journal.flush();
+        }
+        if process.counters.is_some() {
+            self.around.ports.log_now(&mut self.around.journal, now);
+        }
     }
 }

@@ -142,6 +142,23 @@ fn a_command_that_never_communicates_has_missed_nothing() {
 }
 
 #[test]
+fn a_variable_that_a_ranks_script_has_unset_did_arrive() {
+    let mut job = launched_from_n1("srun ./script", "NCCL_ALGO");
+    job.setting(1, "NCCL_ALGO", "1");
+    let process = job
+        .logs
+        .nodes
+        .get_mut("n3")
+        .unwrap()
+        .processes
+        .values_mut()
+        .next()
+        .unwrap();
+    process.first_variables.insert("NCCL_ALGO".into());
+    assert_eq!(job.verdict(), "suspect env-drift n3 2");
+}
+
+#[test]
 fn an_assignment_after_the_program_is_only_an_argument() {
     let verdict = |command: &str| {
         let mut job = nccl_job(2);

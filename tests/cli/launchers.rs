@@ -126,6 +126,7 @@ fn hydra(launcher: &str, kind: &'static str) {
             "",
             "-genv LD_PRELOAD=libm.so.6 -n 1 ./show : -envnone -n 1 ./show",
         ),
+        ("zz=1 Z=1", "-genvlist zz -n 2 sh -c './show $zz'"),
         ("HYDRA_ENV=none", "-n 2 ./show"),
     ] {
         bench.sees_both(variables, words);

@@ -128,6 +128,19 @@ pub fn adapt(injection: &mut Injection, kind: Launcher, is_filtered: bool) -> Re
     Ok(())
 }
 
+/// MPICH's `-genvlist` never finds the environment's last variable. The wrapper sorts the
+/// environment, which could move one of the user's there, so one of its own takes that place.
+pub fn guard_last_variable(injection: &mut Injection) {
+    let may_list = |word: &OsString| {
+        ["envlist", "configfile"]
+            .iter()
+            .any(|it| contains(word.as_bytes(), it))
+    };
+    if injection.words.iter().any(may_list) {
+        injection.variables.push(("zzz_fabwrap".into(), "1".into()));
+    }
+}
+
 fn lets_preload_through(filter: &str, list: &[u8]) -> bool {
     let is_listed = list
         .split(|&byte| byte == b',')

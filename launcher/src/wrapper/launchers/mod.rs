@@ -85,7 +85,9 @@ impl Injection {
             Launcher::Hydra | Launcher::IntelMpi => {
                 let modes = ["HYDRA_ENV", "I_MPI_HYDRA_ENV"].map(variable);
                 let is_filtered = modes.iter().flatten().any(|mode| mode != "all");
-                hydra::adapt(self, kind, is_filtered)
+                let result = hydra::adapt(self, kind, is_filtered);
+                hydra::guard_last_variable(self);
+                result
             }
             Launcher::MpirunRsh => mpirun_rsh::adapt(self),
             Launcher::Torchrun | Launcher::Exec | Launcher::Other => Ok(()),

@@ -125,7 +125,7 @@ pub fn ends<'a>(ranks: &[Member<'a>]) -> Vec<End<'a>> {
 
 pub fn join<'a>(ends: &[End<'a>]) -> Vec<Connection<'a>> {
     let directory = Directory::new(ends);
-    let mut connections = Vec::new();
+    let mut connections = Vec::with_capacity(ends.len());
     for &from in ends {
         let connected = from.qp.description.remote.map(|remote| (remote, None));
         let flows = from.qp.flows.iter().filter_map(|(peer, flow)| match peer {
@@ -164,15 +164,16 @@ impl Address {
 }
 
 #[derive(Default)]
-struct Directory<'a> {
+struct Directory<'e, 'a> {
     /// Separate subnets reuse LIDs, and private networks GIDs.
     ports: HashMap<Address, BTreeSet<PortName<'a>>>,
-    queue_pairs: HashMap<(PortName<'a>, QpNumber), Vec<End<'a>>>,
+    queue_pairs: HashMap<(PortName<'a>, QpNumber), Vec<&'e End<'a>>>,
 }
 
-impl<'a> Directory<'a> {
-    fn new(ends: &[End<'a>]) -> Self {
+impl<'e, 'a> Directory<'e, 'a> {
+    fn new(ends: &'e [End<'a>]) -> Self {
         let mut directory = Self::default();
+        directory.queue_pairs.reserve(ends.len());
         let mut described = std::collections::HashSet::new();
         for end in ends {
             let (port, local) = (end.port(), &end.qp.description.local);
@@ -180,7 +181,7 @@ impl<'a> Directory<'a> {
                 .queue_pairs
                 .entry((port, end.qp.description.number))
                 .or_default()
-                .push(*end);
+                .push(end);
             if !described.insert((end.node.name, port, local.gid, local.lid)) {
                 continue;
             }
@@ -229,7 +230,7 @@ impl<'a> Directory<'a> {
             (theirs.kind == QpKind::Ud) == (own.kind == QpKind::Ud)
                 && theirs.remote.is_none_or(|back| back.number == own.number)
         });
-        fitting.copied().max_by_key(|to| {
+        fitting.map(|&&to| to).max_by_key(|to| {
             let together = !to.was_gone_before(from) && !from.was_gone_before(to);
             let same_gid = remote.gid.is_some() && remote.gid == to.qp.description.local.gid;
             let apart = to.created().0.abs_diff(from.created().0);

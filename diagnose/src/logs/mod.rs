@@ -1,6 +1,7 @@
 //! What the lines of a job folder add up to. Times here are still those of each writer's clock.
 
 mod node;
+mod paces;
 mod placement;
 mod port;
 mod queue_pair;
@@ -12,9 +13,10 @@ use fabwrap_record::log::yardstick::{Baseline, Profile};
 use fabwrap_record::log::{Ending, JobEvent, Launch, Line, Status, Time};
 
 pub use node::{NodeLog, ProcessLog, Spell};
+pub use paces::{PaceLog, Window};
 pub use placement::{CpuLog, Phase, PlacementLog, Start, ThrottleLog};
 pub use port::PortLog;
-pub use queue_pair::{Debt, Expectation, FlowLog, Growth, QpLog, Sending, Window};
+pub use queue_pair::{Debt, Expectation, FlowLog, Growth, QpLog, Sending};
 pub use tcp::{SocketLog, TcpLog, TcpWindow};
 
 #[derive(Default)]

@@ -21,7 +21,8 @@ pub struct NodeLog {
     pub lost_lines: u64,
     pub unobserved: Vec<String>,
     pub processes: BTreeMap<ProcessId, ProcessLog>,
-    pub queue_pairs: BTreeMap<QpId, QpLog>,
+    /// Boxed, since a map that is filled in order stays half empty.
+    pub queue_pairs: BTreeMap<QpId, Box<QpLog>>,
     /// By device and number.
     pub ports: BTreeMap<String, BTreeMap<u8, PortLog>>,
     pub tcp: TcpLog,
@@ -132,14 +133,14 @@ impl NodeLog {
                     };
                     self.queue_pairs
                         .entry(queue_pair)
-                        .and_modify(|qp| qp.paces.entry(traffic).or_default().push(window));
+                        .and_modify(|qp| qp.paces.add(traffic, window));
                 }
             }
             NodeEvent::QueuePair(description) => {
                 let qp = self
                     .queue_pairs
                     .entry(description.id)
-                    .or_insert_with(|| QpLog::new(at));
+                    .or_insert_with(|| Box::new(QpLog::new(at)));
                 qp.description = *description;
             }
             NodeEvent::Counts(counts) => self.add_counts(at, counts),

@@ -15,14 +15,7 @@ pub struct QpLog {
     pub sendings: Vec<Sending>,
     pub expectations: Vec<Expectation>,
     pub flows: BTreeMap<FlowPeer, FlowLog>,
-    pub paces: BTreeMap<Traffic, Vec<Window>>,
-}
-
-/// A [`Pace`], which holds until the next.
-pub struct Window {
-    pub end: Time,
-    pub at_least: u64,
-    pub at_most: u64,
+    pub paces: super::PaceLog,
 }
 
 /// Signalled sends that were outstanding for longer than `--stall` while their queue was polled.

@@ -167,7 +167,11 @@ mod tests {
         let qp = &node.queue_pairs[&queue_pair];
         assert_eq!((qp.counts.bytes, node.dumps.len()), (99, 1));
         assert_eq!(qp.debts[0].repaid, Some(Time(102_000)));
-        let slow = qp.paces[&traffic].iter().filter(|it| it.at_least == 400);
+        let slow = qp
+            .paces
+            .iter()
+            .flat_map(|(_, all)| all)
+            .filter(|it| it.at_least == 400);
         assert_eq!(slow.count(), STEADY_WINDOWS);
         let spells = &node.processes[&process].spells;
         let stop = spells.iter().find(|it| it.quiet.doing == Doing::Stopped);

@@ -26,7 +26,9 @@ const MOST_PAUSE_PER_NODE: Duration = Duration::from_millis(10);
 /// Up to this many nodes, every round judges.
 const SMALL_JOB: usize = 16;
 /// Beyond that, while only routine lines arrive, judging is followed by a rest this many times as long.
-const CALM_REST: u32 = 30;
+const CALM_REST: u32 = 40;
+/// Each round opens every log, on a file system that the job shares.
+const LARGE_JOB_PAUSE: Duration = Duration::from_secs(1);
 /// But what only the passing of time reveals, such as a silent node, waits no longer than this.
 const LONGEST_CALM: Duration = Duration::from_secs(15);
 /// How long the job's end may be held up for the last words.
@@ -163,6 +165,9 @@ impl Watch {
             let longest =
                 SHORTEST_PAUSE + MOST_PAUSE_PER_NODE * self.reader.logs.nodes.len() as u32;
             pause = (cpu_time().saturating_sub(began) * REST).clamp(SHORTEST_PAUSE, longest);
+            if self.calm.is_some() {
+                pause = pause.max(LARGE_JOB_PAUSE);
+            }
         }
     }
 

@@ -115,7 +115,8 @@ fn slowness(fabric: &Fabric, is_chosen: impl Fn(&UsedPort) -> bool) -> Option<St
             .from
             .qp
             .paces
-            .last_key_value()
+            .iter()
+            .next_back()
             .filter(|(traffic, _)| traffic.size >= BULK)?;
         Some(windows.last()?.at_least / wire.get(&connection.from.port())?.max(&1))
     });

@@ -73,7 +73,7 @@ pub fn gist(sample: &Sample, hosts: &[String]) -> Vec<KnownPace> {
         let pair = index_of(hosts, from)
             .zip(index_of(hosts, to))
             .map(<[usize; 2]>::from);
-        for (&traffic, windows) in &connection.from.qp.paces {
+        for (&traffic, windows) in connection.from.qp.paces.iter() {
             for key in BTreeSet::from([None, pair]) {
                 paces
                     .entry((key, traffic))

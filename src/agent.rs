@@ -4,7 +4,7 @@
 //! the memory passed over it is a file, so nothing is left behind however the job ends.
 
 use core::ffi::c_int;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use fabwrap_record::launch::{self, hash, hexadecimal};
 use fabwrap_record::numbering::{SLURM_JOB, SLURM_STEP};
@@ -14,11 +14,25 @@ use crate::{environment, spawn};
 
 /// The longest that a process waits for the agent to log its message.
 const PATIENCE: u64 = 2000 * MILLISECOND;
+/// Each miss leaves an eighth of the patience, so waits for a silent agent do not add up.
+const HALVINGS_PER_MISS: u32 = 3;
+const MOST_MISSES: u32 = 5;
 /// How often to try again after meeting an agent that was just leaving.
 const ATTEMPTS: usize = 3;
 
 /// The agent last spoken to, remembered in case the program clears its environment.
 static NAME: AtomicU64 = AtomicU64::new(0);
+
+/// How many waits in a row have run out, here or in the programs that led to this one.
+static MISSES: AtomicU32 = AtomicU32::new(0);
+
+pub fn misses() -> u32 {
+    MISSES.load(Relaxed)
+}
+
+pub fn set_misses(count: u32) {
+    MISSES.store(count.min(MOST_MISSES), Relaxed);
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum IfAbsent {
@@ -37,8 +51,23 @@ pub fn tell(message: &[u8], attachment: Option<c_int>, mut if_absent: IfAbsent) 
             if_absent = IfAbsent::GiveUp;
         }
     }
+    let deadline = sys::now() + (PATIENCE >> (HALVINGS_PER_MISS * misses()));
+    let agent = exchange(message, attachment, if_absent, deadline);
+    if agent.is_some() {
+        set_misses(0);
+    } else if sys::now() >= deadline {
+        set_misses(misses() + 1);
+    }
+    agent
+}
+
+fn exchange(
+    message: &[u8],
+    attachment: Option<c_int>,
+    if_absent: IfAbsent,
+    deadline: u64,
+) -> Option<u32> {
     let address = Address::new(NAME.load(Relaxed));
-    let deadline = sys::now() + PATIENCE;
     for _ in 0..ATTEMPTS {
         let socket = new_socket()?;
         let agent = connect(socket, &address, if_absent, deadline).and_then(|()| {
@@ -102,7 +131,7 @@ fn new_socket() -> Option<c_int> {
 }
 
 fn connect(socket: c_int, address: &Address, if_absent: IfAbsent, deadline: u64) -> Option<()> {
-    while sys::now() < deadline {
+    loop {
         match address.connect(socket) {
             Ok(_) => return peer_is_this_user(socket).then_some(()),
             Err(libc::ECONNREFUSED) if if_absent == IfAbsent::Start => {
@@ -119,9 +148,9 @@ fn connect(socket: c_int, address: &Address, if_absent: IfAbsent, deadline: u64)
             Err(libc::EAGAIN | libc::EINTR) => {}
             Err(_) => return None,
         }
+        (sys::now() < deadline).then_some(())?;
         sys::wait_for_input(-1, MILLISECOND);
     }
-    None
 }
 
 /// Any user of the node can bind an abstract name.

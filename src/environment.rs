@@ -1,6 +1,11 @@
 //! Reads the process's variables without `getenv`, which shells replace with their own.
 
 use core::ffi::{CStr, c_char};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::sys;
+
+static MAY_CHANGE: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     static mut environ: *const *mut c_char;
@@ -15,17 +20,46 @@ pub struct Variable {
     pub value: &'static [u8],
 }
 
+/// From now on the program may have threads.
+pub fn expect_changes() {
+    MAY_CHANGE.store(true, Relaxed);
+}
+
+/// Remembers the last page that the kernel could read, since neighbours tend to share one.
+#[derive(Default)]
+struct Readable(usize);
+
+impl Readable {
+    fn has(&mut self, address: usize) -> bool {
+        let page = address & !(sys::PAGE - 1);
+        let is_known = || page == self.0 || !MAY_CHANGE.load(Relaxed);
+        let is_readable =
+            page != 0 && (is_known() || sys::keeping_errno(|| sys::is_readable(page)));
+        if is_readable {
+            self.0 = page;
+        }
+        is_readable
+    }
+}
+
+/// Another thread's `setenv` frees the array under a reader, and `malloc` then writes over it. That
+/// may cost a variable here, and must not cost the process.
 pub fn all() -> impl Iterator<Item = Variable> {
     // SAFETY: a plain read of libc's pointer.
     let mut next = unsafe { environ };
-    let entries = core::iter::from_fn(move || {
-        // SAFETY: `environ` is null or a null-terminated array of C strings.
-        unsafe {
-            let start = next.as_ref().copied().filter(|start| !start.is_null())?;
-            next = next.add(1);
-            Some((start, CStr::from_ptr(start).to_bytes()))
-        }
+    let (mut array, mut strings) = (Readable::default(), Readable::default());
+    let starts = core::iter::from_fn(move || {
+        // SAFETY: the word is aligned and readable.
+        let start = array
+            .has(next as usize)
+            .then(|| unsafe { next.read_volatile() })?;
+        next = next.wrapping_add(1);
+        (!start.is_null()).then_some(start)
     });
+    let entries = starts
+        .filter(move |&start| strings.has(start as usize))
+        // SAFETY: it is readable, and libc never frees the strings themselves.
+        .map(|start| (start, unsafe { CStr::from_ptr(start) }.to_bytes()));
     entries.filter_map(|(start, entry)| {
         let (name, rest) = entry.split_at_checked(entry.iter().position(|&byte| byte == b'=')?)?;
         Some(Variable {

@@ -48,6 +48,7 @@ extern "C" fn on_load() {
     if loader::is_glibc() {
         process::on_load();
     }
+    environment::expect_changes();
 }
 
 /// No code path panics: a test checks that the built library does not import `abort`.

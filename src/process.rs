@@ -30,6 +30,7 @@ fn register_if_outermost() -> Option<()> {
     let variable = environment::find(launch::CLAIM)?;
     let inherited = Claim::parse(variable.value)?;
     CLAIMANT.store(inherited.pid, Relaxed);
+    agent::set_misses(inherited.misses.into());
     if !numbering::carries_rank(|name| environment::find(name).is_some()) {
         return None;
     }
@@ -50,6 +51,7 @@ fn register_if_outermost() -> Option<()> {
         fingerprint: fingerprint.0,
         pid,
         agent,
+        misses: agent::misses() as u8,
     }
     .text();
     // SAFETY: the entry lies on the initial stack, and its value has the length of any claim.
@@ -118,6 +120,8 @@ extern "C" fn say_goodbye(status: c_int, _: *mut c_void) {
         let mut buffer = [0; 32];
         let mut message = Writer::new(&mut buffer);
         message.words(Tag::Goodbye, &[u64::from(status as u8)]);
+        // An agent that was silent at the start may have come back since.
+        agent::set_misses(agent::misses().min(1));
         sys::keeping_errno(|| agent::tell(message.finish(), None, IfAbsent::GiveUp));
     }
 }

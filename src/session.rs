@@ -52,7 +52,10 @@ pub fn start(moment: Moment) -> Option<&'static Session> {
     if TRIED.load(Acquire) == pid || own().is_some() {
         return own();
     }
-    environment::find(launch::LAUNCH).filter(|_| loader::is_glibc())?;
+    if environment::find(launch::LAUNCH).is_none() || !loader::is_glibc() {
+        TRIED.store(pid, Release);
+        return None;
+    }
 
     // Threads that race each prepare a session, so that none has to wait for another.
     let prepared = prepare(pid);

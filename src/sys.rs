@@ -7,7 +7,7 @@ use core::ffi::c_int;
 
 pub const MILLISECOND: u64 = 1_000_000;
 /// The smallest page size of the supported architectures.
-const PAGE: usize = 4096;
+pub const PAGE: usize = 4096;
 
 /// Makes a system call, giving `Err(errno)` on failure. Unused arguments are zero.
 macro_rules! syscall {

@@ -84,6 +84,10 @@ pub fn identify(path: &str) -> Library {
 }
 
 fn read(library: &mut Library) -> Option<()> {
+    // To open a pipe would block for good.
+    std::path::Path::new(&library.path)
+        .is_file()
+        .then_some(())?;
     // Not mapped: a file that shrinks under a mapping would end the agent.
     let cache = ReadCache::new(File::open(&library.path).ok()?);
     let elf = object::File::parse(&cache).ok()?;
@@ -165,6 +169,14 @@ mod tests {
         assert_eq!(only_version(b"4.0.2\x000.13.99\0"), None);
         let strings = ["NCCL version information", "NCCL version 2.30.7+cuda12.9"];
         assert_eq!(announced(&strings).as_deref(), Some("2.30.7+cuda12.9"));
+    }
+
+    #[test]
+    fn a_pipe_is_not_opened() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("libmpi.so.40");
+        nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        assert_eq!(identify(&path.to_string_lossy()).build_id, None);
     }
 
     #[test]

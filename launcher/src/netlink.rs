@@ -50,7 +50,7 @@ impl Socket {
             for (kind, payload) in messages(&buffer[..length]) {
                 if let libc::NLMSG_DONE | libc::NLMSG_ERROR = i32::from(kind) {
                     return match payload.first_chunk().copied().map(i32::from_ne_bytes) {
-                        Some(code @ ..0) => Err(Errno::from_raw(-code)),
+                        Some(code @ ..0) => Err(Errno::from_raw(code.wrapping_neg())),
                         _ => Ok(()),
                     };
                 }

@@ -60,6 +60,8 @@ pub struct Claim {
     pub pid: u32,
     /// Its agent, or 0 if there is none.
     pub agent: u32,
+    /// How many of its waits for an agent have run out in a row.
+    pub misses: u8,
 }
 
 impl Claim {
@@ -76,13 +78,16 @@ impl Claim {
         Some(Self {
             fingerprint: (bits >> 64) as u64,
             pid: (bits >> 32) as u32,
-            agent: bits as u32,
+            // Linux has no pid above 22 bits.
+            agent: bits as u32 & 0xff_ffff,
+            misses: (bits >> 24) as u8,
         })
     }
 
     pub fn text(self) -> [u8; Self::LENGTH] {
         let bits = u128::from(self.fingerprint) << 64
             | u128::from(self.pid) << 32
+            | u128::from(self.misses) << 24
             | u128::from(self.agent);
         hexadecimal(bits)
     }
@@ -118,6 +123,7 @@ mod tests {
             fingerprint: u64::MAX - 5,
             pid: 4_000_000,
             agent: 7,
+            misses: 2,
         };
         assert_eq!(Claim::parse(&claim.text()), Some(claim));
     }

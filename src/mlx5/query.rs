@@ -31,6 +31,8 @@ pub struct State {
     failures: AtomicU32,
     /// The slot that a polling thread is querying, which another may want to destroy.
     in_use: AtomicUsize,
+    /// That thread.
+    user: AtomicU64,
 }
 
 pub fn allowed() -> Queries {
@@ -138,6 +140,7 @@ pub fn answer_questions(session: &Session) {
     {
         return;
     }
+    session.mlx5.queries.user.store(sys::thread(), SeqCst);
     status.has_questions.store(0, SeqCst);
     let slots = session
         .shared
@@ -159,8 +162,12 @@ pub fn answer_questions(session: &Session) {
 /// Returns once no query of the queue pair is under way, during which the kernel would refuse to
 /// destroy it, and none can begin.
 pub fn forbid(session: &Session, slot: &QpSlot) {
+    let State { in_use, user, .. } = &session.mlx5.queries;
     if slot.direct.query.swap(0, SeqCst) != 0 {
-        while session.mlx5.queries.in_use.load(SeqCst) == core::ptr::from_ref(slot) as usize {
+        // A signal handler that cleans up may have interrupted the query, and would wait for itself.
+        while in_use.load(SeqCst) == core::ptr::from_ref(slot) as usize
+            && user.load(SeqCst) != sys::thread()
+        {
             sys::keeping_errno(|| sys::wait_for_input(-1, MILLISECOND / 10));
         }
     }

@@ -302,6 +302,20 @@ fn a_queue_pair_can_be_destroyed_while_another_thread_asks_about_it() {
 }
 
 #[test]
+fn a_queue_pair_can_be_destroyed_by_a_signal_handler_that_interrupts_a_question() {
+    let Some(sandbox) = built_with_mpi() else {
+        return;
+    };
+    let job = ring(
+        &sandbox,
+        "--stall 1s --query-adapter",
+        "RACE=1 INTERRUPT=1",
+        "",
+    );
+    stop(&sandbox, job);
+}
+
+#[test]
 fn the_adapter_sees_the_same_commands_and_only_rationed_queries() {
     let Some(sandbox) = built() else { return };
     let commands = |before: &str| {

@@ -119,8 +119,13 @@ fn wait(inbox: &Inbox, node: &Node, deadline: Time) -> Vec<u32> {
 fn follow_requests(folder: PathBuf, has_wrapper: bool) -> Result<Receiver<News>> {
     let (sender, receiver) = channel();
     std::thread::Builder::new().spawn(move || {
-        if !has_wrapper || !folder.join(JOB_LOG).exists() {
+        // On a disk of this node's own, another user may have made the folder and a request to kill.
+        let is_own = crate::folder::make_private(&folder).is_ok();
+        if !is_own || !has_wrapper || !folder.join(JOB_LOG).exists() {
             let _ = sender.send(News::NoWrapper);
+        }
+        if !is_own {
+            return;
         }
         let mut requests = Tail::new(folder.join(REQUESTS));
         // What is there already was meant for earlier agents.

@@ -18,9 +18,46 @@ use crate::clock;
 
 /// Makes `path` for this user alone, or checks that the existing folder is this user's.
 pub fn make_private(path: &Path) -> io::Result<()> {
+    ensure_out_of_reach(path)?;
     if let Some(parent) = path.parent() {
-        fs::create_dir_all(parent)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o775)
+            .create(parent)?;
     }
+    make_own(path)?;
+    ensure_out_of_reach(path)?;
+    ensure_out_of_reach(&path.canonicalize()?)
+}
+
+/// Refuses a path that just any user could lead elsewhere, as far as it exists.
+///
+/// Those who may write to a folder above it by its owner's or group's right are trusted: a
+/// project's members share their programs that way too.
+fn ensure_out_of_reach(path: &Path) -> io::Result<()> {
+    // In a user namespace root's files have another owner.
+    let trusted = [nix::unistd::geteuid().as_raw(), 0, fs::metadata("/")?.uid()];
+    for entry in path.ancestors() {
+        let Some(parent) = entry.parent() else { break };
+        let mode = fs::metadata(parent).map_or(0, |it| it.mode());
+        if mode & libc::S_IWOTH == 0 {
+            continue;
+        }
+        if mode & libc::S_ISVTX == 0 {
+            let parent = parent.display();
+            return Err(io::Error::other(format!(
+                "any user may replace what is in {parent} (chmod +t or o-w stops that)"
+            )));
+        }
+        if fs::symlink_metadata(entry).is_ok_and(|it| !trusted.contains(&it.uid())) {
+            let entry = entry.display();
+            return Err(io::Error::other(format!("{entry} belongs to another user")));
+        }
+    }
+    Ok(())
+}
+
+fn make_own(path: &Path) -> io::Result<()> {
     match DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
             let existing = fs::metadata(path)?;

@@ -8,6 +8,8 @@ use super::Reader;
 
 const BOM: char = '\u{feff}';
 const MOST_MISREAD: usize = 20;
+/// UCX has some hundred settings, and each new name is compared with all before it.
+const MOST_CONDITIONAL: usize = 1000;
 /// NCCL's buffer for a value.
 const LONGEST_NCCL_VALUE: usize = 1023;
 /// Keys by which a section of ucx.conf selects hardware.
@@ -107,6 +109,7 @@ impl Parser<'_> {
             if !self.has_filter {
                 self.assign(line, name, value.trim());
             } else if settings::is_setting(name.as_bytes())
+                && self.file.conditional.len() < MOST_CONDITIONAL
                 && !self.file.conditional.iter().any(|known| known == name)
             {
                 self.file.conditional.push(name.into());
@@ -271,6 +274,16 @@ mod tests {
                 vec![5, 6]
             )
         );
+    }
+
+    #[test]
+    fn endless_settings_for_other_hardware_are_cut_off() {
+        let lines: String = (0..5000)
+            .map(|number| format!("UCX_{number}=1\n"))
+            .collect();
+        let mut file = SettingFile::default();
+        parse(Reader::Ucx, &format!("CPU model=x\n{lines}"), &mut file);
+        assert_eq!(file.conditional.len(), MOST_CONDITIONAL);
     }
 
     #[test]

@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 
@@ -76,6 +77,7 @@ static int query(struct mlx5dv_devx_obj *object, const void *input, size_t size,
     memcpy(output, object->held, COMMAND_BYTES);
     SET(output, qpc.next_rcv_psn, expected[setting("HOST", 0)][object->qp.qp_num - FIRST_NUMBER]);
     object->users--, adapter_is_answering--;
+    if (getenv("INTERRUPT")) raise(SIGWINCH);
     return 0;
 }
 

@@ -1,12 +1,14 @@
 /* An MPI job whose ranks connect all with all through the stand-in, and pass a token round until the
  * file `stop` exists. A token is passed on only if its post has arrived. WAY is an `enum way`.
  *
- * With RACE, a second thread instead destroys the queue pairs while the first is asking about one. */
+ * With RACE, a second thread instead destroys the queue pairs while the first is asking about one.
+ * With INTERRUPT too, a signal handler in the first does so. */
 #include "stand_in.h"
 
 #include <dlfcn.h>
 #include <mpi.h>
 #include <pthread.h>
+#include <signal.h>
 
 static struct transport *transport;
 static struct endpoint *ends[4];
@@ -20,6 +22,8 @@ static void *destroy_all(void *during_a_query) {
     is_destroyed = 1;
     return NULL;
 }
+
+static void clean_up(int signal) { destroy_all(NULL); }
 
 static void pass_tokens(void) {
     int next = (rank + 1) % size, previous = (rank + size - 1) % size, stop = 0;
@@ -51,7 +55,8 @@ int main(int argc, char **argv) {
 
     if (getenv("RACE")) {
         pthread_t thread;
-        pthread_create(&thread, NULL, destroy_all, "");
+        if (getenv("INTERRUPT")) signal(SIGWINCH, clean_up);
+        else pthread_create(&thread, NULL, destroy_all, "");
         for (int found; !is_destroyed; usleep(1000)) MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
     } else {
         pass_tokens();

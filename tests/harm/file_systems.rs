@@ -1,0 +1,124 @@
+//! Folders that are full, read-only, `noexec`, blocked or oddly named.
+
+use crate::processes::{BUILD_WAITS, MANY_WAITS};
+use crate::{Bench, assert_has};
+
+fn with_mounts() -> Option<Bench> {
+    Bench::needing(
+        "mkdir disk && unshare -rm mount -t tmpfs none disk",
+        "user namespaces",
+    )
+}
+
+#[test]
+fn a_folder_that_is_full_or_read_only_from_the_start_costs_one_warning() {
+    let Some(bench) = with_mounts() else { return };
+    for (fault, cause) in [
+        (FILL, "No space left"),
+        ("mount -o remount,ro disk", "Read-only"),
+    ] {
+        for variable in ["FABWRAP_DIR", "FABWRAP_CACHE"] {
+            let warning = bench.unharmed_with_mounts(&format!(
+                "{MOUNT}; {fault}; {variable}=disk/own $WRAP ./rank nccl"
+            ));
+            assert_has(&warning, cause);
+            assert_has(&warning, "runs unwatched");
+        }
+    }
+}
+
+const MOUNT: &str = "mount -t tmpfs -o size=2m,mode=755 none disk";
+const FILL: &str = "cat /dev/zero >disk/filler 2>/dev/null || true";
+
+#[test]
+fn a_folder_may_fill_up_or_vanish_under_a_running_job() {
+    let Some(bench) = with_mounts() else { return };
+    for fault in [FILL, "rm -rf disk/job"] {
+        for job in [
+            format!("sh -c '{fault}; ./rank nccl'"),
+            format!("./rank '{fault}' nccl fork"),
+        ] {
+            bench.unharmed_with_mounts(&format!("{MOUNT}; FABWRAP_DIR=disk/job $WRAP {job}"));
+        }
+    }
+}
+
+#[test]
+fn the_shim_is_never_preloaded_from_a_noexec_mount() {
+    let Some(bench) = with_mounts() else { return };
+    let mount = "mount -t tmpfs -o noexec,mode=755 none disk";
+    let line = bench.unharmed_with_mounts(&format!("{mount}; FABWRAP_DIR=disk/job $WRAP ./rank"));
+    assert_has(&line, "1 rank");
+    let line =
+        bench.unharmed_with_mounts(&format!("{mount}; FABWRAP_CACHE=disk/cache $WRAP ./rank"));
+    assert_has(&line, "noexec");
+}
+
+#[test]
+fn dev_shm_is_not_needed() {
+    let Some(bench) = with_mounts() else { return };
+    for fault in [
+        "mount -t tmpfs -o size=4k none /dev/shm; head -c 4096 /dev/zero >/dev/shm/filler",
+        "mount -t tmpfs none disk; touch disk/null; mount --bind /dev/null disk/null; mount --rbind disk /dev",
+    ] {
+        bench.unharmed_with_mounts(&format!("{fault}; $WRAP ./rank nccl"));
+        bench.counted();
+    }
+}
+
+#[test]
+fn spaces_and_colons_may_be_in_every_path() {
+    let Some(bench) = Bench::new() else { return };
+    bench
+        .0
+        .output("mkdir 'a b:c'; cp $(command -v fabwrap) 'a b:c'");
+    bench.unharmed(r#"export HOME="$PWD/a b:c"; ${WRAP:+"$HOME/fabwrap"} ./rank nccl"#);
+    bench.counted();
+    assert_has(
+        &bench.unharmed("FABWRAP_CACHE='a b:c' $WRAP ./rank"),
+        "a space, a colon",
+    );
+}
+
+/// A FUSE mount that nobody serves blocks every access for as long as its descriptor is open.
+fn block(folder: &str) -> String {
+    format!(
+        "mkdir -p {folder}; exec 9<>/dev/fuse; mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 none $PWD/{folder}"
+    )
+}
+
+/// Containers often have no FUSE, so all that needs it is in the long suite.
+fn with_fuse() -> Option<Bench> {
+    Bench::needing(
+        &format!("unshare -rm sh -ec '{}'", block("disk")),
+        "FUSE in a user namespace",
+    )
+}
+
+#[test]
+#[ignore = "long"]
+fn a_folder_that_is_blocked_from_the_start_costs_one_warning() {
+    let Some(bench) = with_fuse() else { return };
+    let warning = bench.unharmed_with_mounts(&format!(
+        "{}; FABWRAP_DIR=disk/job $WRAP ./rank nccl",
+        block("disk")
+    ));
+    assert_has(&warning, "does not answer");
+}
+
+#[test]
+#[ignore = "long"]
+fn a_folder_that_blocks_for_a_minute_does_not_hold_the_job_up() {
+    let Some(bench) = with_fuse() else { return };
+    bench.0.output(BUILD_WAITS);
+    // The mount outlives the job, since the outer shell has the descriptor.
+    let block = block("job");
+    let (open, mount) = block.rsplit_once("; ").unwrap();
+    let stay = r#""sh stay""#;
+    std::fs::write(bench.0.path("stay"), "[ -z $WRAP ] || sleep 60").unwrap();
+    let warning = bench.unharmed_with_mounts(&format!(
+        "{open}; $WRAP sh -c '{mount}; {MANY_WAITS} {stay}'"
+    ));
+    assert_has(&warning, "could not be read in time");
+    crate::processes::assert_one_full_wait(&bench);
+}

@@ -132,7 +132,7 @@ impl Lab {
         let name = scenario.name.replace("::", "-");
         let outcome = Outcome(self.folder.join("job").join(&name));
         let _ = fs::remove_dir_all(&outcome.0);
-        let prologue = format!("reset_lab || exit\nset -e\nmkdir -m 777 {name}\ncd {name}");
+        let prologue = format!("reset_lab || exit\nset -e\nmkdir -m 1777 {name}\ncd {name}");
         let script = [include_str!("scenario.sh"), &prologue, &scenario.script].join("\n");
 
         let began = Instant::now();

@@ -8,6 +8,8 @@ mod clock;
 mod config;
 mod dump_request;
 mod folder;
+#[cfg(test)]
+mod fuzz;
 mod hardware;
 mod host;
 mod libraries;

@@ -111,3 +111,40 @@ pub fn unchecked_opcode(start: *const u8, size: usize) -> Option<u32> {
 pub fn query(number: u32) -> [u8; 16] {
     (u128::from(QUERY_QP) << 112 | u128::from(number & 0xff_ffff) << 32).to_be_bytes()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    proptest! {
+        #![proptest_config(Config {
+            rng_seed: match Config::default().rng_seed {
+                RngSeed::Random => RngSeed::Fixed(1),
+                chosen => chosen,
+            },
+            failure_persistence: None,
+            ..Config::default()
+        })]
+
+        #[test]
+        fn fuzz_a_field_is_its_bits_or_absent(bytes in prop::collection::vec(any::<u8>(), 0..300)) {
+            let command = Command(&bytes);
+            let bit = |at: usize| u32::from(bytes[at / 8] >> (7 - at % 8) & 1);
+            for field @ Field(first, width) in [
+                OPCODE, NUMBER, STATE, SERVICE, MTU, DOORBELL_MODE, REMOTE_NUMBER, RETRY_COUNT,
+                RNR_RETRY, NEXT_SEND, NEXT_RECEIVE, DOORBELL_REGION, HAS_ROUTE_HEADER, REMOTE_LID,
+                TIMEOUT, GID_INDEX, TRAFFIC_CLASS, ETHERNET_PRIORITY, SERVICE_LEVEL, PORT, DSCP,
+                UDP_PORT,
+            ] {
+                let is_there = first / 32 < bytes.len() / 4;
+                let bits = || (first..first + width).fold(0, |value, at| value << 1 | bit(at));
+                assert_eq!(command.get(field), is_there.then(bits));
+            }
+            assert_eq!(command.remote_gid().is_some(), bytes.len() >= 80);
+            assert_eq!(command.doorbell_offset().is_some(), bytes.len() >= 192);
+        }
+    }
+}

@@ -39,19 +39,20 @@ fn tight_limits_cost_only_observation() {
     bench.unharmed("$WRAP bash -c 'ulimit -v 12000; RANK=0 ./rank nccl'");
 }
 
-fn overflow(bench: &Bench, script: &str) {
-    bench.unharmed(script);
-    assert_has(&bench.0.output("cat job/nodes/*"), r#""overflowed":true"#);
+#[test]
+fn a_wrapper_that_can_start_no_thread_warns_once() {
+    let Some(bench) = Bench::new() else { return };
+    // No address space has room for such a stack.
+    let warning = bench.unharmed("RUST_MIN_STACK=1000000000000000000 $WRAP ./rank");
+    assert_has(&warning, "runs unwatched");
 }
 
 #[test]
 fn queue_pairs_beyond_a_small_budget_work_and_are_said_to_be_unseen() {
     let Some(bench) = Bench::new() else { return };
     // The limit leaves room for 1,024.
-    overflow(
-        &bench,
-        "$WRAP bash -c 'ulimit -Sf 12000; PAIRS=2000 ./rank pairs'",
-    );
+    bench.unharmed("$WRAP bash -c 'ulimit -Sf 12000; PAIRS=2000 ./rank pairs'");
+    assert_has(&bench.0.output("cat job/nodes/*"), r#""overflowed":true"#);
 }
 
 #[test]

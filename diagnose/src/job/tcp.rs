@@ -158,7 +158,10 @@ impl TcpPair<'_> {
             .counted_at
             .since(end.socket.description.since)
             .as_secs();
-        self.bytes >= (512 << 10) + ranks * (16 << 10) + seconds * (4 << 10)
+        self.bytes
+            >= seconds
+                .saturating_mul(4 << 10)
+                .saturating_add((512 << 10) + ranks * (16 << 10))
             || self.segments >= 1000 + ranks * 64 + seconds * 50
     }
 }

@@ -113,3 +113,31 @@ fn bit_list(mask: &[u8]) -> String {
             .map(|bit| bit as u64),
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use fabwrap_record::handshake::Writer;
+
+    #[test]
+    fn fuzz_any_hello_gives_a_record_that_can_be_logged() {
+        let mut buffer = [0; 512];
+        let mut hello = Writer::new(&mut buffer);
+        hello.words(Tag::Hello, &[VERSION, 7]);
+        hello.words(Tag::Limit, &[8, 65536, u64::MAX]);
+        hello.words(Tag::MemoryPolicy, &[2, 3]);
+        hello.bytes(Tag::Cpus, &[0x0f, 0x80]);
+        hello.bytes(Tag::Command, b"train\0--token\0secret\0https://a:b@c/\0");
+        hello.bytes(Tag::Variable, b"RANK=3");
+        hello.bytes(Tag::Variable, b"LD_PRELOAD=a.so:b.so");
+        let sample = hello.finish();
+        assert!(parse(Message(sample), 1).is_some());
+        crate::fuzz::bytes(&[sample], |message| {
+            if let Some(record) = parse(Message(message), std::process::id()) {
+                let line = serde_json::to_string(&record).unwrap();
+                assert_eq!(serde_json::from_str::<Process>(&line).unwrap(), record);
+            }
+        });
+    }
+}

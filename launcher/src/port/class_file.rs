@@ -91,4 +91,17 @@ mod tests {
             assert_eq!(parse(text), None, "{text}");
         }
     }
+
+    #[test]
+    fn fuzz_no_prefix_is_longer_than_an_address() {
+        crate::fuzz::text(
+            &["Global tclass=106\nsrc_ip=10.0.0.1,dst_ip=10.0.1.0/24,tclass=96"],
+            |text| {
+                if let Some(ClassFile::Present { rules, .. }) = parse(text) {
+                    let mut networks = rules.iter().filter_map(|rule| rule.destination);
+                    assert!(networks.all(|(_, bits)| bits <= 128));
+                }
+            },
+        );
+    }
 }

@@ -113,6 +113,13 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_a_reply_gives_no_more_priorities_than_it_has_room_for() {
+        crate::fuzz::bytes(&[reply("DSCP")], |reply| {
+            assert!(parse(reply).is_none_or(|qos| qos.priorities.len() <= reply.len() / 8));
+        });
+    }
+
+    #[test]
     fn an_interface_without_dcb_has_no_answer() {
         assert_eq!(ask("lo"), None);
     }

@@ -86,6 +86,18 @@ pub fn run(options: &ReportOptions) -> Result<ExitCode> {
     }))
 }
 
+/// All that can be shown of one job, as one text.
+#[cfg(test)]
+pub fn every_page(job: &Job, findings: &[Finding]) -> String {
+    let pages = [
+        text::report(job, findings, true),
+        json::report(job, findings).to_string(),
+        fabwrap_diagnose::text::printable(&closing_line(job, findings, Path::new("job"))),
+        mlx5_check::page(job, findings),
+    ];
+    pages.concat()
+}
+
 /// A run that others are compared with, and that must not be misread.
 pub fn open_run(folder: &Path) -> Result<Logs> {
     let logs = Reader::open(folder)?.logs;

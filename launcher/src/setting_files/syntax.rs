@@ -294,4 +294,23 @@ mod tests {
             ("UCX_B=2|UCX_TLS=rc".into(), vec![8])
         );
     }
+
+    #[test]
+    fn fuzz_any_text_gives_settings_with_their_lines() {
+        let samples = [
+            "# a\nNCCL_IB_HCA==a,b\r\nNCCL_IB_TC=0x6a # c\nexport MV2_A = \"1\"\nNCCL_TOKEN=x",
+            "UCX_TLS = rc ; why\n[Grace]\nCPU model=Grace\nUCX_A=1\n  UCX_C=3",
+            "pml = ob1\n--mca btl self\nOMPI_MCA_osc=ucx",
+        ];
+        crate::fuzz::text(&samples, |text| {
+            for reader in [Reader::Nccl, Reader::Mvapich2, Reader::Ucx, Reader::OpenMpi] {
+                let mut file = SettingFile::default();
+                parse(reader, text, &mut file);
+                for (name, (line, _)) in &file.values {
+                    let line = text.lines().nth(*line as usize - 1).unwrap();
+                    assert!(line.contains(name.trim_start_matches("OMPI_MCA_")));
+                }
+            }
+        });
+    }
 }

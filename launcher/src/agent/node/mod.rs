@@ -2,6 +2,8 @@
 
 mod budgeted;
 mod dumps;
+#[cfg(test)]
+mod fuzz;
 mod lives;
 mod surveys;
 

@@ -127,8 +127,8 @@ fn traffic(info: Fields, state: u8, queue: u32) -> Option<(SocketCounts, Option<
     let acknowledged = info.long(120).unwrap_or(0);
     let unsent = u64::from(info.word(144).unwrap_or(0).saturating_sub(own_end));
     let sent = match info.long(200).zip(info.long(208)) {
-        Some((transmitted, again)) => transmitted.saturating_sub(again) + unsent,
-        None => acknowledged + unacknowledged,
+        Some((transmitted, again)) => transmitted.saturating_sub(again).saturating_add(unsent),
+        None => acknowledged.saturating_add(unacknowledged),
     };
 
     // A receiver that is short of memory drops what it had offered room for, but it answers.
@@ -183,5 +183,19 @@ mod tests {
     fn a_kernel_that_does_not_give_the_window_is_judged_by_its_answers() {
         assert_eq!(obstacle(104, 4, 0, 6000), Some(Blocked::Unanswered));
         assert_eq!(obstacle(104, 4, 0, 100), None);
+    }
+
+    #[test]
+    fn fuzz_any_reply_is_read_or_skipped() {
+        let reply = |family: i32, fill: u8| {
+            let mut reply = vec![fill; MESSAGE];
+            reply[..2].copy_from_slice(&[family as u8, ESTABLISHED]);
+            [reply, netlink::pack(INET_DIAG_INFO, &[fill; 232])].concat()
+        };
+        let samples = [reply(libc::AF_INET, 1), reply(libc::AF_INET6, 0xff)];
+        assert!(samples.iter().all(|sample| parse(sample).is_some()));
+        crate::fuzz::bytes(&samples, |reply| {
+            assert!(parse(reply).is_none() || reply.len() > MESSAGE)
+        });
     }
 }

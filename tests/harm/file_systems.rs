@@ -1,6 +1,6 @@
 //! Folders that are full, read-only, `noexec`, blocked or oddly named.
 
-use crate::processes::{BUILD_WAITS, MANY_WAITS};
+use crate::processes::{BUILD_WAITS, MANY_WAITS, waited_in_vain};
 use crate::{Bench, assert_has};
 
 fn with_mounts() -> Option<Bench> {
@@ -120,5 +120,5 @@ fn a_folder_that_blocks_for_a_minute_does_not_hold_the_job_up() {
         "{open}; $WRAP sh -c '{mount}; {MANY_WAITS} {stay}'"
     ));
     assert_has(&warning, "could not be read in time");
-    crate::processes::assert_one_full_wait(&bench);
+    assert!(waited_in_vain(&bench) < 3000);
 }

@@ -102,12 +102,10 @@ pub const MANY_WAITS: &str =
     "LD_PRELOAD=$LD_PRELOAD:./waits.so RANK=1 env env ./rank nccl nccl nccl exec nccl";
 pub const BUILD_WAITS: &str = "cc -shared -fPIC -o waits.so $TESTS/harm/programs/waits.c -ldl";
 
-/// One full wait is 2 s.
-#[track_caller]
-pub fn assert_one_full_wait(bench: &Bench) {
+/// The milliseconds of the waits that ran out. One full wait is 2 s.
+pub fn waited_in_vain(bench: &Bench) -> u32 {
     let waits = bench.0.read("waits");
-    let total: u32 = waits.lines().map(|line| line.parse::<u32>().unwrap()).sum();
-    assert!((1000..3000).contains(&total), "{waits}");
+    waits.lines().map(|line| line.parse::<u32>().unwrap()).sum()
 }
 
 #[test]
@@ -120,5 +118,6 @@ fn waits_for_a_stopped_agent_do_not_add_up() {
     );
     std::fs::write(bench.0.path("stops"), job).unwrap();
     bench.unharmed("$WRAP env RANK=0 sh stops");
-    assert_one_full_wait(&bench);
+    let waited = waited_in_vain(&bench);
+    assert!((1000..3000).contains(&waited), "{waited}");
 }

@@ -6,14 +6,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
-use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
-use crate::{config, wrapper};
-
-/// Kept free for commands, so that adding one breaks no script.
-const RESERVED: &[&str] = &["clean", "explain", "probe", "top"];
+use crate::report::detail::Detail;
+use crate::{config, explain, manual, probe, site, top, wrapper};
 
 /// Names the pair, node or rank behind an MPI or NCCL job that hangs or crawls.
 ///
@@ -25,7 +22,7 @@ const RESERVED: &[&str] = &["clean", "explain", "probe", "top"];
     subcommand_negates_reqs = true,
     arg_required_else_help = true
 )]
-struct Cli {
+pub struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
@@ -63,6 +60,16 @@ pub enum Command {
     /// List, show or write profiles of known-good settings
     #[command(subcommand)]
     Profile(ProfileCommand),
+    /// Test the fabric between the nodes of a launch: fabwrap srun -N8 fabwrap probe
+    Probe(probe::Options),
+    /// Watch a job live: ranks, pairs and findings
+    Top(top::Options),
+    /// Say what lies behind a rule, how to confirm it and how to fix it
+    Explain(explain::Options),
+    /// Remove finished job folders by age or size
+    Clean(site::clean::Options),
+    #[command(name = "__manual", hide = true)]
+    Manual(manual::Options),
     #[command(name = "__agent", hide = true)]
     Agent,
     #[command(name = "__stacks", hide = true)]
@@ -138,12 +145,11 @@ pub struct ReportOptions {
     #[arg(value_name = "DIR", required = true)]
     pub folders: Vec<PathBuf>,
     #[arg(long, env = "FABWRAP_FORMAT", default_value = "text")]
-    pub format: Format,
+    pub format: ReportFormat,
     #[command(flatten)]
     pub yardsticks: Yardsticks,
-    /// Add every rank's settings, every pair, and all of every dump
-    #[arg(long, short)]
-    pub verbose: bool,
+    #[command(flatten)]
+    pub detail: Detail,
 }
 
 #[derive(Args, Clone)]
@@ -208,6 +214,14 @@ pub enum Format {
     Json,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ReportFormat {
+    Text,
+    Json,
+    Html,
+    Prometheus,
+}
+
 #[derive(Args)]
 pub struct StackOptions {
     #[arg(long)]
@@ -217,17 +231,6 @@ pub struct StackOptions {
 
 pub fn parse() -> Command {
     let first = std::env::args_os().nth(1);
-    if let Some(word) = RESERVED
-        .iter()
-        .find(|&word| first.as_deref().is_some_and(|first| first == *word))
-    {
-        let message = format!(
-            "'{word}' is reserved for a command of fabwrap; to run a program of that name: fabwrap -- {word} ..."
-        );
-        Cli::command()
-            .error(ErrorKind::InvalidSubcommand, message)
-            .exit();
-    }
     // The wrapper's options are not even read for another command, since a job's variables may set them.
     let name = first
         .as_ref()
@@ -298,7 +301,7 @@ fn ignoring_empty_variables(definition: clap::Command) -> clap::Command {
 }
 
 /// A bare number means seconds, as for timeout(1).
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
     let text = text.trim();
     let seconds = || Duration::try_from_secs_f64(text.parse().ok()?).ok();

@@ -7,6 +7,7 @@ mod cli;
 mod clock;
 mod config;
 mod dump_request;
+mod explain;
 mod folder;
 #[cfg(test)]
 mod fuzz;
@@ -14,15 +15,19 @@ mod hardware;
 mod host;
 mod libraries;
 mod limits;
+mod manual;
 mod netlink;
 mod patience;
 mod port;
+mod probe;
 mod processes;
 mod profiles;
 mod report;
 mod setting_files;
 mod shim;
+mod site;
 mod ticket;
+mod top;
 mod wrapper;
 mod yardsticks;
 
@@ -47,6 +52,11 @@ fn main() -> ExitCode {
         Command::Diff(options) => report::diff::run(&options),
         Command::Check(options) => check::run(&options),
         Command::Profile(command) => profiles::command::run(&command),
+        Command::Probe(options) => probe::run(&options),
+        Command::Top(options) => top::run(&options),
+        Command::Explain(options) => explain::run(&options),
+        Command::Clean(options) => site::clean::run(&options),
+        Command::Manual(options) => manual::run(&options),
         Command::Agent => agent::run().map(done),
         Command::Stacks(options) => agent::print_stacks(&options).map(done),
         Command::Witness => wrapper::witness::serve().map(done),

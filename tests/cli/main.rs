@@ -2,11 +2,16 @@
 
 mod environment;
 mod exec;
+mod explain;
 mod hangs;
+mod html;
 mod job_folder;
 mod launchers;
+mod machines;
+mod manual;
 mod mlx5;
 mod placement;
+mod probe;
 mod profiles;
 mod ranks;
 #[path = "../support/report.rs"]
@@ -15,7 +20,10 @@ mod sandbox;
 mod shim;
 mod signals;
 mod simulated;
+mod site;
 mod tcp;
+mod text;
+mod top;
 mod verbs;
 mod verbs_ways;
 mod wrapper;

@@ -1,15 +1,18 @@
 //! `fabwrap report`: reads job folders, and presents the verdict as text or JSON.
 
 pub mod check;
+pub mod detail;
 pub mod diff;
 mod dump_json;
 mod dump_text;
 mod environment;
+mod html;
 mod json;
 pub mod mlx5_check;
 mod page;
 mod placement;
 mod ports_text;
+mod prometheus;
 mod runs;
 mod tcp;
 mod text;
@@ -22,7 +25,7 @@ use anyhow::{Context, Result, bail};
 use fabwrap_diagnose::{Finding, Job, Logs, judge};
 use fabwrap_record::log::FORMAT;
 
-use crate::cli::{Format, ReportOptions};
+use crate::cli::{ReportFormat, ReportOptions};
 use crate::folder::Reader;
 use crate::{TROUBLE, say, yardsticks};
 
@@ -70,10 +73,13 @@ pub fn run(options: &ReportOptions) -> Result<ExitCode> {
         .collect();
     print(&match (&runs[..], options.format) {
         ([], _) => String::new(),
-        ([(job, findings)], Format::Text) => text::report(job, findings, options.verbose),
-        ([(job, findings)], Format::Json) => format!("{:#}\n", json::report(job, findings)),
-        (_, Format::Text) => runs::text(&folders, &runs),
-        (_, Format::Json) => format!("{:#}\n", runs::json(&folders, &runs)),
+        ([(job, findings)], ReportFormat::Text) => text::report(job, findings, &options.detail),
+        ([(job, findings)], ReportFormat::Json) => format!("{:#}\n", json::report(job, findings)),
+        ([(job, findings)], ReportFormat::Html) => html::report(job, findings),
+        ([(job, findings)], ReportFormat::Prometheus) => prometheus::report(job, findings),
+        (_, ReportFormat::Html | ReportFormat::Prometheus) => bail!("this format shows one job"),
+        (_, ReportFormat::Text) => runs::text(&folders, &runs),
+        (_, ReportFormat::Json) => format!("{:#}\n", runs::json(&folders, &runs)),
     })?;
     let has_findings = runs
         .iter()
@@ -90,7 +96,14 @@ pub fn run(options: &ReportOptions) -> Result<ExitCode> {
 #[cfg(test)]
 pub fn every_page(job: &Job, findings: &[Finding]) -> String {
     let pages = [
-        text::report(job, findings, true),
+        text::report(
+            job,
+            findings,
+            &detail::Detail {
+                verbose: true,
+                ..Default::default()
+            },
+        ),
         json::report(job, findings).to_string(),
         fabwrap_diagnose::text::printable(&closing_line(job, findings, Path::new("job"))),
         mlx5_check::page(job, findings),

@@ -180,7 +180,8 @@ pub fn particulars(page: &mut Page, job: &Job) {
     page.labelled("not seen", coverage(job).unobserved);
 }
 
-pub fn report(job: &Job, findings: &[Finding], verbose: bool) -> String {
+pub fn report(job: &Job, findings: &[Finding], detail: &super::detail::Detail) -> String {
+    let verbose = detail.verbose;
     let mut page = Page::default();
     verdict(&mut page, job, findings);
     page.heading("job");

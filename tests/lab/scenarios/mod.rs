@@ -6,6 +6,7 @@ mod failures;
 mod healthy;
 mod launchers;
 mod placement;
+mod probe;
 mod profiles;
 mod speeds;
 mod tcp;
@@ -29,6 +30,7 @@ pub fn all() -> Vec<Scenario> {
         ("placement", placement::all()),
         ("launchers", launchers::all()),
         ("tcp", tcp::all()),
+        ("probe", probe::all()),
     ];
     let mut all = Vec::new();
     for (group, mut scenarios) in groups {

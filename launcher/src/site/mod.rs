@@ -1,0 +1,3 @@
+//! A log root with many jobs.
+
+pub mod clean;

@@ -1,0 +1,5 @@
+use crate::driver::Scenario;
+
+pub fn all() -> Vec<Scenario> {
+    Vec::new()
+}

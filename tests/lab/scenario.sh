@@ -3,15 +3,20 @@
 
 # start ARGUMENT...: runs fabwrap in the background, with the job folder `job`, until the workload runs.
 start() {
+  launch "$@"
+  await running out
+}
+
+# launch ARGUMENT...: the same without waiting.
+launch() {
+  : >err
   ${AS:-} fabwrap --dir job "$@" >out 2>err &
   WRAPPER=$!
-  await running out
 }
 
 # run ARGUMENT...: the same to its end, which may be a failure. With AS=as_user both run without root.
 run() {
-  ${AS:-} fabwrap --dir job "$@" >out 2>err &
-  WRAPPER=$!
+  launch "$@"
   finish
 }
 
@@ -39,6 +44,36 @@ await() {
     pause 0.1
   done
   echo $(((${EPOCHREALTIME/./} - began) / 1000)) >waited
+}
+
+# await_all SECONDS TEXT...: waits at most that long for all these on the job's standard error, and never fails.
+await_all() {
+  local deadline=$((SECONDS + $1)) text
+  for text in "${@:2}"; do
+    until [[ $(<err) == *"$text"* || ! -e /proc/$WRAPPER ]] || ((SECONDS >= deadline)); do pause 0.25; done
+  done
+}
+
+# fault COMMAND...: injects a fault, and marks the moment from which the scoreboard counts.
+fault() {
+  "$@"
+  : >struck
+}
+
+# cut_paths FROM TO [FROM TO]...: all in the same instant.
+cut_paths() { switch_request cut "$@"; }
+
+# slow_host NODE NETEM...: all paths from it and to it.
+slow_host() {
+  local peer calls=() call
+  needs_healing "$1" && ask "$1" node_slow_paths "${@:2}" </dev/null &
+  calls+=($!)
+  for peer in "${NODE_IDS[@]}"; do
+    ((peer != $1)) || continue
+    slow_pair "$peer" "$@" </dev/null &
+    calls+=($!)
+  done
+  for call in "${calls[@]}"; do wait "$call" || return; done
 }
 
 # pause SECONDS: sleep(1) would start a process, which is slow on an emulated CPU.

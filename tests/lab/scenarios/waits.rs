@@ -144,7 +144,7 @@ pub fn all() -> Vec<Scenario> {
         ),
         scenario(
             "one_rank_is_always_last",
-            "run srun --mpi=pmi2 -N4 mpi_faults.mpich straggler 2 20",
+            "run srun --mpi=pmi2 -N4 mpi_faults.mpich straggler 2 20 6",
             |outcome| {
                 assert_eq!(outcome.report().verdict(), "suspect straggler n3 2");
             },

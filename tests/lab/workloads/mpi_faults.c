@@ -1,5 +1,6 @@
-/* mpi_faults MODE [ARGUMENT...]: MPI programs that hang on a sound fabric, and healthy ones that
- * resemble them. Tests read function names and source lines from these stacks. */
+/* mpi_faults [--after SECONDS] MODE [ARGUMENT...]: MPI programs that hang on a sound fabric, and healthy
+ * ones that resemble them. With --after they first work soundly for that long.
+ * Tests read function names and source lines from these stacks. */
 #include <fcntl.h>
 #include <mpi.h>
 #include <stdbool.h>
@@ -10,7 +11,7 @@
 /* Keeps a function from being inlined, cloned or merged with a similar one. */
 #define OWN_FRAME __attribute__((noipa))
 
-enum { TAG = 7, WARM_UP_ROUNDS = 3, WARM_UP_BYTES = 4096, PING_PONG_ROUNDS = 20, HOST_BYTES = 64 };
+enum { TAG = 7, WARM_UP_ROUNDS = 3, WARM_UP_BYTES = 4096, WORK_BYTES = 65536, PING_PONG_ROUNDS = 20, HOST_BYTES = 64 };
 
 static int rank, size;
 
@@ -34,6 +35,17 @@ static OWN_FRAME void warm_up(void) {
     free(out);
     free(in);
     announce_running(rank);
+}
+
+static OWN_FRAME void work_soundly(double seconds) {
+    char *out = allocate(size * WORK_BYTES), *in = allocate(size * WORK_BYTES);
+    double end = now() + seconds;
+    for (int go_on = 1; go_on;) {
+        check(MPI_Alltoall(out, WORK_BYTES, MPI_CHAR, in, WORK_BYTES, MPI_CHAR, MPI_COMM_WORLD));
+        go_on = now() < end;
+        check(MPI_Bcast(&go_on, 1, MPI_INT, 0, MPI_COMM_WORLD));
+    }
+    if (rank == 0) say("the mode begins");
 }
 
 static OWN_FRAME void crunch(double seconds) {
@@ -109,7 +121,7 @@ static OWN_FRAME void compute(char **arguments) {
 }
 
 static OWN_FRAME void straggler(char **arguments) {
-    double round_seconds = rank == rank_argument(arguments[0]) ? 0.3 : 0.05;
+    double round_seconds = rank == rank_argument(arguments[0]) ? 0.05 * number(arguments[2]) : 0.05;
     double end = now() + number(arguments[1]);
     for (int all_go_on = 1; all_go_on;) {
         crunch(round_seconds);
@@ -131,7 +143,7 @@ static const struct mode {
     {"mutual-wait", ANY_NUMBER, mutual_wait},
     {"checkpoint", 1, checkpoint},
     {"compute", 1, compute},
-    {"straggler", 2, straggler},
+    {"straggler", 3, straggler},
 };
 
 static const struct mode *find_mode(int argc, char **argv) {
@@ -139,17 +151,19 @@ static const struct mode *find_mode(int argc, char **argv) {
         bool count_fits = mode->argument_count == ANY_NUMBER || mode->argument_count == argc - 2;
         if (count_fits && !strcmp(argv[1], mode->name)) return mode;
     }
-    fail("usage: mpi_faults skip-barrier RANK | recv-cycle | mixed-collectives RANK | "
-         "mutual-wait HOST:HOST... | checkpoint SECONDS | compute SECONDS | straggler RANK SECONDS");
+    fail("usage: mpi_faults [--after SECONDS] skip-barrier RANK | recv-cycle | mixed-collectives RANK | "
+         "mutual-wait HOST:HOST... | checkpoint SECONDS | compute SECONDS | straggler RANK SECONDS TIMES");
 }
 
 int main(int argc, char **argv) {
-    const struct mode *mode = find_mode(argc, argv);
+    int skipped = argc > 2 && !strcmp(argv[1], "--after") ? 2 : 0;
+    const struct mode *mode = find_mode(argc - skipped, argv + skipped);
     check(MPI_Init(&argc, &argv));
     check(MPI_Comm_rank(MPI_COMM_WORLD, &rank));
     check(MPI_Comm_size(MPI_COMM_WORLD, &size));
     warm_up();
-    mode->run(argv + 2);
+    if (skipped) work_soundly(number(argv[2]));
+    mode->run(argv + skipped + 2);
     if (rank == 0) say("finished");
     check(MPI_Finalize());
     return 0;

@@ -1,5 +1,5 @@
-/* nccl_ring ROUNDS [old]: under srun, each rank sends 64 KiB a round to the next through NCCL's own
- * InfiniBand transport. It uses host memory, so it needs no GPU. `old` picks NCCL 2.18. */
+/* nccl_ring ROUNDS|SECONDSs [old]: under srun, each rank sends 64 KiB a round to the next through
+ * NCCL's own InfiniBand transport. It uses host memory, so it needs no GPU. `old` picks NCCL 2.18. */
 #define _GNU_SOURCE
 #include "exchange.h"
 #include "nccl_transport.h"
@@ -54,8 +54,10 @@ static void run_round(struct end *out, struct end *in) {
 
 int main(int argc, char **argv) {
     bool old = argc == 3 && !strcmp(argv[2], "old");
-    if (argc != 2 && !old) fail("usage: nccl_ring ROUNDS [old]");
-    long rounds = number(argv[1]);
+    if (argc != 2 && !old) fail("usage: nccl_ring ROUNDS|SECONDSs [old]");
+    char *unit = strchr(argv[1], 's');
+    if (unit) *unit = 0;
+    long rounds = unit ? LONG_MAX : number(argv[1]);
     int rank = slurm_number("SLURM_PROCID"), size = slurm_number("SLURM_NTASKS");
 
     struct end out = {0}, in = {0};
@@ -64,9 +66,16 @@ int main(int argc, char **argv) {
     add_buffer(&out);
     add_buffer(&in);
 
+    double end = 0;
     for (long round = 0; round < rounds; round++) {
+        /* Rank 0 picks the last round, early enough for the number to travel around the ring. */
+        if (rounds == LONG_MAX && rank == 0 && round > 0 && now() > end) rounds = round + 2 * size;
+        *(long *)out.data = rounds;
         run_round(&out, &in);
-        if (round == 0) announce_running(rank);
+        if (rounds == LONG_MAX) rounds = *(long *)in.data;
+        if (round > 0) continue;
+        announce_running(rank);
+        end = now() + number(argv[1]);
     }
     say("rank %d sent %ld bytes", rank, rounds * ROUND_BYTES);
     sleep(1); /* a neighbour that missed its last acknowledgement needs this end's queue pair */

@@ -22,6 +22,8 @@ int main(int argc, char **argv) {
     if (size > MOST_RANKS) fail("at most %d ranks", MOST_RANKS);
     char *out = allocate(BYTES), *in = allocate((MOST_RANKS + MOST_MESSAGES) * BYTES);
 
+    MPI_Barrier(MPI_COMM_WORLD);
+    announce_running(rank);
     double end = now() + number(argv[2]);
     for (int go_on = 1; go_on;) {
         MPI_Request requests[2 * (MOST_RANKS + MOST_MESSAGES)];

@@ -4,117 +4,84 @@ use std::fmt;
 use fabwrap_record::log::Time;
 
 use crate::job::{Job, RankId};
+use crate::text;
 
-/// Those on hangs come first. Among the rest, a fault comes before its symptoms.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Rule {
-    RankDied,
-    RankStuck,
-    AccessError,
-    PeerUnreachable,
-    RetryExceeded,
-    ReceiverNotReady,
-    ConnectStuck,
-    StalledPair,
-    DivergedRanks,
-    IdleHang,
-    MissingRanks,
-    MemlockLow,
-    OpenFiles,
-    ShmSmall,
-    UnsafeFork,
-    IommuAcs,
-    SingletonWorld,
-    WrongInterface,
-    GidInvalid,
-    GidMismatch,
-    MtuMismatch,
-    PathMtu,
-    TrafficClassDrift,
-    LinkDegraded,
-    PcieDegraded,
-    LinkErrors,
-    OddDevice,
-    HostQosDrift,
-    ProfileViolation,
-    ConfigMisread,
-    EnvNotForwarded,
-    EnvDrift,
-    LibraryDrift,
-    HardwareDrift,
-    LimitDrift,
-    NoGpudirect,
-    MixedTransport,
-    TcpFallback,
-    CpuNarrowed,
-    CpuOverlap,
-    CpuStarved,
-    CpuThrottled,
-    NicFar,
-    UnobservedTransport,
-    SlowHost,
-    SlowPair,
-    PacketLoss,
-    PortCongested,
-    Straggler,
+/// Keeps the variants, their ids and the list of them all in step.
+macro_rules! rules {
+    ($($variant:ident = $id:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Rule {
+            $($variant,)*
+        }
+
+        impl Rule {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// Scripts depend on these.
+            pub fn id(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $id,)*
+                }
+            }
+        }
+    };
+}
+
+// Those on hangs come first. Among the rest, a fault comes before its symptoms.
+// Each needs its section in docs/rules/, which `fabwrap explain` prints.
+rules! {
+    RankDied = "rank-died",
+    RankStuck = "rank-stuck",
+    AccessError = "access-error",
+    PeerUnreachable = "peer-unreachable",
+    RetryExceeded = "retry-exceeded",
+    ReceiverNotReady = "receiver-not-ready",
+    ConnectStuck = "connect-stuck",
+    StalledPair = "stalled-pair",
+    DivergedRanks = "diverged-ranks",
+    IdleHang = "idle-hang",
+    MissingRanks = "missing-ranks",
+    MemlockLow = "memlock-low",
+    OpenFiles = "open-files",
+    ShmSmall = "shm-small",
+    UnsafeFork = "unsafe-fork",
+    IommuAcs = "iommu-acs",
+    SingletonWorld = "singleton-world",
+    WrongInterface = "wrong-interface",
+    GidInvalid = "gid-invalid",
+    GidMismatch = "gid-mismatch",
+    MtuMismatch = "mtu-mismatch",
+    PathMtu = "path-mtu",
+    TrafficClassDrift = "traffic-class-drift",
+    LinkDegraded = "link-degraded",
+    PcieDegraded = "pcie-degraded",
+    LinkErrors = "link-errors",
+    OddDevice = "odd-device",
+    HostQosDrift = "host-qos-drift",
+    ProfileViolation = "profile-violation",
+    ConfigMisread = "config-misread",
+    EnvNotForwarded = "env-not-forwarded",
+    EnvDrift = "env-drift",
+    LibraryDrift = "library-drift",
+    HardwareDrift = "hardware-drift",
+    LimitDrift = "limit-drift",
+    NoGpudirect = "no-gpudirect",
+    MixedTransport = "mixed-transport",
+    TcpFallback = "tcp-fallback",
+    CpuNarrowed = "cpu-narrowed",
+    CpuOverlap = "cpu-overlap",
+    CpuStarved = "cpu-starved",
+    CpuThrottled = "cpu-throttled",
+    NicFar = "nic-far",
+    UnobservedTransport = "unobserved-transport",
+    SlowHost = "slow-host",
+    SlowPair = "slow-pair",
+    PacketLoss = "packet-loss",
+    PortCongested = "port-congested",
+    Straggler = "straggler",
 }
 
 impl Rule {
-    /// Scripts depend on these.
-    pub fn id(self) -> &'static str {
-        match self {
-            Self::RankDied => "rank-died",
-            Self::RankStuck => "rank-stuck",
-            Self::AccessError => "access-error",
-            Self::PeerUnreachable => "peer-unreachable",
-            Self::RetryExceeded => "retry-exceeded",
-            Self::ReceiverNotReady => "receiver-not-ready",
-            Self::ConnectStuck => "connect-stuck",
-            Self::StalledPair => "stalled-pair",
-            Self::DivergedRanks => "diverged-ranks",
-            Self::IdleHang => "idle-hang",
-            Self::MissingRanks => "missing-ranks",
-            Self::MemlockLow => "memlock-low",
-            Self::OpenFiles => "open-files",
-            Self::ShmSmall => "shm-small",
-            Self::UnsafeFork => "unsafe-fork",
-            Self::IommuAcs => "iommu-acs",
-            Self::SingletonWorld => "singleton-world",
-            Self::WrongInterface => "wrong-interface",
-            Self::GidInvalid => "gid-invalid",
-            Self::GidMismatch => "gid-mismatch",
-            Self::MtuMismatch => "mtu-mismatch",
-            Self::PathMtu => "path-mtu",
-            Self::TrafficClassDrift => "traffic-class-drift",
-            Self::LinkDegraded => "link-degraded",
-            Self::PcieDegraded => "pcie-degraded",
-            Self::LinkErrors => "link-errors",
-            Self::OddDevice => "odd-device",
-            Self::HostQosDrift => "host-qos-drift",
-            Self::ProfileViolation => "profile-violation",
-            Self::ConfigMisread => "config-misread",
-            Self::EnvNotForwarded => "env-not-forwarded",
-            Self::EnvDrift => "env-drift",
-            Self::LibraryDrift => "library-drift",
-            Self::HardwareDrift => "hardware-drift",
-            Self::LimitDrift => "limit-drift",
-            Self::NoGpudirect => "no-gpudirect",
-            Self::MixedTransport => "mixed-transport",
-            Self::TcpFallback => "tcp-fallback",
-            Self::CpuNarrowed => "cpu-narrowed",
-            Self::CpuOverlap => "cpu-overlap",
-            Self::CpuStarved => "cpu-starved",
-            Self::CpuThrottled => "cpu-throttled",
-            Self::NicFar => "nic-far",
-            Self::UnobservedTransport => "unobserved-transport",
-            Self::SlowHost => "slow-host",
-            Self::SlowPair => "slow-pair",
-            Self::PacketLoss => "packet-loss",
-            Self::PortCongested => "port-congested",
-            Self::Straggler => "straggler",
-        }
-    }
-
     /// Whether it is about a job that stands, rather than one that crawls or is at risk.
     pub fn is_hang(self) -> bool {
         self <= Self::MissingRanks
@@ -167,6 +134,7 @@ pub struct Finding {
     pub hosts: BTreeSet<String>,
     pub summary: String,
     pub evidence: Vec<String>,
+    /// It gets pasted into shells, so a job's text enters it only by [`text::plain_or`] or [`text::host_argument`].
     pub fix: String,
 }
 
@@ -218,6 +186,16 @@ impl Finding {
             new.into_iter()
                 .take(MOST_EVIDENCE.saturating_sub(self.evidence.len())),
         );
+    }
+
+    /// The blamed hosts, for a suggested command.
+    pub(crate) fn host_argument(&self) -> String {
+        text::host_argument(self.hosts.iter().map(String::as_str))
+    }
+
+    /// As in `cause[rank-died]`.
+    pub fn label(&self) -> String {
+        format!("{}[{}]", self.level, self.rule.id())
     }
 
     pub fn is_above_note(&self) -> bool {

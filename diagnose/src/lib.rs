@@ -19,4 +19,4 @@ pub use finding::{Finding, Level, Rule, State};
 pub use job::Job;
 pub use logs::Logs;
 pub use rules::placement::{Binding, binding, bindings};
-pub use rules::{check, config_misread, idle_time, judge, sequence_questions};
+pub use rules::{activity, check, config_misread, idle_time, judge, sequence_questions};

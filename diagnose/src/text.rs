@@ -82,6 +82,15 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+/// Traffic: to the byte while single messages can be told in it, and as a [`size`] beyond.
+pub fn volume(bytes: u64) -> String {
+    if bytes < 10_000_000 {
+        count(bytes, "byte")
+    } else {
+        size(bytes)
+    }
+}
+
 /// As in `MPICH 4.0.2, build 3f9a01c2`.
 pub fn build(library: &Library) -> String {
     let names: Vec<_> = [&library.product, &library.version]
@@ -94,6 +103,15 @@ pub fn build(library: &Library) -> String {
     match Vec::from_iter(name.into_iter().chain(id)) {
         parts if parts.is_empty() => "build unknown".into(),
         parts => parts.join(", "),
+    }
+}
+
+/// For picoseconds a byte.
+pub fn speed(pace: u64) -> String {
+    match 1e6 / pace.max(1) as f64 {
+        megabytes @ 1000.0.. => format!("{:.1} GB/s", megabytes / 1000.0),
+        megabytes @ 10.0.. => format!("{megabytes:.0} MB/s"),
+        megabytes => format!("{megabytes:.2} MB/s"),
     }
 }
 
@@ -116,13 +134,22 @@ pub fn at_most(most: usize, noun: &str, lines: impl IntoIterator<Item = String>)
     kept
 }
 
-/// One line that cannot steer a terminal or reorder the text around it.
+/// Whether it steers a terminal, reorders or overdraws the text around it, or shows as nothing.
+pub fn is_hidden(letter: char) -> bool {
+    // Unicode counts these blanks as letters or symbols.
+    const FILLERS: [char; 5] = ['\u{115f}', '\u{1160}', '\u{2800}', '\u{3164}', '\u{ffa0}'];
+    if letter.is_ascii() {
+        return letter.is_ascii_control();
+    }
+    // The standard library knows the control, format, combining, blank and unassigned ones.
+    letter.escape_debug().len() > 1 || FILLERS.contains(&letter)
+}
+
+/// One line in which every hidden character is spelt out, as in `\u{1b}`.
 pub fn printable(text: &str) -> String {
     let mut line = String::with_capacity(text.len());
     for letter in text.chars() {
-        if letter.is_control()
-            || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        {
+        if is_hidden(letter) {
             line.extend(letter.escape_default());
         } else {
             line.push(letter);
@@ -131,13 +158,73 @@ pub fn printable(text: &str) -> String {
     line
 }
 
-/// `word` as one argument of a shell command.
-pub fn quoted(word: &str) -> String {
+/// The same JSON, fit for a terminal. Its writer escapes only the first 32 control characters.
+pub fn printable_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for letter in json.chars() {
+        if letter > ' ' && is_hidden(letter) {
+            for unit in letter.encode_utf16(&mut [0; 2]) {
+                escaped += &format!("\\u{unit:04x}");
+            }
+        } else {
+            escaped.push(letter);
+        }
+    }
+    escaped
+}
+
+fn is_plain(word: &str) -> bool {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "%+,-./:=@_".contains(letter);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        word.into()
+    !word.is_empty() && word.chars().all(is_plain)
+}
+
+/// `word` as one argument of a shell command, which [`printable`] leaves as it is.
+pub fn quoted(word: &str) -> String {
+    if is_plain(word) {
+        return word.into();
+    }
+    if !word.chars().any(is_hidden) {
+        return format!("'{}'", word.replace('\'', r"'\''"));
+    }
+    // With no quote inside, this is one word even to a shell that does not know the form.
+    let mut escaped = String::new();
+    for letter in word.chars() {
+        if is_hidden(letter) || matches!(letter, '\'' | '\\') {
+            for byte in letter.encode_utf8(&mut [0; 4]).bytes() {
+                escaped += &format!("\\{byte:03o}");
+            }
+        } else {
+            escaped.push(letter);
+        }
+    }
+    format!("$'{escaped}'")
+}
+
+/// A job's word for a line of advice, or `placeholder` if a shell or a program could take it for more.
+///
+/// Quoting would not do: the line also has apostrophes, and any part of it may get pasted.
+pub fn plain_or<'a>(word: &'a str, placeholder: &'a str) -> &'a str {
+    if is_plain(word) && !word.starts_with('-') {
+        word
     } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
+        placeholder
+    }
+}
+
+/// These hosts for a suggested command, or `HOST` unless each has a host's name. Slurm would take
+/// `ALL`, `a,b` or `n[1-999]` for other hosts than the one that calls itself so.
+pub fn host_argument<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
+    let is_name = |host: &&str| {
+        let fits = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
+        host.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && host.chars().all(fits)
+            && !host.eq_ignore_ascii_case("all")
+    };
+    let hosts = Vec::from_iter(hosts);
+    if hosts.iter().all(is_name) {
+        quoted(&host_list(hosts))
+    } else {
+        "HOST".into()
     }
 }
 
@@ -213,11 +300,50 @@ mod tests {
         assert_eq!(printable("a\x1b[2J\nb\u{202e}é"), r"a\u{1b}[2J\nb\u{202e}é");
         assert_eq!(quoted("n1; rm 'x'"), r"'n1; rm '\''x'\'''");
         assert_eq!(quoted(""), "''");
+        assert_eq!(quoted("a'\n\u{200b}"), r"$'a\047\012\342\200\213'");
+    }
+
+    #[test]
+    fn what_cannot_be_seen_is_spelt_out() {
+        let hidden = "\x7f\u{9b}\u{a0}\u{ad}\u{301}\u{34f}\u{61c}\u{180e}\u{200b}\u{200d}\u{200f}\u{2028}\
+                      \u{2060}\u{2067}\u{3164}\u{fe0f}\u{feff}\u{fffb}\u{e0041}\u{e0100}";
+        for letter in hidden.chars() {
+            assert_eq!(
+                printable(&letter.to_string()),
+                letter.escape_unicode().to_string()
+            );
+        }
+        assert_eq!(printable("größe 节点 µs \\ '\""), "größe 节点 µs \\ '\"");
+        assert_eq!(
+            printable_json("[\n\"é\u{9b}\u{e0041}\"]"),
+            "[\n\"é\\u009b\\udb40\\udc41\"]"
+        );
+    }
+
+    #[test]
+    fn only_a_hosts_name_gets_into_a_command() {
+        assert_eq!(host_argument(["su3-n17.site"]), "su3-n17.site");
+        assert_eq!(host_argument(["n1", "n2"]), "'n[1-2]'");
+        for odd in [
+            "",
+            "ALL",
+            "a,b",
+            "n[1-9]",
+            "-oX",
+            "a b",
+            "$(x)",
+            "n\u{200b}",
+        ] {
+            assert_eq!(host_argument(["n1", odd]), "HOST", "{odd}");
+        }
+        assert_eq!(plain_or("/etc/nccl.conf", "FILE"), "/etc/nccl.conf");
+        assert_eq!(plain_or("`x`", "FILE"), "FILE");
     }
 
     #[test]
     fn counts_read_as_words() {
         assert_eq!(count(13_107_200, "byte"), "13,107,200 bytes");
+        assert_eq!([3100, 13_107_200].map(volume), ["3,100 bytes", "12.5 MiB"]);
         assert_eq!(
             at_most(1, "pair", ["a".into(), "b".into()]),
             ["a", "and 1 more pair"]

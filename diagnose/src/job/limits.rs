@@ -94,7 +94,8 @@ pub fn fix(name: &str, imposer: Imposer) -> String {
             format!("raise the container's limit, as with --ulimit {name}=-1")
         }
         Imposer::Daemon(daemon) => format!(
-            "set Limit{upper}=infinity in {daemon}'s systemd unit (systemctl edit {daemon}) and restart it; limits.conf does not apply to a daemon that starts at boot"
+            "set Limit{upper}=infinity in {0}'s systemd unit (systemctl edit {0}) and restart it; limits.conf does not apply to a daemon that starts at boot",
+            text::plain_or(daemon, "DAEMON")
         ),
         Imposer::SubmittingShell => format!(
             "raise {name} with ulimit in the shell that submits the job; or keep Slurm from passing it on with PropagateResourceLimitsExcept={upper}"

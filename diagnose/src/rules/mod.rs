@@ -36,7 +36,7 @@ use yardsticks::Departures;
 
 pub use environment::config_misread;
 pub use stalls::sequence_questions;
-pub use standstill::idle_time;
+pub use standstill::{activity, idle_time};
 
 /// Best first.
 pub fn judge(job: &Job) -> Vec<Finding> {

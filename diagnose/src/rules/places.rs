@@ -141,13 +141,13 @@ impl Place<'_> {
     /// What an operator can do about a path that loses packets.
     pub fn advice(self) -> String {
         match self {
-            Self::Between(one, Some(other)) if one == other => format!("check the adapter of {one}, and the path between its ports"),
-            Self::Between(one, None) => format!("check that the peer still runs, then the path to it from {one}"),
+            Self::Between(one, Some(other)) if one == other => format!("check the adapter of {}, and the path between its ports", text::host_argument([one])),
+            Self::Between(one, None) => format!("check that the peer still runs, then the path to it from {}", text::host_argument([one])),
             Self::Between(_, Some(other)) => {
-                format!("check the switch ports, routes and filters between these two ports; ib_write_bw between them should fail too. Until then keep them apart: --exclude={}", text::quoted(other))
+                format!("check the switch ports, routes and filters between these two ports; ib_write_bw between them should fail too. Until then keep them apart: --exclude={}", text::host_argument([other]))
             }
             Self::Host(host) => {
-                format!("check that host's link, cable and switch port; until then: scontrol update nodename={} state=drain reason='RDMA does not get through'", text::quoted(host))
+                format!("check that host's link, cable and switch port; until then: scontrol update nodename={} state=drain reason='RDMA does not get through'", text::host_argument([host]))
             }
             Self::Fabric => "no one host is in common: check the switches between these hosts, and the subnet manager or the routes".into(),
         }

@@ -254,7 +254,7 @@ pub fn silent_nodes(job: &Job, step: &Step, stalls: &[Stall]) -> Option<Finding>
     finding.evidence.extend(consequences(job, waiting, &stalls));
     finding.fix = format!(
         "check whether it has crashed, lost power or lost its networks: scontrol show node {}",
-        text::quoted(&hosts)
+        finding.host_argument()
     );
     Some(finding)
 }

@@ -83,7 +83,7 @@ pub fn stopped(job: &Job, step: &Step) -> Vec<Finding> {
         ];
         finding.fix = format!(
             "find what stopped it; to let it go on: ssh -- {} kill -CONT {pid}",
-            text::quoted(host)
+            text::host_argument([host])
         );
         finding
     });

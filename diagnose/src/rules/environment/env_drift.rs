@@ -140,7 +140,7 @@ fn finding(peers: &Peers, odd: BTreeSet<RankId>, splits: &[(&str, Values)]) -> F
             .filter_map(|(_, ranks)| ranks[0].settings().get(*name))
     });
     finding.fix = match origins.find(|it| it.origin != Origin::Environment).map(|it| &it.origin) {
-        Some(Origin::File { path, .. }) => format!("make {path} the same on all hosts, or set the variable in the job, which beats the file"),
+        Some(Origin::File { path, .. }) => format!("make {} the same on all hosts, or set the variable in the job, which beats the file", text::plain_or(path, "that file")),
         Some(_) => "have the program set the same value in every rank".into(),
         None => "give every rank the same value: see how the launcher passes variables on, and what each host's start-up files set".into(),
     };

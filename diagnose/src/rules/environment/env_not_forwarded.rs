@@ -180,7 +180,7 @@ fn finding(peers: &Peers, level: Level, lost: &Lost, launcher: &str) -> Finding 
         names.join(", "),
         peers.job.placed(finding.ranks.iter().copied())
     );
-    let name = text::quoted(lost.keys().next().copied().unwrap_or_default());
+    let name = text::plain_or(lost.keys().next().copied().unwrap_or_default(), "NAME");
     let is_open_mpi = peers.ranks.iter().any(|rank| {
         rank.process
             .record

@@ -87,7 +87,7 @@ pub fn judge(fabric: &Fabric, departures: &Departures) -> Vec<Finding> {
             finding.evidence.extend(like::lines(odd, |ports, one| format!("{ports}: {name} is {} ({} on {})", one.value, one.usual, text::count(one.usual_hosts, "other host"))));
         }
         finding.fix = if harmful {
-            format!("apply the host's QoS set-up (mlnx_qos shows it); until then: scontrol update nodename={} state=drain reason='RoCE QoS differs'", text::quoted(&hosts))
+            format!("apply the host's QoS set-up (mlnx_qos shows it); until then: scontrol update nodename={} state=drain reason='RoCE QoS differs'", finding.host_argument())
         } else {
             "apply the host's QoS set-up before a job runs there that does not set its own class".into()
         };

@@ -176,7 +176,6 @@ fn by_host(
     };
     let findings = groups.into_iter().map(|group| {
         let mut finding = fabric.suspect(rule, group.iter().map(|(port, _)| *port));
-        let hosts = text::host_list(finding.hosts.iter().map(String::as_str));
         finding.summary = format!(
             "the link of {} {what}",
             port_list(group.iter().map(|(port, _)| port.name))
@@ -190,7 +189,7 @@ fn by_host(
         );
         finding.fix = format!(
             "{fix}; until then: scontrol update nodename={} state=drain reason={}",
-            text::quoted(&hosts),
+            finding.host_argument(),
             rule.id()
         );
         finding

@@ -24,7 +24,7 @@ use crate::job::{Connection, Job, Step};
 use crate::{Finding, Level, Rule, State};
 
 pub use like::median;
-pub use slow_pair::{SLOW, speed};
+pub use slow_pair::SLOW;
 
 /// Hosts connect at different times, and the first few are no majority.
 const SETTLE: Duration = Duration::from_secs(3);

@@ -319,15 +319,6 @@ fn slowness<'j, 'a>(series: &Series<'j, 'a>, readings: Vec<Reading>) -> Option<S
     })
 }
 
-/// Picoseconds a byte, as a speed.
-pub fn speed(pace: u64) -> String {
-    match 1e6 / pace.max(1) as f64 {
-        megabytes @ 1000.0.. => format!("{:.1} GB/s", megabytes / 1000.0),
-        megabytes @ 10.0.. => format!("{megabytes:.0} MB/s"),
-        megabytes => format!("{megabytes:.2} MB/s"),
-    }
-}
-
 fn finding(fabric: &Fabric, place: Place, mut slow: Vec<Slow>) -> Finding {
     let times = |slow: &Slow| slow.pace as f64 / slow.usual as f64;
     slow.sort_by(|one, other| times(other).total_cmp(&times(one)));
@@ -367,8 +358,8 @@ fn finding(fabric: &Fabric, place: Place, mut slow: Vec<Slow>) -> Finding {
             format!(
                 "{from} to {to}: bursts of {} KiB move at {} while outstanding, like pairs' at {}",
                 size >> 10,
-                speed(*pace),
-                speed(*usual)
+                text::speed(*pace),
+                text::speed(*usual)
             )
         },
     );
@@ -381,15 +372,16 @@ fn finding(fabric: &Fabric, place: Place, mut slow: Vec<Slow>) -> Finding {
     finding.evidence.push(match worst.earlier {
         Some(earlier) => format!(
             "a step down from {}, by {} into the run; since then {manner}",
-            speed(earlier),
+            text::speed(earlier),
             text::duration(worst.since.since(fabric.step.started))
         ),
         None => format!("slow from its first measurement on; {manner}"),
     });
     finding.fix = match place {
         Place::Host(host) => {
-            let ports = port_list(slow.iter().flat_map(|slow| slow.ports).filter(|port| port.host == host));
-            format!("check the link, PCIe slot and switch port of {ports}; until then: scontrol update nodename={} state=drain reason='slow RDMA'", text::quoted(host))
+            let own = slow.iter().flat_map(|slow| slow.ports).filter(|port| port.host == host);
+            let ports = port_list(own.map(|port| PortName { host: text::plain_or(host, "HOST"), device: text::plain_or(port.device, "DEVICE"), ..port }));
+            format!("check the link, PCIe slot and switch port of {ports}; until then: scontrol update nodename={} state=drain reason='slow RDMA'", text::host_argument([host]))
         }
         Place::Between(..) => "both hosts do better with others, so check the switch ports and routes between them; ib_write_bw should show it too".into(),
         Place::Fabric => place.advice(),

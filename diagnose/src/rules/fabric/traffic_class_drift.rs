@@ -131,7 +131,7 @@ pub fn judge(fabric: &Fabric, departures: &Departures) -> Option<Finding> {
     finding.fix = match (odd[0].class, expected) {
         (Some(class), Some(expected)) if !is_by_setting || is_override(class) => format!(
             "apply the host's QoS set-up, with its trust mode, and restart the job; until then: scontrol update nodename={} state=drain reason='RoCE traffic class {}, expected {expected}'",
-            text::quoted(&hosts),
+            finding.host_argument(),
             class.effective
         ),
         (Some(_), Some(expected)) => format!("give every rank the same class, {expected}: see how the launcher passes variables on, and what this rank's script changes"),

@@ -111,7 +111,7 @@ fn finding(job: &Job, step: usize, all: &[Far]) -> Finding {
         format!(
             "{}: {} through {used}, though {near} is near, active and as fast",
             job.placed(group.iter().map(|far| far.rank.id)),
-            text::count(bytes.fold(0, u64::saturating_add), "byte")
+            text::volume(bytes.fold(0, u64::saturating_add))
         )
     });
     finding.evidence = text::at_most(3, "adapter", lines);

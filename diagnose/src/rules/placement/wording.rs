@@ -145,12 +145,16 @@ fn fix(rule: Rule, layer: Layer) -> String {
         (_, Layer::Inherited(_)) => {
 "start the launcher itself without a binding, and let it bind each rank".into() }
         (Rule::CpuOverlap, Layer::Command(name)) => format!(
-            "let one layer bind: have {name} give each rank CPUs of its own, or leave it to the launcher"
+            "let one layer bind: have {} give each rank CPUs of its own, or leave it to the launcher",
+            text::plain_or(name, "the rank's command")
         ),
         (Rule::CpuOverlap, _) => "let one layer bind, and give each rank CPUs of its own: srun \
             --cpu-bind=cores, or mpirun --bind-to core; launches that share a host need different CPUs"
             .into(),
-        (_, Layer::Command(name)) => format!("have {name} give each rank a CPU for each thread"),
+        (_, Layer::Command(name)) => format!(
+            "have {} give each rank a CPU for each thread",
+            text::plain_or(name, "the rank's command")
+        ),
         _ => format!("give each rank a CPU for each thread: {MORE_CPUS}"),
     }
 }

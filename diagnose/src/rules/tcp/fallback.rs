@@ -113,7 +113,7 @@ pub fn judge(traffic: &Traffic) -> Option<Finding> {
         ));
     }
     if rule == Rule::MixedTransport {
-        finding.fix += &format!("; until then: --exclude={}", text::quoted(&hosts));
+        finding.fix += &format!("; until then: --exclude={}", finding.host_argument());
     }
     Some(finding)
 }
@@ -148,7 +148,7 @@ fn explain(traffic: &Traffic, finding: &mut Finding, blamed: Vec<(RankId, Reason
     }
     finding.evidence.push(format!(
         "{} went between ranks by TCP, over {}",
-        text::count(bytes, "byte"),
+        text::volume(bytes),
         Vec::from_iter(interfaces).join(", ")
     ));
 }

@@ -157,14 +157,17 @@ impl<T> Group<'_, T> {
         match self.place {
             Place::Between(one, Some(other)) if one != other => format!(
                 "check {suspects} between these two hosts; iperf3 between the same addresses should show it too. Until then keep them apart: --exclude={}",
-                text::quoted(other)
+                text::host_argument([other])
             ),
             Place::Between(one, _) => {
-                format!("check the packet filters and traffic control of {one}")
+                format!(
+                    "check the packet filters and traffic control of {}",
+                    text::host_argument([one])
+                )
             }
             Place::Host(host) => format!(
                 "check {suspects} at that host; until then: scontrol update nodename={} state=drain reason='TCP to its peers is faulty'",
-                text::quoted(host)
+                text::host_argument([host])
             ),
             Place::Fabric => {
                 format!("no one host is in common: check {suspects} on the network at large")

@@ -10,7 +10,7 @@ use fabwrap_record::log::{STEADY_WINDOWS, Time};
 use super::{Group, Traffic};
 use crate::job::tcp::TcpConnection;
 use crate::logs::TcpWindow;
-use crate::rules::fabric::{median, speed};
+use crate::rules::fabric::median;
 use crate::rules::places::Place;
 use crate::{Finding, Level, Rule, State, text};
 
@@ -157,7 +157,7 @@ fn finding(traffic: &Traffic, mut group: Group<Slow>) -> Finding {
     let lines = distinct.map(|(it, slow)| {
         let [from, to] = it.places();
         let [rate, usual] =
-            [slow.rate, slow.usual].map(|rate| speed(1_000_000_000_000 / rate.max(1)));
+            [slow.rate, slow.usual].map(|rate| text::speed(1_000_000_000_000 / rate.max(1)));
         format!("{from} to {to}: queued data moves at {rate}, like pairs' at {usual}")
     });
     finding.evidence = text::at_most(3, "slow pair", lines);

@@ -133,7 +133,7 @@ pub fn judge(traffic: &Traffic) -> Option<Finding> {
     let mut usable = usable.filter(|it| !owners.is_ambiguous(it.address));
     let name = usable
         .next()
-        .map_or("NAME".into(), |it| text::quoted(&it.interface));
+        .map_or("NAME", |it| text::plain_or(&it.interface, "NAME"));
     finding.fix = format!(
         "name the cluster's interface exactly, as in NCCL_SOCKET_IFNAME=={name}, GLOO_SOCKET_IFNAME={name} or OMPI_MCA_btl_tcp_if_include={name}, and have MASTER_ADDR and each host's name resolve to its address there"
     );

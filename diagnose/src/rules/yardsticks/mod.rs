@@ -264,10 +264,7 @@ fn finding<'a>(job: &Job<'a>, since: Time, group: &[&Departure<'a>]) -> Finding 
         fixes.extend(departure.fix.clone().filter(|fix| !fixes.contains(fix)));
     }
     if fixes.is_empty() {
-        fixes.push(format!(
-            "set it as {} says, or correct the profile",
-            first.yardstick
-        ));
+        fixes.push("set it as the profile says, or correct the profile".into());
     }
     finding.fix = fixes.join("; ");
     finding

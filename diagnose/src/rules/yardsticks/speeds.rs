@@ -10,7 +10,7 @@ use super::baseline::index_of;
 use crate::job::Connection;
 use crate::job::readings::Sample;
 use crate::logs::Window;
-use crate::rules::fabric::{SLOW, median, speed};
+use crate::rules::fabric::{SLOW, median};
 use crate::rules::places::{self, Place};
 use crate::{Finding, Level, Rule, text};
 
@@ -47,8 +47,8 @@ impl Compared<'_, '_> {
         format!(
             "{from} to {to}: {what} of {} KiB move at {verb}{} while outstanding, and did at {}",
             self.traffic.size >> 10,
-            speed(pace),
-            speed(self.before)
+            text::speed(pace),
+            text::speed(self.before)
         )
     }
 }

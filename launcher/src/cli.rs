@@ -9,6 +9,7 @@ use clap::builder::BoolishValueParser;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
+use crate::folder::Latest;
 use crate::report::detail::Detail;
 use crate::{config, explain, manual, probe, site, top, wrapper};
 
@@ -45,9 +46,11 @@ pub enum Command {
     Report(ReportOptions),
     /// Take every rank's stacks and state now, and show them. The job goes on
     Dump {
-        /// The running job's folder
+        /// The running job's folder [default: your latest job]
         #[arg(value_name = "DIR")]
-        folder: PathBuf,
+        folder: Option<PathBuf>,
+        #[command(flatten)]
+        latest: Latest,
     },
     /// Say what has changed from a good run to another: nodes, settings, libraries and speeds
     ///
@@ -141,9 +144,11 @@ pub enum OnHang {
 
 #[derive(Args)]
 pub struct ReportOptions {
-    /// Job folders. Those of one launch are joined
-    #[arg(value_name = "DIR", required = true)]
+    /// Job folders. Those of one launch are joined [default: your latest job]
+    #[arg(value_name = "DIR")]
     pub folders: Vec<PathBuf>,
+    #[command(flatten)]
+    pub latest: Latest,
     #[arg(long, env = "FABWRAP_FORMAT", default_value = "text")]
     pub format: ReportFormat,
     #[command(flatten)]
@@ -274,7 +279,7 @@ fn with_defaults(definition: clap::Command) -> clap::Command {
             .filter(|option| option.get_env().is_some());
         options.filter_map(clap::Arg::get_long)
     }
-    let runs_a_job = keys(&definition).any(|key| key == "log-root");
+    let runs_a_job = keys(&definition).any(|key| key == "on-hang");
     if keys(&definition).next().is_none() || (runs_a_job && wrapper::is_disabled()) {
         return ignoring_empty_variables(definition);
     }

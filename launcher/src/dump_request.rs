@@ -17,7 +17,7 @@ use crate::{clock, folder, report};
 pub const PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct PendingDump {
-    id: String,
+    pub id: String,
     /// Node logs' names.
     awaited: BTreeSet<String>,
     asked: Instant,

@@ -47,8 +47,13 @@ fn main() -> ExitCode {
         Command::Run(options) => Ok(wrapper::run(options, Form::Launcher)),
         Command::Exec(options) => Ok(wrapper::run(options, Form::Rank)),
         Command::TaskProlog(options) => Ok(wrapper::task_prolog::run(options)),
-        Command::Report(options) => report::run(&options),
-        Command::Dump { folder } => dump_request::run(&folder),
+        Command::Report(mut options) => options
+            .latest
+            .fill(&mut options.folders)
+            .and_then(|()| report::run(&options)),
+        Command::Dump { folder, latest } => latest
+            .unless(folder)
+            .and_then(|folder| dump_request::run(&folder)),
         Command::Diff(options) => report::diff::run(&options),
         Command::Check(options) => check::run(&options),
         Command::Profile(command) => profiles::command::run(&command),

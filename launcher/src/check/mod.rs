@@ -29,7 +29,7 @@ pub fn run(options: &CheckOptions) -> Result<ExitCode> {
     let checked = check(&job, is_copy);
     report::print(&match options.format {
         Format::Text => report::check::text(&job, &checked, slurmd),
-        Format::Json => format!("{:#}\n", report::check::json(&job, &checked)),
+        Format::Json => report::page::json_text(&report::check::json(&job, &checked)),
     })?;
     Ok(ExitCode::from(u8::from(
         checked.findings.iter().any(Finding::is_above_note),

@@ -1,5 +1,6 @@
 //! Creates, writes and reads job folders.
 
+mod latest;
 mod reader;
 mod tail;
 
@@ -11,6 +12,7 @@ use std::path::Path;
 use fabwrap_record::log::Line;
 use serde::Serialize;
 
+pub use latest::Latest;
 pub use reader::Reader;
 pub use tail::Tail;
 

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::json::{self, SCHEMA};
 use super::page::Page;
+use super::text::Told;
 
 const LONGEST_REASON: usize = 80;
 
@@ -57,7 +58,7 @@ fn reason(job: &Job, checked: &Checked) -> Option<String> {
 }
 
 pub fn text(job: &Job, checked: &Checked, slurmd: Option<u32>) -> String {
-    let (mut page, ports) = (Page::default(), all_ports(job));
+    let (mut page, ports) = (Page::for_stdout(), all_ports(job));
     let active = ports.iter().filter(|port| port.is_active()).count();
     let sound = || {
         format!(
@@ -68,7 +69,7 @@ pub fn text(job: &Job, checked: &Checked, slurmd: Option<u32>) -> String {
     page.line(0, reason(job, checked).unwrap_or_else(sound));
     for finding in &checked.findings {
         page.gap();
-        page.0 += &super::finding(job, finding);
+        Told::new(job, finding).write(&mut page);
     }
 
     let mut kinds = BTreeMap::<_, Vec<_>>::new();

@@ -10,7 +10,8 @@ use fabwrap_diagnose::{Finding, Job, text};
 use serde_json::{Value, json};
 
 use super::json::{self, SCHEMA};
-use super::page::Page;
+use super::page::{Page, json_text};
+use super::text::{Particulars, Told};
 use super::{open_run, print};
 use crate::cli::{DiffOptions, Format};
 
@@ -34,7 +35,7 @@ pub fn run(options: &DiffOptions) -> Result<ExitCode> {
     let diff = diff(&good, &gist, &bad);
     print(&match options.format {
         Format::Text => text(runs, &diff),
-        Format::Json => format!("{:#}\n", json(runs, &diff)),
+        Format::Json => json_text(&json(runs, &diff)),
     })?;
     Ok(ExitCode::from(u8::from(
         diff.findings.iter().any(Finding::is_above_note),
@@ -42,7 +43,7 @@ pub fn run(options: &DiffOptions) -> Result<ExitCode> {
 }
 
 fn text(runs: [(&Path, &Job); 2], diff: &Diff) -> String {
-    let mut page = Page::default();
+    let mut page = Page::for_stdout();
     if !diff.findings.iter().any(Finding::is_above_note) {
         page.line(0, "no change that matters was found in what was observed");
     }
@@ -52,7 +53,7 @@ fn text(runs: [(&Path, &Job); 2], diff: &Diff) -> String {
         .filter(|finding| finding.is_above_note())
     {
         page.gap();
-        page.0 += &super::finding(runs[1].1, finding);
+        Told::new(runs[1].1, finding).write(&mut page);
     }
 
     page.heading("changes");
@@ -107,7 +108,7 @@ fn text(runs: [(&Path, &Job); 2], diff: &Diff) -> String {
 
     for (label, (folder, job)) in ["good run", "other run"].into_iter().zip(runs) {
         page.heading(format!("{label}: {}", folder.display()));
-        super::text::particulars(&mut page, job);
+        Particulars::of(job).write(&mut page);
     }
     page.0
 }

@@ -9,13 +9,53 @@ use fabwrap_diagnose::job::stacks::{self, Group};
 use fabwrap_diagnose::text::{self, count};
 use fabwrap_record::log::{DumpReason, Time};
 
+use super::detail::Scope;
 use super::page::Page;
 
-/// Without `--verbose`.
+/// Unless the scope is full.
 const MOST_GROUPS: usize = 8;
 const MOST_FRAMES: usize = 24;
 
-pub fn write(page: &mut Page, job: &Job, dump: &Dump, verbose: bool) {
+/// The latest of those that have the stacks of most ranks in `scope`.
+pub fn fullest<'d, 'a>(dumps: &'d [Dump<'a>], scope: &Scope) -> Option<&'d Dump<'a>> {
+    let has_stacks = |part: &RankDump| part.stacks.is_some_and(|it| !it.threads.is_empty());
+    let covering = dumps
+        .iter()
+        .filter(|dump| scope.has_any(dump.ranks.keys().copied()));
+    covering.max_by_key(|dump| {
+        let parts = dump.ranks.iter().filter(|(rank, _)| scope.has(**rank));
+        parts.filter(|(_, part)| has_stacks(part)).count()
+    })
+}
+
+/// Its calls, debts and merged stacks. Returns the part of it that is in `scope`.
+fn write_merged<'a>(page: &mut Page, job: &Job, whole: &Dump<'a>, scope: &Scope) -> Dump<'a> {
+    let mut dump = Dump {
+        nodes: whole.nodes.clone(),
+        ranks: whole.ranks.clone(),
+        ..*whole
+    };
+    dump.ranks.retain(|&rank, _| scope.has(rank));
+    if scope.chosen().is_some() {
+        let has_rank = |name| dump.ranks.keys().any(|&rank| job[rank].node.name == name);
+        dump.nodes.retain(|(node, _)| has_rank(node.name));
+    }
+    write_overview(page, job, whole, &dump, scope);
+    write_stacks(page, job, &dump, scope);
+    dump
+}
+
+pub fn write(page: &mut Page, job: &Job, dump: &Dump, scope: &Scope) {
+    write_merged(page, job, dump, scope);
+}
+
+/// Also each thread, communicator, queue pair and port.
+pub fn write_whole(page: &mut Page, job: &Job, dump: &Dump, scope: &Scope) {
+    let part = write_merged(page, job, dump, scope);
+    details(page, job, &part);
+}
+
+pub fn heading(job: &Job, dump: &Dump) -> String {
     let reason = match dump.reason {
         DumpReason::Stall => "on a stall",
         DumpReason::Idle => "for lack of progress",
@@ -25,31 +65,43 @@ pub fn write(page: &mut Page, job: &Job, dump: &Dump, verbose: bool) {
         DumpReason::Request => "on request",
     };
     let age = text::duration(dump.began.since(super::text::start(job)));
-    page.heading(format!(
-        "dump of {} {reason}, {age} into the job",
-        count(dump.ranks.len(), "rank")
-    ));
-    let most = |limit| if verbose { usize::MAX } else { limit };
-    page.labelled(
-        "calls",
-        text::at_most(most(MOST_GROUPS), "call", calls(job, dump)),
-    );
-    let owed = dump
-        .ranks
-        .iter()
-        .flat_map(|(&rank, part)| queue_pairs(job, dump, rank, part, true));
-    page.labelled("owed", text::at_most(most(MOST_GROUPS), "queue pair", owed));
-    page.labelled(
-        "not seen",
-        text::at_most(most(MOST_GROUPS), "problem", dump.problems(job)),
-    );
+    let ranks = count(dump.ranks.len(), "rank");
+    format!("dump of {ranks} {reason}, {age} into the job")
+}
 
+/// The queue pairs that are overdue.
+pub fn owed(job: &Job, dump: &Dump) -> Vec<String> {
+    let parts = dump.ranks.iter();
+    let lines = parts.flat_map(|(&rank, part)| queue_pairs(job, dump, rank, part, true));
+    lines.collect()
+}
+
+fn write_overview(page: &mut Page, job: &Job, whole: &Dump, part: &Dump, scope: &Scope) {
+    page.heading(heading(job, whole));
+    let most = if scope.is_full {
+        usize::MAX
+    } else {
+        MOST_GROUPS
+    };
+    for (label, noun, lines) in [
+        ("calls", "call", calls(job, part)),
+        ("owed", "queue pair", owed(job, part)),
+        ("not seen", "problem", whole.problems(job)),
+    ] {
+        let lines = lines.into_iter().map(|line| scope.lists(line));
+        page.labelled(label, text::at_most(most, noun, lines));
+    }
+}
+
+fn write_stacks(page: &mut Page, job: &Job, dump: &Dump, scope: &Scope) {
+    let most = |limit| if scope.is_full { usize::MAX } else { limit };
+    let title = |group: &Group| scope.lists(title(job, group));
     let (shown, brief): (Vec<_>, Vec<_>) = stacks::merged(job, dump)
         .into_iter()
-        .partition(|group| verbose || group.main_thread);
+        .partition(|group| scope.is_full || group.main_thread);
     for group in shown.iter().take(most(MOST_GROUPS)) {
         page.gap();
-        page.line(2, title(job, group));
+        page.line(2, title(group));
         page.lines(
             4,
             text::at_most(
@@ -81,19 +133,16 @@ pub fn write(page: &mut Page, job: &Job, dump: &Dump, verbose: bool) {
                 .filter_map(|frame| frame.function.as_deref())
                 .take(3)
                 .collect();
-            format!("{}: {}", title(job, group), innermost.join(" < "))
+            format!("{}: {}", title(group), innermost.join(" < "))
         });
     let rest = text::at_most(MOST_GROUPS, "stack", rest);
     if !rest.is_empty() {
         page.gap();
         page.lines(2, rest);
     }
-    if verbose {
-        details(page, job, dump);
-    }
 }
 
-fn title(job: &Job, group: &Group) -> String {
+pub fn title(job: &Job, group: &Group) -> String {
     let thread = if group.main_thread {
         "main thread".into()
     } else {
@@ -111,7 +160,7 @@ fn title(job: &Job, group: &Group) -> String {
 }
 
 /// Ranks in the same call are merged, smallest group first.
-fn calls(job: &Job, dump: &Dump) -> Vec<String> {
+pub fn calls(job: &Job, dump: &Dump) -> Vec<String> {
     let mut groups = BTreeMap::<String, (Vec<RankId>, Option<Time>)>::new();
     for (&rank, calls) in dump
         .ranks

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fabwrap_diagnose::Job;
-use fabwrap_diagnose::job::differences::differences;
+use fabwrap_diagnose::job::differences::{differences, facts};
 use fabwrap_diagnose::job::limits::{self, Imposer};
 use fabwrap_diagnose::job::split::Split;
 use fabwrap_diagnose::job::{Member, Step};
@@ -11,55 +11,88 @@ use fabwrap_diagnose::settings::Origin;
 use fabwrap_diagnose::text;
 use serde_json::{Value, json};
 
+use super::detail::Scope;
 use super::page::Page;
 
-/// For each step, the facts in which its ranks are not alike.
-pub fn write_differences(page: &mut Page, job: &Job, most: usize) {
+/// For each step, the facts in which its ranks are not alike: for chosen ranks, those in which they are unlike most.
+pub fn write_differences(page: &mut Page, job: &Job, scope: &Scope) {
     let steps: Vec<_> = job
         .steps
         .iter()
         .filter(|step| job.members(step).len() > 1)
+        .filter(|step| scope.has_any(job.members(step).iter().map(|rank| rank.id)))
         .collect();
     let lines: Vec<_> = steps
         .iter()
-        .flat_map(|step| step_differences(job, step))
+        .flat_map(|step| step_differences(job, step, scope))
+        .map(|line| scope.lists(line))
         .collect();
     if !lines.is_empty() {
         page.heading("how the ranks differ");
-        page.lines(2, text::at_most(most, "difference", lines));
+        page.lines(2, text::at_most(scope.most_rows(), "difference", lines));
     } else if !steps.is_empty() {
-        page.heading("the ranks are alike in hardware, libraries, limits and settings");
+        page.heading(match scope.chosen() {
+            Some(_) => "no different from most ranks in hardware, libraries, limits and settings",
+            None => "the ranks are alike in hardware, libraries, limits and settings",
+        });
     }
 }
 
-fn step_differences(job: &Job, step: &Step) -> Vec<String> {
+/// For each step, the facts that all its ranks in `scope` have in common.
+pub fn write_shared(page: &mut Page, job: &Job, scope: &Scope) {
+    for step in &job.steps {
+        let ranks = Vec::from_iter(job.members(step).iter().filter(|rank| scope.has(rank.id)));
+        let Some(&first) = ranks.first() else {
+            continue;
+        };
+        let mut shared = facts(first);
+        for own in ranks[1..].iter().map(|rank| facts(rank)) {
+            shared.retain(|name, value| own.get(name) == Some(value));
+        }
+        page.heading(format!(
+            "{}as in all of {}",
+            step_prefix(job, step),
+            job.placed(ranks.iter().map(|rank| rank.id))
+        ));
+        let lines = shared.iter();
+        page.lines(
+            2,
+            lines.map(|(name, value)| format!("{name}: {value}{}", origin(first, name))),
+        );
+    }
+}
+
+fn step_prefix(job: &Job, step: &Step) -> String {
+    let name = step.name.as_ref().filter(|_| job.steps.len() > 1);
+    name.map(|name| format!("step {name}, "))
+        .unwrap_or_default()
+}
+
+/// Where a setting came from, unless that is the environment.
+fn origin(rank: &Member, name: &str) -> String {
+    match rank.settings().get(name).map(|it| &it.origin) {
+        None | Some(Origin::Environment) => String::new(),
+        Some(origin) => format!(" (from {origin})"),
+    }
+}
+
+fn step_differences(job: &Job, step: &Step, scope: &Scope) -> Vec<String> {
     let ranks = job.members(step).iter().map(|rank| rank.id).collect();
-    let prefix = step
-        .name
-        .as_ref()
-        .filter(|_| job.steps.len() > 1)
-        .map(|name| format!("step {name}, "));
     let lines = differences(job, &ranks)
         .into_iter()
         .filter_map(|(name, groups)| {
             let values = groups
                 .iter()
                 .flat_map(|(value, ranks)| ranks.iter().map(move |&rank| (value, &job[rank])));
-            let words = Split::of(values)?.words(job, |value, rank| {
-                let origin = rank
-                    .settings()
-                    .get(&name)
-                    .map(|it| &it.origin)
-                    .filter(|it| **it != Origin::Environment);
-                let origin = origin
-                    .map(|origin| format!(" (from {origin})"))
-                    .unwrap_or_default();
-                format!("{}{origin}", value.as_deref().unwrap_or("none"))
+            let split = Split::of(values).filter(|split| scope.has_any(split.odd()))?;
+            let words = split.words(job, |value, rank| {
+                format!(
+                    "{}{}",
+                    value.as_deref().unwrap_or("none"),
+                    origin(rank, &name)
+                )
             });
-            Some(format!(
-                "{}{name}: {words}",
-                prefix.as_deref().unwrap_or_default()
-            ))
+            Some(format!("{}{name}: {words}", step_prefix(job, step)))
         });
     lines.collect()
 }

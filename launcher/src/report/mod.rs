@@ -4,18 +4,18 @@ pub mod check;
 pub mod detail;
 pub mod diff;
 mod dump_json;
-mod dump_text;
+pub mod dump_text;
 mod environment;
 mod html;
 mod json;
 pub mod mlx5_check;
-mod page;
+pub mod page;
 mod placement;
 mod ports_text;
 mod prometheus;
 mod runs;
 mod tcp;
-mod text;
+pub mod text;
 
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -29,7 +29,7 @@ use crate::cli::{ReportFormat, ReportOptions};
 use crate::folder::Reader;
 use crate::{TROUBLE, say, yardsticks};
 
-pub use text::{closing_line, dump_with_verdict, finding};
+pub use text::{closing_line, dump_with_verdict};
 
 pub fn run(options: &ReportOptions) -> Result<ExitCode> {
     let (mut launches, mut troubled) = (Vec::<(PathBuf, Logs)>::new(), false);
@@ -71,15 +71,19 @@ pub fn run(options: &ReportOptions) -> Result<ExitCode> {
         .iter()
         .map(|(folder, _)| folder.as_path())
         .collect();
+    let is_text = matches!(options.format, ReportFormat::Text);
+    options
+        .detail
+        .ensure_it_applies(is_text && runs.len() < 2)?;
     print(&match (&runs[..], options.format) {
         ([], _) => String::new(),
-        ([(job, findings)], ReportFormat::Text) => text::report(job, findings, &options.detail),
-        ([(job, findings)], ReportFormat::Json) => format!("{:#}\n", json::report(job, findings)),
+        ([(job, findings)], ReportFormat::Text) => text::report(job, findings, &options.detail)?,
+        ([(job, findings)], ReportFormat::Json) => page::json_text(&json::report(job, findings)),
         ([(job, findings)], ReportFormat::Html) => html::report(job, findings),
         ([(job, findings)], ReportFormat::Prometheus) => prometheus::report(job, findings),
         (_, ReportFormat::Html | ReportFormat::Prometheus) => bail!("this format shows one job"),
         (_, ReportFormat::Text) => runs::text(&folders, &runs),
-        (_, ReportFormat::Json) => format!("{:#}\n", runs::json(&folders, &runs)),
+        (_, ReportFormat::Json) => page::json_text(&runs::json(&folders, &runs)),
     })?;
     let has_findings = runs
         .iter()
@@ -96,14 +100,7 @@ pub fn run(options: &ReportOptions) -> Result<ExitCode> {
 #[cfg(test)]
 pub fn every_page(job: &Job, findings: &[Finding]) -> String {
     let pages = [
-        text::report(
-            job,
-            findings,
-            &detail::Detail {
-                verbose: true,
-                ..Default::default()
-            },
-        ),
+        text::every_section(job, findings),
         json::report(job, findings).to_string(),
         fabwrap_diagnose::text::printable(&closing_line(job, findings, Path::new("job"))),
         mlx5_check::page(job, findings),

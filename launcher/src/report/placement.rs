@@ -10,6 +10,7 @@ use fabwrap_diagnose::{Binding, Job, bindings};
 use fabwrap_record::log::{CgroupLimit, Topology};
 use serde_json::{Value, json};
 
+use super::detail::Scope;
 use super::page::Page;
 
 /// Hosts are of one kind if all of these lines are the same.
@@ -20,11 +21,11 @@ struct Kind {
     ranks: Vec<String>,
 }
 
-/// Shows up to `most` kinds, and as many rows of each.
-pub fn write(page: &mut Page, job: &Job, most: usize) {
-    let bindings = bindings(job);
+/// A host of a chosen rank is shown with all its ranks, since they share its CPUs.
+pub fn write(page: &mut Page, job: &Job, scope: &Scope) {
+    let (bindings, most) = (bindings(job), scope.most_rows());
     let mut by_binding = BTreeMap::<Binding, Vec<_>>::new();
-    for (&rank, &binding) in &bindings {
+    for (&rank, &binding) in bindings.iter().filter(|(rank, _)| scope.has(**rank)) {
         by_binding.entry(binding).or_default().push(rank);
     }
     match Vec::from_iter(by_binding.keys())[..] {
@@ -33,7 +34,7 @@ pub fn write(page: &mut Page, job: &Job, most: usize) {
         _ => {
             page.gap();
             for (binding, ranks) in by_binding.into_iter().rev() {
-                page.line(0, format!("{}: {binding}", job.placed(ranks)));
+                page.line(0, scope.lists(format!("{}: {binding}", job.placed(ranks))));
             }
         }
     }
@@ -44,6 +45,7 @@ pub fn write(page: &mut Page, job: &Job, most: usize) {
         for rank in job.members(step) {
             by_host.entry(rank.node.host).or_default().push(rank);
         }
+        by_host.retain(|_, ranks| scope.has_any(ranks.iter().map(|rank| rank.id)));
         for (host, ranks) in by_host {
             let empty = (Binding::Fine, BTreeSet::new());
             let (worst, hosts) = kinds.entry(kind(&ranks)).or_insert(empty);
@@ -58,7 +60,7 @@ pub fn write(page: &mut Page, job: &Job, most: usize) {
     kinds.sort_by_key(|(_, (worst, hosts))| std::cmp::Reverse((*worst, hosts.len())));
     let left_out = kinds.len().saturating_sub(most);
     for (kind, (_, hosts)) in kinds.into_iter().take(most) {
-        let hosts = text::host_list(hosts);
+        let hosts = scope.lists(text::host_list(hosts));
         page.line(2, format!("{hosts}: {}", kind.host.join("; ")));
         page.lines(4, kind.limits);
         page.lines(4, text::at_most(most, "row", kind.ranks));

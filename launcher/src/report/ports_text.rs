@@ -1,15 +1,16 @@
-//! The ports that the job used, for `--verbose`.
+//! The ports that the job used.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fabwrap_diagnose::job::classes::class;
 use fabwrap_diagnose::job::ports::used_ports;
 use fabwrap_diagnose::{Job, text};
-use fabwrap_record::log::Rate;
+use fabwrap_record::log::{Counter, Rate};
 
+use super::detail::Scope;
 use super::page::Page;
 
-pub fn write(page: &mut Page, job: &Job) {
+pub fn write(page: &mut Page, job: &Job, scope: &Scope) {
     let mut classes = BTreeMap::<_, BTreeSet<String>>::new();
     for (from, class) in job
         .connections
@@ -28,7 +29,9 @@ pub fn write(page: &mut Page, job: &Job) {
             .or_default()
             .insert(words);
     }
-    for port in used_ports(job) {
+    let mut ports = used_ports(job);
+    ports.retain(|port| scope.has_any(port.ranks.iter().copied()));
+    for port in ports {
         let facts = port.facts;
         page.heading(format!("port {}", port.name));
         let link = [
@@ -63,11 +66,21 @@ pub fn write(page: &mut Page, job: &Job) {
             .iter()
             .filter(|(_, growth)| **growth > 0);
         let grown: Vec<_> = grown
-            .map(|(counter, growth)| format!("{counter:?} {}", text::thousands(*growth)))
+            .map(|(counter, growth)| growth_words(*counter, *growth))
             .collect();
         page.labelled(
             "growth",
             (!grown.is_empty()).then(|| format!("{} (with other jobs' traffic)", grown.join(", "))),
         );
+    }
+}
+
+/// As in `symbol errors 1,870`.
+fn growth_words(counter: Counter, growth: u64) -> String {
+    let id = serde_json::to_value(counter).unwrap_or_default();
+    let name = id.as_str().unwrap_or_default().replace('_', " ");
+    match name.strip_prefix("bytes ") {
+        Some(verb) => format!("{verb} {}", text::volume(growth)),
+        None => format!("{name} {}", text::thousands(growth)),
     }
 }

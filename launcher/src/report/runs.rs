@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 
 use super::json::{SCHEMA, report};
 use super::page::Page;
+use super::page::look::Tone;
 
 const MOST_PAIRS: usize = 40;
 
 pub fn text(folders: &[&Path], runs: &[(Job, Vec<Finding>)]) -> String {
     let comparison = compare(runs);
-    let mut page = Page::default();
+    let mut page = Page::for_stdout();
     page.heading("host pairs");
     let numbered = |word: &str, runs: &[usize]| {
         let list = text::ranges(runs.iter().map(|&index| index as u64 + 1));
@@ -67,17 +68,10 @@ pub fn text(folders: &[&Path], runs: &[(Job, Vec<Finding>)]) -> String {
             ),
         );
         let above_note = findings.iter().filter(|finding| finding.is_above_note());
-        page.lines(
-            5,
-            above_note.map(|finding| {
-                format!(
-                    "{}[{}]: {}",
-                    finding.level,
-                    finding.rule.id(),
-                    finding.summary
-                )
-            }),
-        );
+        for finding in above_note {
+            let headline = format!("{}: {}", finding.label(), finding.summary);
+            page.toned(5, Tone::Of(finding.level), headline);
+        }
     }
     page.0
 }

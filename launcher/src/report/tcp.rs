@@ -2,12 +2,14 @@
 
 use std::net::SocketAddr;
 
-use fabwrap_diagnose::Job;
 use fabwrap_diagnose::job::tcp::{TcpConnection, TcpEnd, TcpPair, listed_pairs};
 use fabwrap_diagnose::text::{self, count};
+use fabwrap_diagnose::{Finding, Job};
 use serde_json::{Value, json};
 
+use super::detail::Scope;
 use super::page::Page;
+use super::text::health::{self, Health};
 
 /// With every key of an RDMA pair, so that a script can read both alike.
 pub fn json(job: &Job) -> Vec<Value> {
@@ -42,28 +44,28 @@ pub fn json(job: &Job) -> Vec<Value> {
     listed_pairs(job).into_iter().map(entry).collect()
 }
 
-pub fn write(page: &mut Page, job: &Job, most: usize) {
-    let mut pairs = listed_pairs(job);
+pub fn write(page: &mut Page, job: &Job, findings: &[Finding], scope: &Scope) {
+    let mut pairs = health::of_tcp(job, findings);
+    pairs.retain(|(pair, _)| scope.has_any([pair.connection.from.rank, pair.connection.to.rank]));
     if pairs.is_empty() {
         return;
     }
-    pairs.sort_by_key(|pair| std::cmp::Reverse(pair.bytes));
-    page.heading("TCP pairs, by bytes sent");
-    let lines = pairs.iter().map(|pair| line(job, pair));
-    page.lines(2, text::at_most(most, "pair", lines));
+    page.heading("TCP pairs, worst first and then by bytes sent");
+    let lines = pairs.iter().map(|(pair, health)| line(job, pair, health));
+    page.lines(2, text::at_most(scope.most_rows(), "pair", lines));
 }
 
-fn line(job: &Job, pair: &TcpPair) -> String {
+fn line(job: &Job, pair: &TcpPair, health: &Health) -> String {
     let [near, far] = pair.connection.places();
     let waiting = match pair.unacknowledged {
         0 => String::new(),
-        bytes => format!(", {} unacknowledged", count(bytes, "byte")),
+        bytes => format!(", {} unacknowledged", text::volume(bytes)),
     };
     format!(
-        "{} ({near}) to {} ({far}): {}, {}{waiting}",
+        "{} ({near}) to {} ({far}): {}, {}{waiting}{health}",
         job.rank_list([pair.connection.from.rank]),
         job.rank_list([pair.connection.to.rank]),
-        count(pair.bytes, "byte"),
+        text::volume(pair.bytes),
         count(pair.retransmits, "retransmit")
     )
 }

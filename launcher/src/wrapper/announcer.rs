@@ -41,9 +41,8 @@ impl Announcer {
                 let times = self.times.entry(key.clone()).or_default();
                 *times += 1;
                 if *times <= MOST_REPEATS {
-                    let _ = std::io::stderr().write_all(
-                        format!("fabwrap: {}", report::finding(job, finding)).as_bytes(),
-                    );
+                    let words = report::text::announcement(job, finding);
+                    let _ = std::io::stderr().write_all(words.as_bytes());
                 }
             }
             self.standing.insert(key);

@@ -1,0 +1,104 @@
+//! One finding as text, whole or shortened.
+
+use fabwrap_diagnose::text::{self, count, printable};
+use fabwrap_diagnose::{Finding, Job, Level, Rule};
+
+use crate::report::page::look::Tone;
+use crate::report::page::{Page, fit};
+
+/// How the command begins that a fix ends with.
+const COMMANDS: [&str; 4] = [": scontrol ", ": ssh ", ": --exclude=", ": fabwrap "];
+/// What may follow that command.
+const PROFILE_ADVICE: &str = "; the profile says: ";
+/// In a shortened finding.
+const LONGEST_LINE: usize = 200;
+const LONGEST_ADVICE: usize = 260;
+const LONGEST_COMMAND: usize = 156;
+
+/// A finding in words, which needs its job no longer.
+#[derive(Clone, PartialEq)]
+pub struct Told {
+    pub level: Level,
+    pub rule: Rule,
+    pub headline: String,
+    pub place: Option<String>,
+    pub evidence: Vec<String>,
+    fix: String,
+}
+
+impl Told {
+    pub fn new(job: &Job, finding: &Finding) -> Self {
+        let hosts = (!finding.hosts.is_empty())
+            .then(|| text::host_list(finding.hosts.iter().map(String::as_str)));
+        let ranks =
+            (!finding.ranks.is_empty()).then(|| job.rank_list(finding.ranks.iter().copied()));
+        let step = finding
+            .step
+            .and_then(|step| job.steps[step].name.as_ref())
+            .map(|name| format!("step {name}"));
+        let place: Vec<_> = [hosts, ranks, step].into_iter().flatten().collect();
+        Self {
+            level: finding.level,
+            rule: finding.rule,
+            headline: format!("{}: {}", finding.label(), finding.summary),
+            place: (!place.is_empty()).then(|| place.join(", ")),
+            evidence: finding.evidence.clone(),
+            fix: finding.fix.clone(),
+        }
+    }
+
+    /// With lines of bounded length, and at most so many of evidence.
+    pub fn shortened(&self, evidence: usize) -> Self {
+        let mut lines = Vec::from_iter(self.evidence.iter().take(evidence).map(|it| short(it)));
+        if let Some(last) = lines.last_mut().filter(|_| self.evidence.len() > evidence) {
+            let rest = count(self.evidence.len() - evidence, "more line");
+            *last += &format!(" (and {rest})");
+        }
+        let (advice, command, rest) = split(&self.fix);
+        let clip = |text| fit::clipped(&printable(text), LONGEST_ADVICE);
+        // A part of a command would drain a part of the hosts.
+        let command = match command {
+            Some(command) if command.len() <= LONGEST_COMMAND => format!(" {command}"),
+            Some(_) => " a long command, which --section findings has".into(),
+            None => String::new(),
+        };
+        Self {
+            headline: short(&self.headline),
+            place: self.place.as_deref().map(short),
+            evidence: lines,
+            fix: format!("{}{command}{}", clip(advice), clip(rest)),
+            ..*self
+        }
+    }
+
+    pub fn write_headline(&self, page: &mut Page) {
+        page.toned(0, Tone::Of(self.level), &self.headline);
+    }
+
+    pub fn write(&self, page: &mut Page) {
+        self.write_headline(page);
+        page.labelled("where", self.place.clone());
+        page.labelled("evidence", self.evidence.iter().cloned());
+        match split(&self.fix) {
+            (advice, Some(command), rest) if page.look().columns.is_some() => {
+                page.labelled("fix", [advice.into()]);
+                page.command(command);
+                page.labelled("", rest.strip_prefix("; ").map(String::from));
+            }
+            _ => page.labelled("fix", [self.fix.clone()]),
+        }
+    }
+}
+
+pub fn short(line: &str) -> String {
+    fit::clipped(&fit::short_lists(&printable(line)), LONGEST_LINE)
+}
+
+/// The advice, the command to paste if it has one, and what follows.
+fn split(fix: &str) -> (&str, Option<&str>, &str) {
+    let (own, rest) = fix.split_at(fix.find(PROFILE_ADVICE).unwrap_or(fix.len()));
+    match COMMANDS.iter().filter_map(|start| own.find(start)).min() {
+        Some(colon) => (&own[..=colon], Some(&own[colon + 2..]), rest),
+        None => (own, None, rest),
+    }
+}

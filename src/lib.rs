@@ -21,6 +21,14 @@
     )
 )]
 
+#[cfg(not(all(
+    target_os = "linux",
+    target_pointer_width = "64",
+    target_endian = "little",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+compile_error!("fabwrap supports only Linux on x86-64 and AArch64");
+
 #[macro_use]
 mod linkage;
 #[macro_use]
@@ -47,6 +55,7 @@ extern "C" fn on_load() {
     sys::keeping_errno(loader::on_load);
     if loader::is_glibc() {
         process::on_load();
+        verbs::watch_forks();
     }
     environment::expect_changes();
 }

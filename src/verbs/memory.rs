@@ -17,7 +17,6 @@ weak_import!(__register_atfork: unsafe extern "C" fn(ForkHandler, ForkHandler, F
 
 /// Apart from the session, since libraries ask for protection before they open a device.
 static FORK_PROTECTED: AtomicBool = AtomicBool::new(false);
-static WATCHES_FORKS: AtomicBool = AtomicBool::new(false);
 
 fn registrations() -> Option<&'static Registrations> {
     Some(&session::own()?.shared.head.status.registrations)
@@ -59,7 +58,7 @@ fn registered(region: *mut c_void, length: usize) -> *mut c_void {
     created(Call::RegisterMemory, region, |session| {
         let registrations = &session.shared.head.status.registrations;
         registrations.bytes.fetch_add(bytes, Relaxed);
-        watch_forks()
+        None
     })
 }
 
@@ -88,12 +87,15 @@ pub unsafe fn fork_init(real: unsafe extern "C" fn() -> c_int) -> c_int {
     result
 }
 
-fn watch_forks() -> Option<()> {
-    if !WATCHES_FORKS.swap(true, Relaxed) {
+/// For the constructor, and never for a hook. glibc 2.28 to 2.35 keeps its list of handlers locked
+/// while they run, and another thread's handler may wait for a lock that the hook's caller holds.
+pub fn watch_forks() {
+    if let Some(register) = __register_atfork() {
         // SAFETY: the library is never unloaded, so the handler stays valid.
-        unsafe { __register_atfork()?(None, Some(after_fork), None, core::ptr::null_mut()) };
+        sys::keeping_errno(|| unsafe {
+            register(None, Some(after_fork), None, core::ptr::null_mut())
+        });
     }
-    Some(())
 }
 
 /// Runs in the parent. `vfork` and `posix_spawn`, which do no harm, run no such handlers.

@@ -25,6 +25,8 @@ use abi::{AhAttr, AsyncEvent, Context, Device, Pd, Qp, QpAttr, QpInit};
 
 use crate::sys;
 
+pub use memory::watch_forks;
+
 /// What a process needs to find its own entries in shared memory.
 pub struct Lookups {
     slots: slots::Lookup,

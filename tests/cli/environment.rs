@@ -13,7 +13,7 @@ fn built() -> Sandbox {
            mkdir $build
            cc -shared -fPIC -DLIBRARY -Wl,--version-script=versions,--build-id=0x$build$build,-soname,libnccl.so.2 -o $build/libnccl.so.2 $source
          done
-         cc -o app $source aa/libnccl.so.2 -Wl,--enable-new-dtags,-rpath,$PWD/aa",
+         cc -rdynamic -o app $source aa/libnccl.so.2 -ldl -Wl,--enable-new-dtags,-rpath,$PWD/aa",
     );
     sandbox
 }

@@ -1,6 +1,7 @@
 /* With -DLIBRARY, stands in for an NCCL that copies its file into the environment, and for a verbs
  * library whose registrations succeed up to 1 MiB. Otherwise it is a program that uses them. */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <spawn.h>
 #include <stdlib.h>
@@ -29,8 +30,17 @@ int ncclCommInitRank(void **comm, int size, Id id, int rank) {
 void *ibv_reg_mr(void *pd, void *start, size_t bytes, int access) { return bytes > 1 << 20 ? errno = ENOMEM, NULL : start; }
 void *ibv_reg_dmabuf_mr(void *pd, long offset, size_t bytes, long address, int fd, int access) { return fd < 0 ? NULL : pd; }
 #else
+/* Takes glibc's place. Inside a hook the real one could deadlock with another thread's fork. */
+static int has_begun;
+int __register_atfork(void *prepare, void *parent, void *child, void *owner) {
+    if (has_begun) abort();
+    int (*real)(void *, void *, void *, void *) = dlsym(RTLD_NEXT, "__register_atfork");
+    return real(prepare, parent, child, owner);
+}
+
 int main(int argc, char **argv) {
     void *comm;
+    has_begun = 1;
     setenv("NCCL_ALGO", "Tree", 1);
     unsetenv("NCCL_DEBUG");
     if (ncclCommInitRank(&comm, 2, (Id){}, atoi(getenv("RANK"))) || !ibv_reg_mr(NULL, &comm, 8, 0)) return 1;

@@ -46,15 +46,17 @@ macro_rules! jump_to_choice {
             );
             #[cfg(target_arch = "aarch64")]
             core::arch::naked_asm!(
-                "stp x0, x1, [sp, #-32]!",
-                "stp x2, x30, [sp, #16]",
+                ".cfi_startproc",
+                "stp x0, x1, [sp, #-32]!", ".cfi_def_cfa_offset 32",
+                "stp x2, x30, [sp, #16]", ".cfi_offset x30, -8",
                 "mov x3, x30",
                 "bl {choose}",
                 "mov x16, x0",
-                "ldp x2, x30, [sp, #16]",
-                "ldp x0, x1, [sp], #32",
+                "ldp x2, x30, [sp, #16]", ".cfi_restore x30",
+                "ldp x0, x1, [sp], #32", ".cfi_def_cfa_offset 0",
                 "mov x3, x30",
                 "br x16",
+                ".cfi_endproc",
                 choose = sym choose::<$versioned>,
             );
         }

@@ -107,7 +107,7 @@ macro_rules! hooks {
             => $observer:path, otherwise $missing:expr;
     )*) => {
         $(mod $name {
-            use core::sync::atomic::{AtomicUsize, Ordering::Acquire};
+            use core::sync::atomic::AtomicUsize;
 
             use super::*;
 
@@ -142,7 +142,7 @@ macro_rules! hooks {
             pub unsafe extern "C" fn entry<const N: usize>($($argument: $type),*) -> $result {
                 match REALS.get(N) {
                     // SAFETY: `Hooked::bind` filled the cell before it gave out this entry point.
-                    Some(real) => unsafe { forward(real.load(Acquire), $($argument),*) },
+                    Some(real) => unsafe { forward($crate::loader::real_function(real), $($argument),*) },
                     None => $missing,
                 }
             }

@@ -16,6 +16,7 @@ mod route;
 mod scope;
 
 use core::ffi::CStr;
+use core::sync::atomic::{AtomicUsize, Ordering, fence};
 
 pub use diversion::Diversion;
 pub use hook::Hook;
@@ -27,6 +28,16 @@ pub use trampoline::{Frame, REGISTERS, resolve_keeping_arguments};
 pub fn on_load() {
     list::note_start();
     references::sweep_at_start();
+}
+
+/// The real function of an entry point, which was stored before the entry point was given out.
+///
+/// The program may have found the entry point with a plain load while another thread installed it.
+/// On AArch64 a later load may overtake that one, and find null. On x86-64 the fence is no code.
+#[inline(always)]
+pub fn real_function(cell: &AtomicUsize) -> usize {
+    fence(Ordering::Acquire);
+    cell.load(Ordering::Relaxed)
 }
 
 /// Whether any library behind the shim defines one of `names`, whatever its scope.

@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::*};
 use fabwrap_record::launch::Queries;
 
 use super::query;
-use crate::loader::Diversion;
+use crate::loader::{Diversion, real_function};
 use crate::{session, sys};
 
 static REAL: AtomicUsize = AtomicUsize::new(0);
@@ -24,10 +24,10 @@ pub fn diversion() -> Option<Diversion> {
 }
 
 unsafe extern "C" fn progress(worker: *mut c_void) -> c_uint {
+    let real = real_function(&REAL);
     // SAFETY: the real function is stored before any caller is diverted, and gets its own argument.
-    let events = unsafe {
-        transmute::<usize, unsafe extern "C" fn(*mut c_void) -> c_uint>(REAL.load(Acquire))(worker)
-    };
+    let events =
+        unsafe { transmute::<usize, unsafe extern "C" fn(*mut c_void) -> c_uint>(real)(worker) };
     let is_asked =
         |session: &session::Session| session.shared.head.status.has_questions.load(Relaxed) != 0;
     if events == 0 && session::current().is_some_and(is_asked) {

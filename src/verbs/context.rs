@@ -9,6 +9,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::*};
 
 use super::abi::*;
 use super::{extended_poll, poll, post, set_up};
+use crate::loader::real_function;
 
 const MAX_CONTEXTS: usize = 64;
 /// No context has this address. Another thread may get the old one before it is closed in full.
@@ -47,7 +48,7 @@ struct Hooks {
 /// The real function in `field` of context `N`.
 macro_rules! real {
     ($field:ident as $type:ty) => {
-        transmute::<usize, $type>(const { &WATCHED[N] }.$field.load(Relaxed))
+        transmute::<usize, $type>(real_function(const { &WATCHED[N].$field }))
     };
 }
 

@@ -57,7 +57,7 @@ macro_rules! pointer_hooks {
         fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? = |$real:ident| $body:expr;
     )*) => {$(
         pub mod $name {
-            use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+            use core::sync::atomic::AtomicUsize;
 
             use super::*;
             use $crate::verbs::pointers::{PointerHook, VARIANTS};
@@ -78,7 +78,7 @@ macro_rules! pointer_hooks {
             #[expect(clippy::indexing_slicing, reason = "the index is a constant")]
             unsafe extern "C" fn entry<const N: usize>($($argument: $type),*) $(-> $result)? {
                 // SAFETY: `install` filled the cell before it gave out this entry point.
-                unsafe { forward($($argument,)* const { &REALS[N] }.load(Relaxed)) }
+                unsafe { forward($($argument,)* $crate::loader::real_function(const { &REALS[N] })) }
             }
 
             pub static HOOK: PointerHook = PointerHook {

@@ -1,4 +1,5 @@
-//! Lays the shim that this binary carries where the job's nodes can load it.
+//! Finds an installed copy of the shim that this binary carries, or lays one where the job's nodes
+//! can load it.
 //!
 //! The file is named by its content and never overwritten: a library that changes under a running
 //! process crashes it.
@@ -75,9 +76,20 @@ pub fn ensure_it_loads() -> Result<()> {
 }
 
 pub fn lay(job_folder: &Path) -> Result<PathBuf> {
+    let name = format!("{PREFIX}{}.so", env!("FABWRAP_SHIM_DIGEST"));
+    if variable(CACHE).is_none()
+        && let Some(path) = installed(&name)
+    {
+        return Ok(path);
+    }
+    lay_file(job_folder, &name, LIBRARY)
+}
+
+/// Any file that the binary carries. `name` must hold a digest of `contents`.
+pub fn lay_file(job_folder: &Path, name: &str, contents: &[u8]) -> Result<PathBuf> {
     let mut failure = None;
     for cache in caches(job_folder) {
-        match lay_in(&cache)
+        match lay_in(&cache, name, contents)
             .with_context(|| format!("cannot keep the shim in {} (set {CACHE})", cache.display()))
         {
             Ok(path) => return Ok(path),
@@ -87,13 +99,43 @@ pub fn lay(job_folder: &Path) -> Result<PathBuf> {
     Err(failure.expect("there is always a place to try"))
 }
 
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
+}
+
+/// The packages have the shim in `lib/fabwrap`, beside the binary's `bin`.
+///
+/// Above a lone binary there may be a folder such as /tmp, where anyone can make a `lib`. So all of
+/// that path must be root's or the binary's owner's alone. A link counts as writable by all.
+fn installed(name: &str) -> Option<PathBuf> {
+    let binary = env::current_exe().ok()?;
+    let owner = fs::metadata(&binary).ok()?.uid();
+    let prefix = binary.parent()?.parent()?;
+    let path = prefix.join("lib/fabwrap").join(name);
+    let is_safe = |part: &Path| {
+        fs::symlink_metadata(part)
+            .is_ok_and(|it| [0, owner].contains(&it.uid()) && it.mode() & 0o022 == 0)
+    };
+    let is_usable = (path.ancestors().take_while(|&part| part != prefix)).all(is_safe)
+        && fits_preload(&path)
+        && allows_programs(&path).unwrap_or(false)
+        && fs::read(&path).is_ok_and(|bytes| bytes == LIBRARY);
+    is_usable.then_some(path)
+}
+
+fn fits_preload(path: &Path) -> bool {
+    let bytes = path.as_os_str().as_bytes();
+    !bytes.iter().any(|byte| b": \t\n$".contains(byte))
+}
+
+fn allows_programs(path: &Path) -> Result<bool> {
+    Ok(!statvfs(path)?.flags().contains(FsFlags::ST_NOEXEC))
+}
+
 /// Best first. The nodes must share the job folder anyway, so beside it is safe where home may not be.
 fn caches(job_folder: &Path) -> Vec<PathBuf> {
-    let variable = |name| {
-        env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
     if let Some(chosen) = variable(CACHE) {
         return vec![std::path::absolute(&chosen).unwrap_or(chosen)];
     }
@@ -125,14 +167,9 @@ fn caches(job_folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-fn lay_in(cache: &Path) -> Result<PathBuf> {
-    let splits = cache
-        .as_os_str()
-        .as_bytes()
-        .iter()
-        .any(|byte| b": \t\n$".contains(byte));
+fn lay_in(cache: &Path, name: &str, contents: &[u8]) -> Result<PathBuf> {
     ensure!(
-        !splits,
+        fits_preload(cache),
         "LD_PRELOAD cannot hold a path with a space, a colon or a dollar sign"
     );
     folder::make_private(cache)?;
@@ -140,14 +177,11 @@ fn lay_in(cache: &Path) -> Result<PathBuf> {
         fs::metadata(cache)?.mode() & 0o022 == 0,
         "other users may write to it"
     );
-    ensure!(
-        !statvfs(cache)?.flags().contains(FsFlags::ST_NOEXEC),
-        "its file system is mounted noexec"
-    );
+    ensure!(allows_programs(cache)?, "its file system is mounted noexec");
 
-    let path = cache.join(format!("{PREFIX}{}.so", env!("FABWRAP_SHIM_DIGEST")));
+    let path = cache.join(name);
     match fs::read(&path) {
-        Ok(bytes) if bytes == LIBRARY => return Ok(path),
+        Ok(bytes) if bytes == contents => return Ok(path),
         Err(error) if error.kind() != io::ErrorKind::NotFound => bail!(error),
         // Renaming over a damaged copy leaves those who have it mapped alone.
         _ => {}
@@ -157,25 +191,25 @@ fn lay_in(cache: &Path) -> Result<PathBuf> {
         folder::file_name(&crate::host::name()),
         std::process::id()
     ));
-    let written = write_new(&draft).and_then(|()| put_in_place(&draft, &path));
+    let written = write_new(&draft, contents).and_then(|()| put_in_place(&draft, &path, contents));
     let _ = fs::remove_file(&draft);
     written?;
     Ok(path)
 }
 
-fn write_new(path: &Path) -> io::Result<()> {
+fn write_new(path: &Path, contents: &[u8]) -> io::Result<()> {
     let mut file = fs::File::options()
         .write(true)
         .create_new(true)
         .mode(0o555)
         .open(path)?;
-    file.write_all(LIBRARY)?;
+    file.write_all(contents)?;
     file.sync_all()
 }
 
 /// A link does not replace a good copy that a racing job has just laid, which on NFS would go stale.
-fn put_in_place(draft: &Path, path: &Path) -> io::Result<()> {
-    if fs::hard_link(draft, path).is_ok() || fs::read(path).is_ok_and(|bytes| bytes == LIBRARY) {
+fn put_in_place(draft: &Path, path: &Path, contents: &[u8]) -> io::Result<()> {
+    if fs::hard_link(draft, path).is_ok() || fs::read(path).is_ok_and(|bytes| bytes == contents) {
         return Ok(());
     }
     fs::rename(draft, path)

@@ -6,7 +6,7 @@ use crate::report::{Report, ranks_in};
 use crate::sandbox::Sandbox;
 
 /// A copy of a folder in format 1, from an NCCL ring in the lab with RDMA between n2 and n3 cut.
-fn stored() -> Sandbox {
+pub fn stored() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.output("cp -r $TESTS/cli/folders/format-1 job");
     sandbox

@@ -12,11 +12,11 @@ const START: Time = Time(1_800_000_000_000);
 const SCREEN: usize = 24;
 
 /// Each rank has a port of its own, and is connected to the same rank of these hosts, counted from its own.
-struct Cluster {
-    hosts: u32,
-    rails: u32,
-    link: Link,
-    library: &'static str,
+pub struct Cluster {
+    pub hosts: u32,
+    pub rails: u32,
+    pub link: Link,
+    pub library: &'static str,
 }
 
 const PEERS: [i32; 4] = [-5, -1, 1, 5];
@@ -114,12 +114,12 @@ impl Cluster {
         (events, paces)
     }
 
-    /// The verdict, and its text. `port` fills in each host's ports, and `pace` gives picoseconds a byte between two hosts.
-    fn report(
+    /// With the folder `job`. `port` fills in each host's ports, and `pace` gives picoseconds a byte between two hosts.
+    pub fn sandbox(
         &self,
         port: impl Fn(u32, &mut PortFacts, &mut PortCounts),
         pace: impl Fn(u32, u32) -> u64,
-    ) -> (String, String) {
+    ) -> Sandbox {
         let sandbox = Sandbox::new();
         fs::create_dir_all(sandbox.path("job/nodes")).unwrap();
         for host in 0..self.hosts {
@@ -167,6 +167,16 @@ impl Cluster {
             }
             fs::write(sandbox.path(&format!("job/nodes/{name}.jsonl")), bytes).unwrap();
         }
+        sandbox
+    }
+
+    /// The verdict, and its text.
+    fn report(
+        &self,
+        port: impl Fn(u32, &mut PortFacts, &mut PortCounts),
+        pace: impl Fn(u32, u32) -> u64,
+    ) -> (String, String) {
+        let sandbox = self.sandbox(port, pace);
         let text = sandbox
             .run("fabwrap report job")
             .out

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::report::{Report, list, ranks_in};
 use crate::sandbox::{Sandbox, wait_until};
 
-fn built() -> Option<Sandbox> {
+pub fn built() -> Option<Sandbox> {
     let sandbox = Sandbox::prepared(
         "echo '#include <infiniband/verbs.h>' | cc -E - >/dev/null",
         "a test that needs libibverbs-dev",
@@ -107,7 +107,7 @@ fn a_plain_program_is_a_rank_and_its_peer_outside_the_job_has_none() {
     );
 }
 
-fn hanging(options: &str) -> String {
+pub fn hanging(options: &str) -> String {
     let ranks = [
         rank(0, 1, "./linked linked"),
         rank(1, 0, "LOSE=1 ./opens dlsym"),

@@ -161,7 +161,12 @@ fn any_values_in_a_log_give_a_report_that_is_plain_text() {
         let logs = read(&folder);
         let job = Job::new(&logs);
         let _ = sequence_questions(&job);
-        let text = report::every_page(&job, &judge(&job));
+        let findings = judge(&job);
+        // Only a profile's own advice gets into a fix as it is.
+        for finding in findings.iter().filter(|_| logs.profile.is_none()) {
+            assert!(!finding.fix.contains(ESCAPE), "{}", finding.fix);
+        }
+        let text = report::every_page(&job, &findings);
         assert!(!text.contains(ESCAPE), "{text}");
     });
 }

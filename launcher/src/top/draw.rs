@@ -134,7 +134,7 @@ fn overview(snapshot: &Snapshot, columns: usize, height: usize) -> Vec<Row> {
         .take(height)
         .flat_map(|finding| {
             rows_of(columns, Tone::Of(finding.level), |page| {
-                finding.shortened(0).write_headline(page);
+                finding.shortened(0, 1).write_headline(page);
             })
         });
     let mut first = Vec::from_iter(all_clear(snapshot));

@@ -12,7 +12,7 @@ use fabwrap_record::log::DumpReason;
 
 use super::Event;
 use super::snapshot::Snapshot;
-use crate::dump_request::{self, PendingDump};
+use crate::dump_request::{PendingDump, is_running};
 use crate::folder::Reader;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
@@ -62,7 +62,7 @@ fn follow(folder: &Path, wishes: &Receiver<()>, events: &Sender<Event>) -> Resul
 }
 
 fn ask(folder: &Path, job: &Job) -> Result<PendingDump, String> {
-    if !job.ranks.iter().any(|it| dump_request::is_running(job, it)) {
+    if job.logs.exit.is_some() || !job.ranks.iter().any(|it| is_running(job, it)) {
         return Err("no dump can be taken: no rank is running".into());
     }
     PendingDump::request(folder, job, DumpReason::Request, None)

@@ -10,9 +10,10 @@ use crate::report::page::{Page, fit};
 const COMMANDS: [&str; 4] = [": scontrol ", ": ssh ", ": --exclude=", ": fabwrap "];
 /// What may follow that command.
 const PROFILE_ADVICE: &str = "; the profile says: ";
-/// In a shortened finding.
-const LONGEST_LINE: usize = 200;
-const LONGEST_ADVICE: usize = 260;
+/// What a row of 80 columns holds beside a label.
+pub const ROW: usize = 64;
+/// Of one line in a shortened finding.
+pub const MOST_ROWS: usize = 3;
 const LONGEST_COMMAND: usize = 156;
 
 /// A finding in words, which needs its job no longer.
@@ -47,15 +48,20 @@ impl Told {
         }
     }
 
-    /// With lines of bounded length, and at most so many of evidence.
-    pub fn shortened(&self, evidence: usize) -> Self {
-        let mut lines = Vec::from_iter(self.evidence.iter().take(evidence).map(|it| short(it)));
+    /// With at most so many lines of evidence, and about so many rows for each line.
+    pub fn shortened(&self, evidence: usize, rows: usize) -> Self {
+        let mut lines = Vec::from_iter(
+            self.evidence
+                .iter()
+                .take(evidence)
+                .map(|it| short(it, rows)),
+        );
         if let Some(last) = lines.last_mut().filter(|_| self.evidence.len() > evidence) {
             let rest = count(self.evidence.len() - evidence, "more line");
             *last += &format!(" (and {rest})");
         }
         let (advice, command, rest) = split(&self.fix);
-        let clip = |text| fit::clipped(&printable(text), LONGEST_ADVICE);
+        let clip = |text| fit::clipped(&printable(text), (rows + 1) * ROW);
         // A part of a command would drain a part of the hosts.
         let command = match command {
             Some(command) if command.len() <= LONGEST_COMMAND => format!(" {command}"),
@@ -63,8 +69,8 @@ impl Told {
             None => String::new(),
         };
         Self {
-            headline: short(&self.headline),
-            place: self.place.as_deref().map(short),
+            headline: short(&self.headline, rows + 1),
+            place: self.place.as_deref().map(|it| short(it, rows)),
             evidence: lines,
             fix: format!("{}{command}{}", clip(advice), clip(rest)),
             ..*self
@@ -90,8 +96,8 @@ impl Told {
     }
 }
 
-pub fn short(line: &str) -> String {
-    fit::clipped(&fit::short_lists(&printable(line)), LONGEST_LINE)
+pub fn short(line: &str, rows: usize) -> String {
+    fit::clipped(&fit::short_lists(&printable(line)), rows * ROW)
 }
 
 /// The advice, the command to paste if it has one, and what follows.

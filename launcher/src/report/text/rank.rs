@@ -35,7 +35,7 @@ pub fn state(job: &Job, rank: &Member) -> (String, Option<Duration>) {
         None => ("runs".into(), None),
     };
     if job.logs.exit.is_some() || rank.node.log.ended {
-        return (format!("when last seen: {words}"), idle);
+        return (format!("last seen: {words}"), idle);
     }
     (words, idle)
 }

@@ -2,22 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use fabwrap_diagnose::text::{self, count, printable};
+use fabwrap_diagnose::text::{self, count};
 use fabwrap_diagnose::{Finding, Job, Level};
 
-use super::finding::{Told, short};
+use super::finding::{MOST_ROWS, Told, short};
 use super::particulars::{NOT_SEEN, Particulars};
+use crate::report::page::Page;
 use crate::report::page::look::{Look, Tone};
-use crate::report::page::{Page, fit};
 
 /// No screen has room for more of anything.
 const MOST: usize = 200;
-/// A row of 80 columns, less its label.
-const ONE_ROW: usize = 68;
 
 /// How much a verdict shows.
 #[derive(Clone, Copy)]
 struct Extent {
+    /// For each line.
+    rows: usize,
     /// Findings with their evidence and fix.
     findings: usize,
     /// Lines of it in each.
@@ -32,7 +32,8 @@ struct Extent {
 type Measure = fn(&mut Extent) -> &mut usize;
 
 /// What gets room first, and up to how much.
-const PRIORITIES: [(Measure, usize); 10] = [
+const PRIORITIES: [(Measure, usize); 11] = [
+    (|it| &mut it.rows, MOST_ROWS),
     (|it| &mut it.evidence, 2),
     (|it| &mut it.headlines, 2),
     (|it| &mut it.evidence, 6),
@@ -84,6 +85,7 @@ impl Verdict {
             return self.write_to(page, None);
         }
         let mut extent = Extent {
+            rows: 1,
             findings: 1,
             evidence: 1,
             headlines: 1,
@@ -148,14 +150,17 @@ impl Verdict {
     fn write_best(&self, page: &mut Page, extent: Extent) -> bool {
         self.write_all_clear(page);
         let (best, rest) = split_at_most(&self.findings, extent.findings);
-        let best = Vec::from_iter(best.iter().map(|it| it.shortened(extent.evidence)));
+        let best = Vec::from_iter(
+            best.iter()
+                .map(|it| it.shortened(extent.evidence, extent.rows)),
+        );
         write_each(page, &best);
         if !rest.is_empty() {
             page.gap();
         }
         let (named, counted) = split_at_most(rest, extent.headlines.saturating_sub(best.len()));
         for finding in named {
-            finding.shortened(0).write_headline(page);
+            finding.shortened(0, 1).write_headline(page);
         }
         if !counted.is_empty() {
             let more = count(counted.len(), "more finding");
@@ -194,14 +199,58 @@ fn shortened(Particulars(rows): Particulars, extent: Extent) -> Particulars {
     let rows = rows.into_iter().map(|(label, lines)| {
         let lines = lines.iter();
         let lines = match label {
-            NOT_SEEN => text::at_most(extent.not_seen, "thing", lines.map(|it| short(it))),
+            NOT_SEEN => text::at_most(
+                extent.not_seen,
+                "thing",
+                lines.map(|it| short(it, extent.rows)),
+            ),
             "outcome" | "seen" => lines.cloned().collect(),
             _ => lines
                 .take(extent.background)
-                .map(|line| fit::clipped(&printable(line), ONE_ROW))
+                .map(|line| short(line, 1))
                 .collect(),
         };
         (label, lines)
     });
     Particulars(rows.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use fabwrap_diagnose::{Logs, Rule, State};
+
+    use super::*;
+
+    #[test]
+    fn it_fits_however_many_and_long_the_findings_are() {
+        let logs = Logs {
+            damage: vec!["a damaged log ".repeat(99); 99],
+            ..Logs::default()
+        };
+        let words = "lengthy words ".repeat(99);
+        let command = format!("scontrol update nodename={}", "n".repeat(120));
+        let findings = Rule::ALL.iter().cycle().take(999).map(|&rule| Finding {
+            rule,
+            level: Level::Cause,
+            state: State::Ongoing,
+            since: Default::default(),
+            step: None,
+            stops_job: false,
+            ranks: Default::default(),
+            hosts: (0..999).map(|it| format!("n{it}x")).collect(),
+            summary: words.clone(),
+            evidence: vec![words.clone(); 99],
+            fix: format!("{words}: {command}"),
+        });
+        let mut verdict = Verdict::new(&Job::new(&logs), &Vec::from_iter(findings));
+        verdict.hint = Some("a hint".into());
+        for columns in [None, Some(80)] {
+            let mut page = Page::new(Look {
+                columns,
+                ..Look::default()
+            });
+            assert!(verdict.write(&mut page).of_findings);
+            assert!(page.rows() < 24 && page.0.contains(&command), "{}", page.0);
+        }
+    }
 }

@@ -14,7 +14,7 @@ prepare() {
   if [[ -z ${FABWRAP_BINARY:-} ]]; then
     install_toolchain
     step "building fabwrap"
-    cargo build --locked --package fabwrap
+    cargo build --locked --package fabwrap --bins --examples
   fi
   local root=${FABWRAP_LOG_ROOT:-fabwrap-logs}
   mkdir -p "$root"

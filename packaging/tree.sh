@@ -17,8 +17,9 @@ lay_out() {
   install -D -m 644 "$PACKAGING/modulefile" "$TREE/share/modulefiles/fabwrap/$VERSION"
 
   cp -r README.md LICENSE-* docs env-profiles "$doc"
-  # The scripts at the top of examples/ need the lab, and so a checkout.
-  cp -rL examples/*/ "$doc/examples"
+  # The scripts at the top of examples/ need a checkout.
+  cp -rL examples/README.md examples/*/ "$doc/examples"
+  rm -r "$doc/examples/simulation"
   others_licences >"$doc/LICENSE-THIRD-PARTY"
   chmod -R u+w,go-w,a+rX "$TREE"
 }

@@ -15,6 +15,8 @@ use crate::cli::Cli;
 const NAME: &str = "fabwrap";
 /// The positional argument that holds the job's own words.
 const JOB: &str = "command";
+const SEE_ALSO: &str =
+    ".SH SEE ALSO\nThe whole manual is in share/doc/fabwrap, beside the bin folder of fabwrap.\n";
 const COMPLETIONS: [(Shell, &str); 3] = [
     (Shell::Bash, "bash-completion/completions/fabwrap"),
     (Shell::Zsh, "zsh/site-functions/_fabwrap"),
@@ -45,11 +47,10 @@ fn public(command: &Command) -> impl Iterator<Item = &Command> {
 }
 
 fn write_pages(command: &Command, folder: &Path) -> Result<()> {
-    let page = Man::new(command.clone())
-        .source(concat!("fabwrap ", env!("CARGO_PKG_VERSION")))
-        .manual("fabwrap manual");
+    let page = Man::new(command.clone()).source(concat!("fabwrap ", env!("CARGO_PKG_VERSION")));
     let mut text = Vec::new();
     page.render(&mut text)?;
+    text.extend(SEE_ALSO.as_bytes());
     write(&folder.join(page.get_filename()), &text)?;
     public(command).try_for_each(|subcommand| write_pages(subcommand, folder))
 }

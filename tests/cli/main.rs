@@ -1,6 +1,8 @@
 //! The binary as a user meets it, on this machine alone and without root.
 
+mod docs;
 mod environment;
+mod examples;
 mod exec;
 mod explain;
 mod hangs;

@@ -26,7 +26,7 @@ fn offers(output: &str) -> Vec<&str> {
 }
 
 #[test]
-fn each_command_has_a_page_with_all_its_options() {
+fn each_command_has_a_page_with_all_its_options_and_variables() {
     let Some(sandbox) = written("groff") else {
         return;
     };
@@ -38,8 +38,8 @@ fn each_command_has_a_page_with_all_its_options() {
         ));
         assert_eq!(page.err, "");
         let help = sandbox.output(&format!("fabwrap {command} --help"));
-        let words = help.split(|it: char| it != '-' && !it.is_alphanumeric());
-        for option in words.filter(|word| word.starts_with("--")) {
+        let words = help.split(|it: char| !"-_".contains(it) && !it.is_alphanumeric());
+        for option in words.filter(|word| word.starts_with("--") || word.starts_with("FABWRAP_")) {
             assert!(page.out.contains(option), "{command} {option}");
         }
     }

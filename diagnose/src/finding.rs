@@ -3,7 +3,7 @@ use std::fmt;
 
 use fabwrap_record::log::Time;
 
-use crate::job::{Job, RankId};
+use crate::job::{Job, PortName, RankId};
 use crate::text;
 
 /// Keeps the variants, their ids and the list of them all in step.
@@ -118,6 +118,24 @@ pub enum State {
 /// Lines, beyond which symptoms add none.
 const MOST_EVIDENCE: usize = 10;
 
+/// A [`PortName`] that outlives its job's logs.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Port {
+    pub host: String,
+    pub device: String,
+    pub port: Option<u8>,
+}
+
+impl From<PortName<'_>> for Port {
+    fn from(name: PortName) -> Self {
+        Self {
+            host: name.host.into(),
+            device: name.device.into(),
+            port: name.port,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
     pub rule: Rule,
@@ -132,6 +150,8 @@ pub struct Finding {
     /// The blamed, never those who only wait.
     pub ranks: BTreeSet<RankId>,
     pub hosts: BTreeSet<String>,
+    /// Where the rule can tell which RDMA ports of those hosts are at fault.
+    pub ports: BTreeSet<Port>,
     pub summary: String,
     pub evidence: Vec<String>,
     /// It gets pasted into shells, so a job's text enters it only by [`text::plain_or`] or [`text::host_argument`].
@@ -159,6 +179,7 @@ impl Finding {
                 .map(|&rank| job[rank].node.host.into())
                 .collect(),
             ranks,
+            ports: BTreeSet::new(),
             summary: String::new(),
             evidence: Vec::new(),
             fix: String::new(),

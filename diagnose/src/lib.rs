@@ -15,7 +15,7 @@ pub mod settings;
 mod simulation;
 pub mod text;
 
-pub use finding::{Finding, Level, Rule, State};
+pub use finding::{Finding, Level, Port, Rule, State};
 pub use job::Job;
 pub use logs::Logs;
 pub use rules::placement::{Binding, binding, bindings};

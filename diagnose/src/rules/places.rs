@@ -106,7 +106,8 @@ impl Place<'_> {
             .flat_map(|connection| [Some(connection.from), connection.to])
             .flatten();
         let blamed = ends.filter(|end| !matches!(self, Self::Host(host) if host != end.node.host));
-        let mut finding = Finding::blaming(job, rule, since, blamed.map(|end| end.rank));
+        let mut finding = Finding::blaming(job, rule, since, blamed.clone().map(|end| end.rank));
+        finding.ports = blamed.map(|end| end.port().into()).collect();
         match self {
             Self::Between(one, other) => finding
                 .hosts

@@ -156,6 +156,7 @@ impl<'j, 'a> Fabric<'j, 'a> {
             .unwrap_or(self.step.started);
         Finding {
             level: Level::Suspect,
+            ports: ports.iter().map(|port| port.name.into()).collect(),
             ..Finding::blaming(
                 self.job,
                 rule,

@@ -91,6 +91,9 @@ pub fn judge(fabric: &Fabric, departures: &Departures) -> Option<Finding> {
             choosers,
         )
     };
+    let ports = odd.iter().map(|choice| choice.port);
+    let own_ports = ports.filter(|port| finding.hosts.contains(port.host));
+    finding.ports = own_ports.map(Into::into).collect();
     let hosts = text::host_list(finding.hosts.iter().map(String::as_str));
     let is_whole_hosts = job
         .members(fabric.step)

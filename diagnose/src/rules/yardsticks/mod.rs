@@ -243,6 +243,10 @@ fn finding<'a>(job: &Job<'a>, since: Time, group: &[&Departure<'a>]) -> Finding 
     let ranks = group.iter().flat_map(|departure| departure.ranks());
     let mut finding = Finding::blaming(job, first.rule, since, ranks);
     finding.level = first.level;
+    let places = group.iter().flat_map(|departure| &departure.places);
+    finding.ports = places
+        .filter_map(|&(_, port)| port.map(Into::into))
+        .collect();
     let place = first.place(job);
     let lines = group.iter().map(|departure| match departure.place(job) {
         own if own == place => departure.words.clone(),

@@ -1,7 +1,7 @@
 //! The command line. Scripts are written against it, so it only grows.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,7 +11,9 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand,
 
 use crate::folder::Latest;
 use crate::report::detail::Detail;
-use crate::{config, explain, manual, probe, site, top, wrapper};
+use crate::{config, explain, manual, probe, profiles, site, top, wrapper};
+
+pub const LOG_ROOT: &str = "fabwrap-logs";
 
 /// Names the pair, node or rank behind an MPI or NCCL job that hangs or crawls.
 ///
@@ -40,7 +42,7 @@ pub enum Command {
     /// Print the lines with which a Slurm TaskProlog has its task watched
     #[command(mut_arg("command", |it| it.required(false).hide(true)))]
     TaskProlog(RunOptions),
-    /// Give the verdict on a running, finished or killed job, or compare several
+    /// Give the verdict on a running, finished or killed job, compare several, or rank the hosts of a log root
     ///
     /// Exits with 0 if nothing is above a note, 1 on findings, and 2 on trouble.
     Report(ReportOptions),
@@ -69,7 +71,7 @@ pub enum Command {
     Top(top::Options),
     /// Say what lies behind a rule, how to confirm it and how to fix it
     Explain(explain::Options),
-    /// Remove finished job folders by age or size
+    /// List finished job folders by age or size, and with --yes remove them
     Clean(site::clean::Options),
     #[command(name = "__manual", hide = true)]
     Manual(manual::Options),
@@ -77,6 +79,11 @@ pub enum Command {
     Agent,
     #[command(name = "__stacks", hide = true)]
     Stacks(StackOptions),
+    #[command(name = "__on-finding", hide = true, disable_help_flag = true)]
+    OnFinding {
+        #[arg(allow_hyphen_values = true)]
+        command: OsString,
+    },
     #[command(name = "__witness", hide = true)]
     Witness,
     #[command(name = "__rank", hide = true, disable_help_flag = true)]
@@ -96,7 +103,7 @@ pub struct RunOptions {
         long,
         env = "FABWRAP_LOG_ROOT",
         value_name = "DIR",
-        default_value = "fabwrap-logs"
+        default_value = LOG_ROOT
     )]
     pub log_root: PathBuf,
     /// Wrappers with the same key watch one job, in one folder [default: the launcher's name for it]
@@ -121,6 +128,12 @@ pub struct RunOptions {
         default_value = "dump"
     )]
     pub on_hang: OnHang,
+    /// A shell command that gets each finding above a note as JSON on standard input, or none
+    #[arg(long, env = "FABWRAP_ON_FINDING", value_name = "COMMAND")]
+    pub on_finding: Option<OsString>,
+    /// Keep the job's metrics in a file there, for node_exporter's textfile collector, or none
+    #[arg(long, env = "FABWRAP_METRICS_DIR", value_name = "DIR")]
+    pub metrics_dir: Option<OsString>,
     /// Ask mlx5 adapters for each connection's real class, and to confirm a stall. Not yet run on hardware
     #[arg(long, env = "FABWRAP_QUERY_ADAPTER", value_parser = BoolishValueParser::new())]
     pub query_adapter: bool,
@@ -130,6 +143,22 @@ pub struct RunOptions {
     /// srun, mpirun, mpiexec or any other command, with its arguments
     #[arg(value_name = "LAUNCHER", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
+}
+
+impl RunOptions {
+    pub fn on_finding(&self) -> Option<&OsStr> {
+        unless_none(&self.on_finding)
+    }
+
+    pub fn metrics_dir(&self) -> Option<&OsStr> {
+        unless_none(&self.metrics_dir)
+    }
+}
+
+/// So that a user can switch off what a site's file sets.
+fn unless_none(word: &Option<OsString>) -> Option<&OsStr> {
+    word.as_deref()
+        .filter(|word| !word.is_empty() && *word != profiles::NONE)
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -144,13 +173,16 @@ pub enum OnHang {
 
 #[derive(Args)]
 pub struct ReportOptions {
-    /// Job folders. Those of one launch are joined [default: your latest job]
+    /// Job folders, of which those of one launch are joined, or a log root [default: your latest job]
     #[arg(value_name = "DIR")]
     pub folders: Vec<PathBuf>,
     #[command(flatten)]
     pub latest: Latest,
     #[arg(long, env = "FABWRAP_FORMAT", default_value = "text")]
     pub format: ReportFormat,
+    /// Of a log root, only the jobs that have run within this time, as in 7d
+    #[arg(long, value_name = "DURATION", value_parser = site::clean::age)]
+    pub since: Option<Duration>,
     #[command(flatten)]
     pub yardsticks: Yardsticks,
     #[command(flatten)]

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Arg, Command};
-use fabwrap_diagnose::document::{self, Item, Mistake};
+use fabwrap_diagnose::document::{self, Item, Mistake, Value};
 use fabwrap_diagnose::text;
 
 use crate::{patience, profiles, say};
@@ -121,10 +121,15 @@ fn default(
     else {
         return Ok(None);
     };
-    let written = item.text()?;
+    let written = match item.value {
+        Value::Flag(flag) if !option.get_action().takes_values() => &flag.to_string(),
+        _ => item.text()?,
+    };
     let value: OsString = match key {
         "profile" if profiles::is_path(written.as_ref()) => beside(file, written).into(),
         "baseline" if !["", profiles::NONE].contains(&written) => beside(file, written).into(),
+        // Its shell expands it.
+        "on-finding" => written.into(),
         _ if !option.get_possible_values().is_empty() => written.to_lowercase().into(),
         _ => in_home(written).into(),
     };

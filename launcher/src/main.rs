@@ -64,6 +64,7 @@ fn main() -> ExitCode {
         Command::Manual(options) => manual::run(&options),
         Command::Agent => agent::run().map(done),
         Command::Stacks(options) => agent::print_stacks(&options).map(done),
+        Command::OnFinding { command } => wrapper::on_finding::keep(&command),
         Command::Witness => wrapper::witness::serve().map(done),
         Command::Rank { command } => Ok(wrapper::launchers::open_mpi::start_rank(&command)),
     };

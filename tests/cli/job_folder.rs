@@ -50,7 +50,6 @@ fn what_is_no_job_folder_gets_a_message_that_says_why() {
         ("empty", "is not a job folder"),
         ("file", "Not a directory"),
         ("garbled", "it is damaged"),
-        (".", "but holds some, such as"),
     ];
     for (folder, words) in cases {
         let output = sandbox.run(&format!("fabwrap report {folder}"));

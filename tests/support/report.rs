@@ -1,6 +1,9 @@
 //! Reads `fabwrap report --format json` as a user's script would.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+#[path = "schema.rs"]
+pub mod schema;
+
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;
@@ -48,6 +51,7 @@ impl Report {
             .unwrap();
         let json = serde_json::from_slice(&output.stdout)
             .unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
+        schema::assert_is_report(&json);
         Self {
             json,
             code: output.status.code().unwrap(),

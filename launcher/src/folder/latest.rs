@@ -22,7 +22,7 @@ pub struct Latest {
         long,
         env = "FABWRAP_LOG_ROOT",
         value_name = "DIR",
-        default_value = "fabwrap-logs"
+        default_value = crate::cli::LOG_ROOT
     )]
     log_root: PathBuf,
 }
@@ -43,7 +43,7 @@ impl Latest {
     fn find(&self) -> Result<PathBuf> {
         const ADVICE: &str = "name a job folder, or give --log-root";
         let root = self.log_root.display();
-        let entries = fs::read_dir(&self.log_root)
+        let entries = fs::read_dir(super::own_part(&self.log_root))
             .with_context(|| format!("{ADVICE}: cannot look for the latest job in {root}"))?;
         let folders = entries.flatten().map(|entry| entry.path());
         let (started, folder) = folders

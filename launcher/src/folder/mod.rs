@@ -1,5 +1,6 @@
 //! Creates, writes and reads job folders.
 
+mod access;
 mod latest;
 mod reader;
 mod tail;
@@ -12,24 +13,43 @@ use std::path::Path;
 use fabwrap_record::log::Line;
 use serde::Serialize;
 
+use access::Access;
+pub use access::{is_shared_root, own_part};
 pub use latest::Latest;
 pub use reader::Reader;
 pub use tail::Tail;
 
 use crate::clock;
 
-/// Makes `path` for this user alone, or checks that the existing folder is this user's.
+/// How the name of a file starts by which one of several wrappers holds its place in a folder.
+pub const SEAT: &str = ".seat-";
+
+/// Makes `path` for this user alone, or checks that the existing folder is this user's. Under a
+/// shared log root the root's group may read it too.
 pub fn make_private(path: &Path) -> io::Result<()> {
     ensure_out_of_reach(path)?;
-    if let Some(parent) = path.parent() {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o775)
-            .create(parent)?;
+    let missing: Vec<_> = path
+        .ancestors()
+        .skip(1)
+        .take_while(|it| !it.exists())
+        .collect();
+    for above in missing.into_iter().rev() {
+        match Access::of(above) {
+            Access::Private => DirBuilder::new()
+                .recursive(true)
+                .mode(0o775)
+                .create(above)?,
+            _ => make_own(above)?,
+        }
     }
     make_own(path)?;
     ensure_out_of_reach(path)?;
     ensure_out_of_reach(&path.canonicalize()?)
+}
+
+/// Gives a folder that the user has made the mode of one that fabwrap makes.
+pub fn adopt(path: &Path) {
+    Access::of(path).apply(path);
 }
 
 /// Refuses a path that just any user could lead elsewhere, as far as it exists.
@@ -60,7 +80,11 @@ fn ensure_out_of_reach(path: &Path) -> io::Result<()> {
 }
 
 fn make_own(path: &Path) -> io::Result<()> {
-    match DirBuilder::new().mode(0o700).create(path) {
+    let access = Access::of(path);
+    match DirBuilder::new()
+        .mode(access.first_folder_mode())
+        .create(path)
+    {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
             let existing = fs::metadata(path)?;
             if !existing.is_dir() {
@@ -71,17 +95,20 @@ fn make_own(path: &Path) -> io::Result<()> {
                 Ok(())
             }
         }
-        made => made,
+        made => made.map(|()| access.apply(path)),
     }
 }
 
 /// Creates a file that must not exist yet.
 pub fn create_log(path: &Path) -> io::Result<File> {
-    File::options()
+    let mut options = File::options();
+    let file = options
         .append(true)
         .create_new(true)
         .mode(0o600)
-        .open(path)
+        .open(path)?;
+    Access::of(path).apply(path);
+    Ok(file)
 }
 
 /// Adds one line to an existing log. Closing the file is what shows it to other NFS clients.

@@ -68,7 +68,7 @@ fn rank(rank: &Member, part: &RankDump) -> Value {
             "number": description.number,
             "state": part.state_of(description),
             "data_path": data_path(log.is_unobserved()),
-        "counts": counts(qp.counts),
+            "counts": counts(qp.counts),
             "owed": qp.counts.owed(),
             "owed_since": time(qp.owed_since),
             "last_post": time(qp.last_post),

@@ -1,14 +1,17 @@
-//! The report for scripts. docs/formats.md describes it; keys may be added, never changed.
+//! The report for scripts. docs/formats.md and docs/report.schema.json describe it;
+//! keys may be added, never changed.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 
 use fabwrap_diagnose::job::classes::{Class, class};
 use fabwrap_diagnose::job::coverage::coverage;
 use fabwrap_diagnose::job::pairs::{Pair, pairs};
 use fabwrap_diagnose::job::ports::{UsedPort, used_ports};
 use fabwrap_diagnose::job::{End, Member, PortName, RankId, dumps};
-use fabwrap_diagnose::{Finding, Job, State, bindings};
+use fabwrap_diagnose::{Finding, Job, Port, State, bindings};
 use fabwrap_record::log::{ClassFile, CompletionError, Ending, QpCounts, Status};
+use fabwrap_record::numbering::SLURM_JOB;
 use serde_json::{Value, json};
 
 use super::{dump_json, environment, placement};
@@ -77,6 +80,7 @@ pub fn launch(job: &Job) -> Value {
     });
     json!({
         "id": job.logs.launch_id(),
+        "slurm_job_id": slurm_job(job),
         "command": job.logs.launch.as_ref().map_or(&[][..], |(_, launch)| &launch.command),
         "launcher": job.logs.launch.as_ref().map(|(_, launch)| launch.launcher),
         "started": job.logs.launch.as_ref().map(|(at, _)| at),
@@ -90,6 +94,32 @@ pub fn launch(job: &Job) -> Value {
     })
 }
 
+/// The wrapper may be outside the allocation that `srun` makes, so the ranks are asked first.
+pub fn slurm_job<'a>(job: &Job<'a>) -> Option<&'a str> {
+    let of_ranks = job.ranks.iter().map(|rank| &rank.process.record.numbering);
+    let mut all = of_ranks.chain(
+        job.logs
+            .launch
+            .as_ref()
+            .map(|(_, launch)| &launch.numbering),
+    );
+    all.find_map(|variables| variables.get(SLURM_JOB))
+        .map(String::as_str)
+}
+
+/// What `--on-finding` gets. It may be sent far, so it has neither the command nor the settings.
+pub fn notice(job: &Job, found: &Finding, folder: &Path) -> Value {
+    let mut notice = finding(job, found);
+    notice["schema"] = SCHEMA.into();
+    notice["job"] = json!({ "id": job.logs.launch_id(), "slurm_job_id": slurm_job(job) });
+    notice["folder"] = folder.to_string_lossy().into();
+    notice
+}
+
+pub fn blamed_port(port: &Port) -> Value {
+    json!({ "host": port.host, "device": port.device, "port": port.port })
+}
+
 pub fn finding(job: &Job, finding: &Finding) -> Value {
     json!({
         "rule": finding.rule.id(),
@@ -97,6 +127,7 @@ pub fn finding(job: &Job, finding: &Finding) -> Value {
         "cleared": finding.state == State::Cleared,
         "since": finding.since,
         "hosts": finding.hosts,
+        "ports": Value::from_iter(finding.ports.iter().map(blamed_port)),
         "ranks": numbers(job, &finding.ranks),
         "step": finding.step.and_then(|step| job.steps[step].name.as_ref()),
         "summary": finding.summary,
@@ -258,8 +289,8 @@ fn pair(job: &Job, pair: &Pair) -> Value {
         "bytes": pair.bytes,
         "requests": pair.requests,
         "completions": pair.completions,
-    "data_path": data_path(pair.is_unobserved),
-    "blocks_posted": pair.blocks,
+        "data_path": data_path(pair.is_unobserved),
+        "blocks_posted": pair.blocks,
         "first_error": pair.first_error.map(error),
         "dscp": pair.dscp,
         "service_level": pair.service_levels,

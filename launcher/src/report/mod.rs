@@ -6,14 +6,16 @@ pub mod diff;
 mod dump_json;
 pub mod dump_text;
 mod environment;
+mod exposition;
 mod html;
 mod json;
 pub mod mlx5_check;
 pub mod page;
 mod placement;
 mod ports_text;
-mod prometheus;
+pub mod prometheus;
 mod runs;
+mod site;
 mod tcp;
 pub mod text;
 
@@ -21,17 +23,32 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use fabwrap_diagnose::{Finding, Job, Logs, judge};
 use fabwrap_record::log::FORMAT;
 
 use crate::cli::{ReportFormat, ReportOptions};
 use crate::folder::Reader;
+use crate::site::survey;
 use crate::{TROUBLE, say, yardsticks};
 
+pub use json::notice;
 pub use text::{closing_line, dump_with_verdict};
 
 pub fn run(options: &ReportOptions) -> Result<ExitCode> {
+    if let Some(listing) = survey::list(&options.folders) {
+        options.detail.ensure_it_applies(false)?;
+        let survey = survey::take(listing, options.since, &options.yardsticks)?;
+        print(&site::report(&survey, options)?)?;
+        return Ok(status(
+            !survey.unreadable.is_empty(),
+            survey.ranking.jobs_with_findings > 0,
+        ));
+    }
+    ensure!(
+        options.since.is_none(),
+        "--since picks jobs from a log root, and none was named"
+    );
     let (mut launches, mut troubled) = (Vec::<(PathBuf, Logs)>::new(), false);
     for folder in &options.folders {
         let logs = match Reader::open(folder) {
@@ -89,11 +106,15 @@ pub fn run(options: &ReportOptions) -> Result<ExitCode> {
         .iter()
         .flat_map(|(_, findings)| findings)
         .any(Finding::is_above_note);
-    Ok(ExitCode::from(if troubled {
+    Ok(status(troubled, has_findings))
+}
+
+fn status(troubled: bool, has_findings: bool) -> ExitCode {
+    ExitCode::from(if troubled {
         TROUBLE
     } else {
         has_findings.into()
-    }))
+    })
 }
 
 /// All that can be shown of one job, as one text.
@@ -104,6 +125,7 @@ pub fn every_page(job: &Job, findings: &[Finding]) -> String {
         json::report(job, findings).to_string(),
         fabwrap_diagnose::text::printable(&closing_line(job, findings, Path::new("job"))),
         mlx5_check::page(job, findings),
+        prometheus::report(job, findings),
     ];
     pages.concat()
 }

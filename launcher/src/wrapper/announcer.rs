@@ -19,8 +19,12 @@ pub struct Announcer {
     times: BTreeMap<Key, u32>,
 }
 
+/// Whether it will quote source lines once the dump that is under way is done.
+pub fn awaits_dump(finding: &Finding) -> bool {
+    matches!(finding.rule, Rule::DivergedRanks | Rule::IdleHang)
+}
+
 impl Announcer {
-    /// While `dumping`, findings that quote source lines wait for the dump.
     pub fn announce(&mut self, job: &Job, findings: &[Finding], dumping: bool) {
         let mut before = std::mem::take(&mut self.standing);
         for finding in findings.iter().filter(|finding| finding.is_above_note()) {
@@ -35,7 +39,7 @@ impl Announcer {
                 key.4 += 1;
             }
             if !before.remove(&key) {
-                if dumping && matches!(finding.rule, Rule::DivergedRanks | Rule::IdleHang) {
+                if dumping && awaits_dump(finding) {
                     continue;
                 }
                 let times = self.times.entry(key.clone()).or_default();

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
-use std::os::unix::fs::PermissionsExt;
+
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 use std::{env, fs, thread};
@@ -14,7 +14,7 @@ use fabwrap_record::numbering;
 
 use super::job_key::JobKey;
 use crate::cli::RunOptions;
-use crate::folder::{self, Tail};
+use crate::folder::{self, SEAT, Tail};
 use crate::say;
 
 /// How long the maker of a folder may take to write its first line.
@@ -41,7 +41,7 @@ pub fn claim(options: &RunOptions, sharing: Option<&Sharing>) -> Result<JobFolde
     let wanted = options
         .dir
         .clone()
-        .unwrap_or_else(|| options.log_root.join(name));
+        .unwrap_or_else(|| folder::own_part(&options.log_root).join(name));
     let wanted = std::path::absolute(wanted)?;
     claim_near(&wanted, id, sharing)
         .with_context(|| format!("cannot make the job folder {}", wanted.display()))
@@ -61,8 +61,7 @@ fn claim_near(wanted: &Path, random_id: String, sharing: Option<&Sharing>) -> Re
     folder::make_private(wanted)?;
     let wanted = wanted.canonicalize()?;
     if fs::read_dir(&wanted)?.next().is_none() {
-        // Some file systems have no modes to set.
-        let _ = fs::set_permissions(&wanted, fs::Permissions::from_mode(0o700));
+        folder::adopt(&wanted);
     }
     for number in 1..ATTEMPTS {
         let path: PathBuf = match number {
@@ -77,7 +76,7 @@ fn claim_near(wanted: &Path, random_id: String, sharing: Option<&Sharing>) -> Re
         }
         // The maker sits down before it writes the line that lets the others in.
         if let Some(seat) = sharing.and_then(|it| it.seat.as_ref())
-            && !is_first_to_create(&path.join(format!(".seat-{seat}")))?
+            && !is_first_to_create(&path.join(format!("{SEAT}{seat}")))?
             && !is_own
         {
             continue;

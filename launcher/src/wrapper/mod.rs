@@ -10,7 +10,9 @@ mod inherited;
 mod job_folder;
 mod job_key;
 pub mod launchers;
+mod metrics_file;
 mod monitor;
+pub mod on_finding;
 mod prepare;
 mod supervisor;
 pub mod task_prolog;
@@ -106,7 +108,7 @@ fn monitor(options: &RunOptions, prepared: &Prepared) -> Result<Option<Monitor>>
     // Threads inherit the mask, so from here on all signals wait for the supervisor.
     SigSet::all().thread_block()?;
     Ok(Some(if watches {
-        Monitor::start(prepared.ticket.clone(), options.on_hang)?
+        Monitor::start(prepared.ticket.clone(), options)?
     } else {
         Monitor::elsewhere()
     }))

@@ -1,10 +1,11 @@
 //! Follows the job's logs on a thread of its own, judges them, and asks the agents for more.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use fabwrap_diagnose::{Job, judge, sequence_questions};
 use fabwrap_record::log::*;
@@ -12,8 +13,10 @@ use fabwrap_record::log::*;
 use super::announcer::Announcer;
 use super::clocks::Clocks;
 use super::dump_policy::{self, DumpPolicy};
+use super::metrics_file::MetricsFile;
+use super::on_finding::OnFinding;
 use super::time_limit::TimeLimit;
-use crate::cli::OnHang;
+use crate::cli::{OnHang, RunOptions};
 use crate::dump_request::{self, PendingDump};
 use crate::ticket::Ticket;
 use crate::{clock, folder, report, say};
@@ -33,6 +36,8 @@ const LARGE_JOB_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_CALM: Duration = Duration::from_secs(15);
 /// How long the job's end may be held up for the last words.
 const LAST_WORDS: Duration = Duration::from_secs(15);
+/// A job without ranks writes nothing, and `fabwrap clean` must not take it for abandoned.
+const SIGN_OF_LIFE: Duration = Duration::from_secs(3600);
 
 pub enum Order {
     NoteEnding(Ending),
@@ -58,14 +63,20 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn start(ticket: Ticket, on_hang: OnHang) -> std::io::Result<Self> {
+    pub fn start(ticket: Ticket, options: &RunOptions) -> std::io::Result<Self> {
         let ((orders, inbox), (running, done), flags) =
             (channel(), channel(), Arc::<Flags>::default());
+        let on_finding = options.on_finding();
+        let metrics = options.metrics_dir();
         let watch = Watch {
+            on_finding: on_finding.map(|command| OnFinding::new(command, ticket.folder.clone())),
+            metrics: metrics
+                .map(|folder| MetricsFile::start(folder.into(), &ticket.id))
+                .transpose()?,
             reader: folder::Reader::new(&ticket.folder),
             policy: DumpPolicy::new(ticket.thresholds.stall),
             ticket,
-            on_hang,
+            on_hang: options.on_hang,
             flags: flags.clone(),
             clocks: Clocks::default(),
             announcer: Announcer::default(),
@@ -129,6 +140,8 @@ struct Watch {
     reader: folder::Reader,
     clocks: Clocks,
     announcer: Announcer,
+    on_finding: Option<OnFinding>,
+    metrics: Option<MetricsFile>,
     policy: DumpPolicy,
     time_limit: TimeLimit,
     /// The sequence questions that have been put.
@@ -144,8 +157,13 @@ struct Watch {
 
 impl Watch {
     fn run(mut self, orders: &Receiver<Order>) {
-        let mut pause = SHORTEST_PAUSE;
+        let (mut pause, mut last_sign) = (SHORTEST_PAUSE, Instant::now());
         loop {
+            if last_sign.elapsed() > SIGN_OF_LIFE {
+                last_sign = Instant::now();
+                let log = File::open(self.ticket.folder.join(JOB_LOG));
+                let _ = log.and_then(|log| log.set_modified(SystemTime::now()));
+            }
             match orders.recv_timeout(pause) {
                 Ok(Order::NoteEnding(ending)) => {
                     self.closing |= !matches!(ending, Ending::Signal(_));
@@ -239,6 +257,12 @@ impl Watch {
 
         self.announcer
             .announce(&job, &findings, self.pending.is_some());
+        if let Some(on_finding) = &mut self.on_finding {
+            on_finding.deliver(&job, &findings, self.pending.is_some());
+        }
+        if let Some(metrics) = &mut self.metrics {
+            metrics.update(&job, &findings);
+        }
         if self.pending.is_none() {
             if was_ordered {
                 self.flags.dumping.store(false, SeqCst);
@@ -268,6 +292,13 @@ impl Watch {
             {
                 let findings = judge(&job);
                 self.announcer.announce(&job, &findings, false);
+                if let Some(mut on_finding) = self.on_finding.take() {
+                    on_finding.deliver(&job, &findings, false);
+                    on_finding.finish();
+                }
+                if let Some(metrics) = self.metrics.take() {
+                    metrics.finish(&job, &findings);
+                }
                 if self.ticket.queries == fabwrap_record::launch::Queries::Check {
                     report::mlx5_check::page(&job, &findings)
                         .lines()

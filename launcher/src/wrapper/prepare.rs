@@ -38,7 +38,9 @@ pub struct Prepared {
 /// Whether a process must stay beside the command. The first process of a container cannot have
 /// an agent beside it, but its child can.
 fn needs_supervisor(options: &RunOptions) -> bool {
-    options.timeout.is_some() || options.on_hang == OnHang::Kill || std::process::id() == 1
+    let ends_job = options.timeout.is_some() || options.on_hang == OnHang::Kill;
+    let tells_others = options.on_finding().is_some() || options.metrics_dir().is_some();
+    ends_job || tells_others || std::process::id() == 1
 }
 
 /// `yardsticks` follow the launch in the job's log.

@@ -17,7 +17,7 @@ use super::witness::Witness;
 use crate::{dump_request, processes};
 
 /// As from timeout(1).
-const TIMED_OUT: u8 = 124;
+pub const TIMED_OUT: u8 = 124;
 const NAP: Duration = Duration::from_millis(100);
 /// Well within the 30 s that Slurm leaves between SIGTERM and SIGKILL.
 const DUMP_ON_SIGTERM: Duration = Duration::from_secs(8);

@@ -17,8 +17,8 @@ pub fn run(mut options: RunOptions) -> ExitCode {
     if super::is_disabled() || JobKey::of_slurm_step().is_none() || outer_launch().is_some() {
         return ExitCode::SUCCESS;
     }
-    // No process stays that could end the job.
-    options.timeout = None;
+    // No process stays that could judge or end the job.
+    (options.timeout, options.on_finding, options.metrics_dir) = (None, None, None);
     if options.on_hang == OnHang::Kill {
         options.on_hang = OnHang::Dump;
     }

@@ -1,0 +1,130 @@
+//! Judges the jobs of a log root, with one at a time in memory.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use fabwrap_diagnose::{Job, Logs, judge};
+use fabwrap_record::log::{JobEvent, LineReader, NodeEvent};
+
+use super::log_root::{self, Listing};
+use super::ranking::Ranking;
+use crate::cli::Yardsticks;
+use crate::report::{self, open_run};
+use crate::yardsticks;
+
+#[derive(Default)]
+pub struct Survey {
+    pub ranking: Ranking,
+    /// By the job's index in the ranking.
+    pub folders: Vec<PathBuf>,
+    /// With the reason.
+    pub unreadable: Vec<(PathBuf, String)>,
+}
+
+/// The folders of one launch.
+struct Launch {
+    user: u32,
+    folders: Vec<PathBuf>,
+}
+
+/// `None` unless one of `paths` is a log root. The others then count as jobs in it.
+pub fn list(paths: &[PathBuf]) -> Option<Listing> {
+    let (mut all, mut has_root) = (Listing::default(), false);
+    for path in paths {
+        let listing = (!log_root::is_job_folder(path)).then(|| log_root::list(path));
+        match listing {
+            Some(Ok(listing)) if !listing.folders.is_empty() || !listing.unreadable.is_empty() => {
+                has_root = true;
+                all.folders.extend(listing.folders);
+                all.unreadable.extend(listing.unreadable);
+            }
+            _ => all.folders.push(path.clone()),
+        }
+    }
+    has_root.then_some(all)
+}
+
+/// Of the jobs that wrote to their logs within `since`.
+pub fn take(mut listing: Listing, since: Option<Duration>, given: &Yardsticks) -> Result<Survey> {
+    if let Some(since) = since {
+        listing.folders.retain(|folder| {
+            let age = log_root::last_written(folder).and_then(|at| at.elapsed().ok());
+            age <= Some(since)
+        });
+    }
+    // Each job is judged as it was while it ran, unless a flag says otherwise.
+    let flags = Yardsticks {
+        profile: given.profile.clone().filter(|_| given.is_profile_flag),
+        baseline: given.baseline.clone().filter(|_| given.is_baseline_flag),
+        ..*given
+    };
+    let mut survey = Survey {
+        unreadable: listing.unreadable,
+        ..Survey::default()
+    };
+    for launch in launches(listing.folders) {
+        let mut joined: Option<(PathBuf, Logs)> = None;
+        for folder in launch.folders {
+            match (open_run(&folder), &mut joined) {
+                (Ok(logs), Some((_, known))) => known.join(logs),
+                (Ok(logs), None) => joined = Some((folder, logs)),
+                (Err(error), _) => survey
+                    .unreadable
+                    .push((folder, error.root_cause().to_string())),
+            }
+        }
+        let Some((folder, mut logs)) = joined else {
+            continue;
+        };
+        yardsticks::for_report(&flags, [&mut logs])?;
+        let job = Job::new(&logs);
+        survey
+            .ranking
+            .add(&job, &judge(&job), launch.user, report::text::start(&job));
+        survey.folders.push(folder);
+    }
+    Ok(survey)
+}
+
+/// A job key may recur, but not in the folders of one user at one time.
+fn launches(folders: Vec<PathBuf>) -> Vec<Launch> {
+    let (mut launches, mut places) = (Vec::new(), BTreeMap::new());
+    for folder in folders {
+        let user = folder.metadata().map_or(0, |it| it.uid());
+        let id = log_root::logs(&folder).find_map(|log| launch_id(&log));
+        let next = launches.len();
+        let place = id.map_or(next, |id| *places.entry((user, id)).or_insert(next));
+        if place == next {
+            let folders = Vec::new();
+            launches.push(Launch { user, folders });
+        }
+        launches[place].folders.push(folder);
+    }
+    launches
+}
+
+/// From the start of a log, so that folders can be grouped before any is read whole.
+fn launch_id(log: &Path) -> Option<String> {
+    const START: u64 = 64 << 10;
+    let mut options = File::options();
+    let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(log);
+    let (mut bytes, mut id) = (Vec::new(), None);
+    file.ok()?.take(START).read_to_end(&mut bytes).ok()?;
+    let first = bytes.split_inclusive(|&byte| byte == b'\n').next()?;
+    LineReader::default().feed(first, |line| {
+        if let JobEvent::Launch(launch) = line.event {
+            id = Some(launch.id);
+        }
+    });
+    LineReader::default().feed(first, |line| {
+        if let NodeEvent::Agent(agent) = line.event {
+            id = Some(agent.launch);
+        }
+    });
+    id
+}

@@ -1,0 +1,190 @@
+//! `--on-finding`: hands each finding to a command of the user's, which the job never waits for.
+//!
+//! Each command has a keeper, a process that ends it in time even when the wrapper is long gone.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitCode, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use anyhow::Result;
+use fabwrap_diagnose::{Finding, Job, Level, Rule, text};
+use fabwrap_record::launch;
+use fabwrap_record::log::Status;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::signal::{SigSet, Signal, killpg};
+use nix::unistd::{Pid, setsid};
+
+use super::announcer::awaits_dump;
+use super::launchers::PRELOAD;
+use super::supervisor::TIMED_OUT;
+use crate::{patience, processes, report, say, shim};
+
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+const MOST_RUNNING: usize = 16;
+const MOST_WAITING: usize = 256;
+/// Slurm kills what a job leaves behind. So at the end, the wrapper stays until the latest command
+/// has had this long.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// The last part tells apart findings that are alike in the rest.
+type Key = (Rule, Level, Option<String>, BTreeSet<String>, usize);
+
+pub struct OnFinding {
+    command: OsString,
+    folder: PathBuf,
+    known: BTreeSet<Key>,
+    waiting: VecDeque<String>,
+    running: Vec<(Child, Instant)>,
+    has_warned: bool,
+}
+
+impl OnFinding {
+    pub fn new(command: &OsStr, folder: PathBuf) -> Self {
+        Self {
+            command: command.into(),
+            folder,
+            known: BTreeSet::new(),
+            waiting: VecDeque::new(),
+            running: Vec::new(),
+            has_warned: false,
+        }
+    }
+
+    pub fn deliver(&mut self, job: &Job, findings: &[Finding], dumping: bool) {
+        let mut present = BTreeSet::new();
+        for finding in findings.iter().filter(|finding| finding.is_above_note()) {
+            let step = finding.step.and_then(|step| job.steps[step].name.clone());
+            let mut key = (finding.rule, finding.level, step, finding.hosts.clone(), 0);
+            while !present.insert(key.clone()) {
+                key.4 += 1;
+            }
+            let must_wait = (dumping && awaits_dump(finding)) || self.waiting.len() >= MOST_WAITING;
+            if !must_wait && self.known.insert(key) {
+                let notice = report::notice(job, finding, &self.folder);
+                self.waiting.push_back(format!("{notice}\n"));
+            }
+        }
+        self.advance();
+    }
+
+    /// Takes note of commands that have ended, and starts those that there is room for.
+    fn advance(&mut self) {
+        let mut failure = None;
+        self.running.retain_mut(|(keeper, _)| {
+            let Ok(Some(status)) = keeper.try_wait() else {
+                return true;
+            };
+            match Status::from_wait(status.into_raw()).code() {
+                0 => {}
+                TIMED_OUT => failure = Some("ran out of time".into()),
+                code => failure = Some(format!("exited with {code}")),
+            }
+            false
+        });
+        while self.running.len() < MOST_RUNNING
+            && let Some(notice) = self.waiting.front()
+        {
+            match start_keeper(&self.command, notice) {
+                Ok(keeper) => self.running.push((keeper, Instant::now())),
+                Err(error) => {
+                    failure = Some(format!("cannot be started: {error}"));
+                    break;
+                }
+            }
+            self.waiting.pop_front();
+        }
+        if let Some(failure) = failure.filter(|_| !self.has_warned) {
+            self.has_warned = true;
+            say(&format!("the --on-finding command {failure}"));
+        }
+    }
+
+    pub fn finish(mut self) {
+        let began = Instant::now();
+        let is_young = |(_, started): &(Child, Instant)| started.elapsed() < GRACE;
+        while self.running.iter().any(is_young) && began.elapsed() < GRACE {
+            thread::sleep(Duration::from_millis(5));
+            self.advance();
+        }
+        if !self.waiting.is_empty() {
+            let findings = text::count(self.waiting.len(), "finding");
+            say(&format!(
+                "{findings} did not reach the --on-finding command"
+            ));
+        }
+    }
+}
+
+fn start_keeper(command: &OsStr, notice: &str) -> io::Result<Child> {
+    // Not a pipe, which a command that does not read would let fill up.
+    let mut input = File::from(memfd_create("finding", MFdFlags::MFD_CLOEXEC)?);
+    input.write_all(notice.as_bytes())?;
+    input.rewind()?;
+
+    let mut keeper = Command::new("/proc/self/exe");
+    keeper.arg0("fabwrap").arg("__on-finding").arg(command);
+    keeper
+        .stdin(input)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    // Under another wrapper, the command would be taken for a part of that one's job.
+    for name in [launch::LAUNCH, launch::AGENT, launch::CLAIM, PRELOAD] {
+        keeper.env_remove(name);
+    }
+    let others = shim::without_shim(&env::var_os(PRELOAD).unwrap_or_default());
+    if !others.is_empty() {
+        keeper.env(PRELOAD, others);
+    }
+    keeper.spawn()
+}
+
+/// The keeper's side. It inherits a mask that blocks all signals.
+pub fn keep(command: &OsStr) -> Result<ExitCode> {
+    // Away from the job's terminal, and from the signals for its process group.
+    let _ = setsid();
+    processes::close_inherited_descriptors();
+    Ok(ExitCode::from(run_for(TIME_LIMIT, command)?))
+}
+
+/// Returns the status as timeout(1) would.
+fn run_for(limit: Duration, command: &OsStr) -> io::Result<u8> {
+    let mut shell = Command::new("/bin/sh");
+    shell.arg("-c").arg(command).process_group(0);
+    // SAFETY: setting the signal mask is safe after a fork.
+    unsafe { shell.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
+    let mut shell = shell.spawn()?;
+    let group = Pid::from_raw(shell.id() as i32);
+    match patience::within(limit, move || shell.wait()) {
+        Some(status) => Ok(Status::from_wait(status?.into_raw()).code()),
+        None => {
+            killpg(group, Signal::SIGKILL)?;
+            Ok(TIMED_OUT)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::os::fd::AsRawFd;
+
+    use super::*;
+
+    #[test]
+    fn a_command_that_takes_too_long_is_killed_with_its_children() {
+        let (mut reader, writer) = io::pipe().unwrap();
+        let pipe = format!("/proc/{}/fd/{}", std::process::id(), writer.as_raw_fd());
+        let command = format!("exec >{pipe}; trap '' TERM; sleep 600 & sleep 600");
+        let status = run_for(Duration::from_millis(300), command.as_ref());
+        assert_eq!(status.unwrap(), TIMED_OUT);
+        drop(writer);
+        let closed = patience::within(TIME_LIMIT, move || reader.read(&mut [0]).unwrap());
+        assert_eq!(closed, Some(0));
+    }
+}

@@ -1,7 +1,7 @@
 //! Finds the queue pair at the far end of each connection: by GID on RoCE, by LID on InfiniBand.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::time::Duration;
 
@@ -100,7 +100,7 @@ impl Connection<'_> {
 
 pub fn ends<'a>(ranks: &[Member<'a>]) -> Vec<End<'a>> {
     let mut owners = HashMap::new();
-    let mut nodes = std::collections::BTreeMap::new();
+    let mut nodes = BTreeMap::new();
     for rank in ranks {
         for &(node, process) in &rank.processes {
             owners.insert((node.name, process.record.id), rank.id);
@@ -161,53 +161,58 @@ impl Address {
     fn of(remote: &Remote) -> Option<Self> {
         remote.lid.map(Self::Lid).or(remote.gid.map(Self::Gid))
     }
+
+    /// A peer may use any of the port's addresses, not only the one that this end sends from.
+    fn all_of(end: &End) -> impl Iterator<Item = Self> {
+        let local = &end.qp.description.local;
+        let known = end.port_log().into_iter().flat_map(|log| &log.addresses);
+        let gids = known.copied().chain(local.gid).map(Self::Gid);
+        let lids = local.lid.into_iter().flat_map(|base| {
+            (0..1 << local.lmc.min(7)).map(move |path| Self::Lid(Lid(base.0 | path)))
+        });
+        gids.chain(lids)
+    }
 }
 
-#[derive(Default)]
 struct Directory<'e, 'a> {
     /// Separate subnets reuse LIDs, and private networks GIDs.
-    ports: HashMap<Address, BTreeSet<PortName<'a>>>,
-    queue_pairs: HashMap<(PortName<'a>, QpNumber), Vec<&'e End<'a>>>,
+    addresses: HashMap<Address, BTreeSet<usize>>,
+    /// In order of name, each with its queue pairs in order of number.
+    ports: Vec<(PortName<'a>, Vec<(QpNumber, &'e End<'a>)>)>,
 }
 
 impl<'e, 'a> Directory<'e, 'a> {
     fn new(ends: &'e [End<'a>]) -> Self {
-        let mut directory = Self::default();
-        directory.queue_pairs.reserve(ends.len());
-        let mut described = std::collections::HashSet::new();
-        for end in ends {
-            let (port, local) = (end.port(), &end.qp.description.local);
-            directory
-                .queue_pairs
-                .entry((port, end.qp.description.number))
-                .or_default()
-                .push(end);
-            if !described.insert((end.node.name, port, local.gid, local.lid)) {
-                continue;
-            }
-            // A peer may use any of the port's addresses, not only the one that this end sends from.
-            let gids = end
-                .port_log()
-                .into_iter()
-                .flat_map(|log| log.addresses.iter().copied())
-                .chain(local.gid)
-                .map(Address::Gid);
-            let lids = local.lid.into_iter().flat_map(|base| {
-                (0..1 << local.lmc.min(7)).map(move |path| Address::Lid(Lid(base.0 | path)))
-            });
-            for address in gids.chain(lids) {
-                directory.ports.entry(address).or_default().insert(port);
-            }
+        let mut ports = BTreeMap::<_, Vec<_>>::new();
+        for run in ends.chunk_by(|one, next| one.port() == next.port()) {
+            let numbered = run.iter().map(|end| (end.qp.description.number, end));
+            ports.entry(run[0].port()).or_default().extend(numbered);
         }
-        directory
+        let mut addresses = HashMap::<_, BTreeSet<_>>::new();
+        for (index, on_port) in ports.values_mut().enumerate() {
+            let source = |(_, end): &(_, &End<'a>)| {
+                let local = &end.qp.description.local;
+                (end.node.name, local.gid, local.lid)
+            };
+            let runs = on_port.chunk_by(|one, next| source(one) == source(next));
+            for address in runs.flat_map(|run| Address::all_of(run[0].1)) {
+                addresses.entry(address).or_default().insert(index);
+            }
+            on_port.sort_by_key(|(number, _)| *number);
+        }
+        Self {
+            addresses,
+            ports: ports.into_iter().collect(),
+        }
+    }
+
+    fn indexes_at(&self, remote: &Remote) -> impl Iterator<Item = usize> {
+        let indexes = Address::of(remote).and_then(|address| self.addresses.get(&address));
+        indexes.into_iter().flatten().copied()
     }
 
     fn ports_at(&self, remote: &Remote) -> impl Iterator<Item = PortName<'a>> {
-        Address::of(remote)
-            .and_then(|address| self.ports.get(&address))
-            .into_iter()
-            .flatten()
-            .copied()
+        self.indexes_at(remote).map(|index| self.ports[index].0)
     }
 
     fn only_port(&self, remote: &Remote) -> Option<PortName<'a>> {
@@ -215,22 +220,32 @@ impl<'e, 'a> Directory<'e, 'a> {
         ports.next().filter(|_| ports.next().is_none())
     }
 
+    fn named_by(&self, remote: &Remote) -> impl Iterator<Item = End<'a>> {
+        self.indexes_at(remote).flat_map(|index| {
+            let (_, on_port) = &self.ports[index];
+            let first = on_port.partition_point(|(number, _)| *number < remote.number);
+            let named = on_port[first..].iter();
+            named.map_while(|(number, end)| (*number == remote.number).then_some(**end))
+        })
+    }
+
     /// Numbers are reused, so the peer is the one that points back and lived at the same time.
     fn peer(&self, from: &End<'a>, remote: &Remote) -> Option<End<'a>> {
         let own = &from.qp.description;
-        let named = self
-            .ports_at(remote)
-            .filter_map(|port| self.queue_pairs.get(&(port, remote.number)))
-            .flatten();
+
         let points_back = |back: Remote| {
             back.number == own.number && self.ports_at(&back).any(|port| port == from.port())
         };
-        let fitting = named.filter(|to| {
+        let mut fitting = self.named_by(remote).filter(|to| {
             let theirs = &to.qp.description;
             (theirs.kind == QpKind::Ud) == (own.kind == QpKind::Ud)
                 && theirs.remote.is_none_or(|back| back.number == own.number)
         });
-        fitting.map(|&&to| to).max_by_key(|to| {
+        let first = fitting.next()?;
+        let Some(second) = fitting.next() else {
+            return Some(first);
+        };
+        [first, second].into_iter().chain(fitting).max_by_key(|to| {
             let together = !to.was_gone_before(from) && !from.was_gone_before(to);
             let same_gid = remote.gid.is_some() && remote.gid == to.qp.description.local.gid;
             let apart = to.created().0.abs_diff(from.created().0);

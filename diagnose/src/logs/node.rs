@@ -119,6 +119,7 @@ impl NodeLog {
                 (port.counted_at, port.counts) = (at, counts);
             }
             NodeEvent::Paces(paces) => {
+                let queue_pairs = self.queue_pairs.len();
                 for Pace {
                     queue_pair,
                     traffic,
@@ -133,7 +134,7 @@ impl NodeLog {
                     };
                     self.queue_pairs
                         .entry(queue_pair)
-                        .and_modify(|qp| qp.paces.add(traffic, window));
+                        .and_modify(|qp| qp.paces.add(traffic, window, queue_pairs));
                 }
             }
             NodeEvent::QueuePair(description) => {

@@ -1,4 +1,10 @@
-use fabwrap_record::log::{Time, Traffic};
+use fabwrap_record::log::thin::telling_paces;
+use fabwrap_record::log::{STEADY_WINDOWS, Time, Traffic};
+
+/// About so many windows of one node are held, so that a wrapper's memory stays flat. Beyond its
+/// share a series is thinned, as it will be in the log.
+const WINDOWS_PER_NODE: usize = 4096;
+const FEWEST_WINDOWS: usize = 3 * STEADY_WINDOWS;
 
 /// A [`fabwrap_record::log::Pace`], which holds until the next.
 pub struct Window {
@@ -13,15 +19,21 @@ pub struct Window {
 pub struct PaceLog(Vec<(Traffic, Vec<Window>)>);
 
 impl PaceLog {
-    pub(super) fn add(&mut self, traffic: Traffic, window: Window) {
+    /// The node has so many `queue_pairs`.
+    pub(super) fn add(&mut self, traffic: Traffic, window: Window, queue_pairs: usize) {
         let place = self.place_of(traffic).unwrap_or_else(|place| {
             self.0.reserve_exact(1);
             self.0.insert(place, (traffic, Vec::new()));
             place
         });
         let (_, windows) = &mut self.0[place];
+        if windows.len() >= FEWEST_WINDOWS.max(WINDOWS_PER_NODE / queue_pairs.max(1)) {
+            let bounds = windows.iter().map(|it| [it.at_least, it.at_most]);
+            let mut kept = telling_paces(&Vec::from_iter(bounds)).into_iter();
+            windows.retain(|_| kept.next() == Some(true));
+        }
         if windows.len() == windows.capacity() {
-            windows.reserve_exact(windows.len() / 4 + 4);
+            windows.reserve_exact(FEWEST_WINDOWS.max(windows.len() / 4));
         }
         windows.push(window);
     }
@@ -30,7 +42,50 @@ impl PaceLog {
         self.0.iter().map(|(traffic, windows)| (traffic, windows))
     }
 
+    pub fn of(&self, traffic: Traffic) -> &[Window] {
+        self.place_of(traffic).map_or(&[], |place| &self.0[place].1)
+    }
+
     fn place_of(&self, traffic: Traffic) -> Result<usize, usize> {
         self.0.binary_search_by_key(&traffic, |(known, _)| *known)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crowded_node_keeps_the_ends_of_a_series_and_its_slow_spell() {
+        let traffic = Traffic {
+            size: 1 << 16,
+            is_read: false,
+        };
+        let held = |queue_pairs| {
+            let mut log = PaceLog::default();
+            for second in 0..1000 {
+                let pace = if (500..600).contains(&second) {
+                    400
+                } else {
+                    100
+                };
+                let window = Window {
+                    end: Time(second),
+                    at_least: pace,
+                    at_most: pace,
+                };
+                log.add(traffic, window, queue_pairs);
+            }
+            Vec::from_iter(log.of(traffic).iter().map(|window| window.end.0))
+        };
+        assert_eq!(held(4).len(), 1000);
+        let few = held(512);
+        assert!(few.len() <= 21, "{few:?}");
+        assert!(
+            [0, 499, 500, 502, 599, 600, 999]
+                .iter()
+                .all(|it| few.contains(it)),
+            "{few:?}"
+        );
     }
 }

@@ -15,8 +15,8 @@ const fn allow(kibibytes: u32, per_second: u32) -> Allowance {
     }
 }
 
-pub const COUNTS: Allowance = allow(192, 50);
-pub const PACES: Allowance = allow(256, 60);
+pub const COUNTS: Allowance = allow(128, 50);
+pub const PACES: Allowance = allow(80, 20);
 pub const QUIET: Allowance = allow(64, 20);
 pub const CPU_WINDOWS: Allowance = allow(96, 15);
 /// Readings of queue pairs that are merely quiet. Those of a suspected stall come on top.

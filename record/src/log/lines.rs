@@ -32,27 +32,32 @@ pub struct LineReader {
 impl LineReader {
     /// Calls `each` for every line that `bytes` completes.
     pub fn feed<E: DeserializeOwned>(&mut self, bytes: &[u8], mut each: impl FnMut(Line<E>)) {
-        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
-            self.too_long |= self.unfinished.len() + piece.len() > MAX_LINE;
-            if !self.too_long {
-                self.unfinished.extend_from_slice(piece);
-            }
-            if !piece.ends_with(b"\n") {
-                continue;
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', bytes) {
+            let mut line = &bytes[start..end];
+            if !self.unfinished.is_empty() {
+                self.hold(line);
+                line = &self.unfinished;
             }
             // An editor on Windows may have put a byte order mark in front.
-            let text = self
-                .unfinished
-                .strip_prefix(b"\xef\xbb\xbf")
-                .unwrap_or(&self.unfinished);
-            match serde_json::from_slice(text) {
-                Ok(line) if !self.too_long => each(line),
-                _ if text.trim_ascii().is_empty() && !self.too_long => {}
-                _ => self.skipped += 1,
+            let text = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line);
+            if self.too_long || text.len() > MAX_LINE {
+                self.skipped += 1;
+            } else if let Some(line) = parse(text) {
+                each(line);
+            } else if !text.trim_ascii().is_empty() {
+                self.skipped += 1;
             }
-            self.unfinished.clear();
-            self.unfinished.shrink_to(64 << 10);
-            self.too_long = false;
+            // A reader for each of thousands of logs must not keep room for its longest line.
+            (self.unfinished, self.too_long, start) = (Vec::new(), false, end + 1);
+        }
+        self.hold(&bytes[start..]);
+    }
+
+    fn hold(&mut self, piece: &[u8]) {
+        self.too_long |= self.unfinished.len() + piece.len() > MAX_LINE;
+        if !self.too_long {
+            self.unfinished.extend_from_slice(piece);
         }
     }
 
@@ -65,6 +70,11 @@ impl LineReader {
     pub fn is_mid_line(&self) -> bool {
         self.too_long || !self.unfinished.trim_ascii().is_empty()
     }
+}
+
+/// One check of the encoding is faster than one for each key.
+fn parse<E: DeserializeOwned>(text: &[u8]) -> Option<Line<E>> {
+    serde_json::from_str(str::from_utf8(text).ok()?).ok()
 }
 
 #[cfg(test)]

@@ -261,7 +261,7 @@ pub struct Traffic {
 }
 
 /// How long sends stayed outstanding in one window: medians, in picoseconds a byte.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 pub struct Pace {
     pub queue_pair: QpId,
     pub traffic: Traffic,
@@ -269,4 +269,33 @@ pub struct Pace {
     pub at_least: u64,
     /// Until the poll that found it.
     pub at_most: u64,
+}
+
+/// As an array in the order of the fields, which takes a quarter of the room. The derived reader
+/// takes that form as well as the one with names.
+impl Serialize for Pace {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let Traffic { size, is_read } = self.traffic;
+        let (id, at_least, at_most) = (self.queue_pair, self.at_least, self.at_most);
+        if is_read {
+            (id, (size, true), at_least, at_most).serialize(out)
+        } else {
+            (id, [size], at_least, at_most).serialize(out)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pace_is_written_as_an_array_and_read_in_both_forms() {
+        let named = r#"[{"queue_pair":7,"traffic":{"size":4096},"at_least":1,"at_most":2},
+            {"queue_pair":8,"traffic":{"size":4096,"is_read":true},"at_least":3,"at_most":4}]"#;
+        let paces: Vec<Pace> = serde_json::from_str(named).unwrap();
+        let short = serde_json::to_string(&paces).unwrap();
+        assert_eq!(short, "[[7,[4096],1,2],[8,[4096,true],3,4]]");
+        assert_eq!(serde_json::from_str::<Vec<Pace>>(&short).unwrap(), paces);
+    }
 }

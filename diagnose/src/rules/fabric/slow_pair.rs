@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fabwrap_record::log::{STEADY_WINDOWS, Time};
+use fabwrap_record::log::{STEADY_WINDOWS, Time, Traffic};
 
 use super::Fabric;
 use super::like::{median, rails};
@@ -26,7 +26,7 @@ struct Series<'j, 'a> {
     connection: &'j Connection<'a>,
     /// In the direction of the data.
     ports: [PortName<'a>; 2],
-    by_size: BTreeMap<u64, &'a [Window]>,
+    is_read: bool,
 }
 
 struct Slow<'j, 'a> {
@@ -67,14 +67,21 @@ impl Reading<'_> {
     }
 }
 
-impl Series<'_, '_> {
+impl<'a> Series<'_, 'a> {
+    /// Smallest first.
+    fn by_size(&self) -> impl DoubleEndedIterator<Item = (u64, &'a [Window])> + use<'a> {
+        let (paces, is_read) = (self.connection.from.qp.paces.iter(), self.is_read);
+        let own = paces.filter(move |(traffic, _)| traffic.is_read == is_read);
+        own.map(|(traffic, windows)| (traffic.size, windows.as_slice()))
+    }
     fn time(&self, window: &Window) -> Time {
         self.connection.from.node.time(window.end)
     }
 
     /// The most that its sends of one size took in the windows up to then. A pace holds until the next is logged.
     fn paces_at(&self, size: u64, time: Time) -> impl Iterator<Item = u64> {
-        let windows = self.by_size.get(&size).copied().unwrap_or_default();
+        let is_read = self.is_read;
+        let windows = self.connection.from.qp.paces.of(Traffic { size, is_read });
         let known = windows
             .partition_point(|window| self.time(window) <= time)
             .max(1);
@@ -86,7 +93,7 @@ impl Series<'_, '_> {
     }
 
     fn windows(&self) -> impl Iterator<Item = &Window> {
-        self.by_size.values().copied().flatten()
+        self.by_size().flat_map(|(_, windows)| windows)
     }
 
     fn hosts_shared_with(&self, other: &Self) -> usize {
@@ -113,34 +120,20 @@ pub fn judge(fabric: &Fabric) -> Vec<Finding> {
                 .or_insert(connection.bytes());
         }
         for (is_read, ports) in [(false, [from, to]), (true, [to, from])] {
-            let paces = connection.from.qp.paces.iter().filter(|(traffic, _)| {
-                traffic.is_read == is_read && connection.datagrams.is_none()
-            });
-            let by_size: BTreeMap<_, _> = paces
-                .map(|(traffic, windows)| (traffic.size, windows.as_slice()))
-                .collect();
-            if !by_size.is_empty() {
-                groups
-                    .entry((is_read, rates.get(&from).min(rates.get(&to))))
-                    .or_default()
-                    .push(Series {
-                        connection,
-                        ports,
-                        by_size,
-                    });
+            let series = Series {
+                connection,
+                ports,
+                is_read,
+            };
+            if connection.datagrams.is_none() && series.by_size().next().is_some() {
+                let like = (is_read, rates.get(&from).min(rates.get(&to)));
+                groups.entry(like).or_default().push(series);
             }
         }
     }
 
     let mut slow = Vec::new();
-    for group in groups.values().filter(|group| {
-        group
-            .iter()
-            .map(|series| series.ports)
-            .collect::<BTreeSet<_>>()
-            .len()
-            >= FEWEST_PAIRS
-    }) {
+    for group in groups.values().filter(|group| has_enough_pairs(group)) {
         // A port that carries more than the others, such as a root's, has every right to queue.
         let usual_load = median(
             group
@@ -196,6 +189,12 @@ pub fn judge(fabric: &Fabric) -> Vec<Finding> {
         .collect()
 }
 
+fn has_enough_pairs(group: &[Series]) -> bool {
+    let mut seen = BTreeSet::new();
+    let mut pairs = group.iter().filter(|series| seen.insert(series.ports));
+    pairs.nth(FEWEST_PAIRS - 1).is_some()
+}
+
 /// The rate that each port should have, which is its rail's: a slower rail is no fault, a slower link is.
 fn like_rates<'a>(fabric: &Fabric<'a, 'a>) -> BTreeMap<PortName<'a>, u64> {
     let mut rates = BTreeMap::new();
@@ -243,10 +242,10 @@ fn readings<'a>(series: &Series<'_, 'a>, group: &[Series<'_, 'a>]) -> Vec<Readin
             .map(|(other, _)| other)
     };
     let mut readings = Vec::new();
-    for (&size, windows) in &series.by_size {
+    for (size, windows) in series.by_size() {
         // Smaller bursts take longer for each byte, so they are a yardstick that errs on the safe side.
-        let Some(&like) = sharing(0)
-            .filter_map(|other| Some(other.by_size.range(..=size).next_back()?.0))
+        let Some(like) = sharing(0)
+            .filter_map(|other| Some(other.by_size().rfind(|(theirs, _)| *theirs <= size)?.0))
             .max()
         else {
             continue;

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, Seek, SeekFrom, Write};
 
 use super::*;
+pub use survey::telling_paces;
 use survey::{Subject, Survey};
 
 pub const DEFAULT_LIMIT: u64 = 8 << 20;

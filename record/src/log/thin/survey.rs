@@ -133,7 +133,7 @@ impl Survey {
         // Spells that go on are the present, not history.
         self.note_incident();
         let paces = std::mem::take(&mut self.paces).into_iter();
-        self.kept_paces = paces.map(|(key, all)| (key, telling(&all))).collect();
+        self.kept_paces = paces.map(|(key, all)| (key, telling_paces(&all))).collect();
     }
 
     pub fn is_first_or_last(&self, subject: &Subject, index: usize) -> bool {
@@ -233,7 +233,7 @@ fn shape(window: &CpuWindow) -> Shape {
 
 /// Which of a series of paces stay: the first few, the last few, and those around the start and the
 /// end of each spell that was markedly slower than the series at its best.
-fn telling(paces: &[[u64; 2]]) -> Vec<bool> {
+pub fn telling_paces(paces: &[[u64; 2]]) -> Vec<bool> {
     let mut kept = vec![false; paces.len()];
     let mut keep_around = |place: usize| {
         let end = (place + STEADY_WINDOWS).min(paces.len());

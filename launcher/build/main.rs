@@ -1,5 +1,6 @@
-//! Builds the shim that the binary carries, and links the binary statically.
+//! Builds the shim and the probe's worker that the binary carries, and links the binary statically.
 
+mod probe;
 mod shim;
 mod static_link;
 
@@ -10,6 +11,7 @@ use std::process::Command;
 fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     shim::build(&out);
+    probe::build(&out);
     static_link::request(&out);
 }
 

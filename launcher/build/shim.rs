@@ -1,15 +1,38 @@
 use std::hash::{DefaultHasher, Hasher};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+/// Before glibc 2.34 the real dlsym is in libdl, which must then stay loaded.
+pub const LIBDL: &str = "-Wl,--push-state,--no-as-needed,-l:libdl.so.2,--pop-state";
+
 /// Leaves `libfabwrap.so` in `out`, and a digest of it in `FABWRAP_SHIM_DIGEST`.
 pub fn build(out: &Path) {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"))
+    let archive = archive(out, "fabwrap-shim", &["src", "record/src", "Cargo.toml"]);
+
+    // rustc's own link step cannot take a version script with every linker.
+    let library = out.join("libfabwrap.so");
+    run(super::linker()
+        .args(["-shared", "-nostartfiles", "-o"])
+        .arg(&library)
+        .args(["-Xlinker", "--version-script", "-Xlinker"])
+        .arg(root().join("src/exports.map"))
+        .arg("-Wl,--undefined=dlsym,--gc-sections,--strip-debug,-z,defs,-z,now,-z,nodelete,-z,noexecstack")
+        .arg(archive)
+        .arg(LIBDL));
+    publish_digest("FABWRAP_SHIM_DIGEST", &library);
+}
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
         .parent()
-        .expect("the launcher is in the workspace");
-    for input in ["src", "record/src", "Cargo.toml"] {
-        println!("cargo::rerun-if-changed={}", root.join(input).display());
+        .expect("the launcher is in the workspace")
+}
+
+/// Builds a package without std, as a static library.
+pub fn archive(out: &Path, package: &str, inputs: &[&str]) -> PathBuf {
+    for input in inputs {
+        println!("cargo::rerun-if-changed={}", root().join(input).display());
     }
     let target = env::var("TARGET").expect("cargo sets TARGET");
     let target_dir = out.join("shim");
@@ -18,43 +41,28 @@ pub fn build(out: &Path) {
     // meant for the outer build, such as coverage or a newer CPU, could make it unloadable.
     run(
         Command::new(env::var_os("CARGO").expect("cargo sets CARGO"))
-            .current_dir(root)
+            .current_dir(root())
             .env_remove("CARGO_ENCODED_RUSTFLAGS")
             .env_remove("RUSTFLAGS")
             .env_remove("RUSTC_WORKSPACE_WRAPPER")
             .env("CARGO_BUILD_BUILD_DIR", &target_dir)
-            .args([
-                "rustc",
-                "--package=fabwrap-shim",
-                "--profile=shim",
-                "--crate-type=staticlib",
-            ])
+            .args(["rustc", "--package", package])
+            .args(["--profile=shim", "--crate-type=staticlib"])
             .args(["--target", &target, "--target-dir"])
             .arg(&target_dir)
             .args(["--", "--cfg=fabwrap_shim", "-Cforce-unwind-tables=yes"]),
     );
-
-    // rustc's own link step cannot take a version script with every linker.
-    let library = out.join("libfabwrap.so");
-    run(super::linker()
-        .args(["-shared", "-nostartfiles", "-o"])
-        .arg(&library)
-        .args(["-Xlinker", "--version-script", "-Xlinker"])
-        .arg(root.join("src/exports.map"))
-        .arg("-Wl,--undefined=dlsym,--gc-sections,--strip-debug,-z,defs,-z,now,-z,nodelete,-z,noexecstack")
-        .arg(target_dir.join(target).join("shim/libfabwrap_shim.a"))
-        // Before glibc 2.34 the real dlsym is in libdl, which must then stay loaded.
-        .arg("-Wl,--push-state,--no-as-needed,-l:libdl.so.2,--pop-state"));
-
-    let mut digest = DefaultHasher::new();
-    digest.write(&fs::read(&library).expect("the linker wrote the shim"));
-    println!(
-        "cargo::rustc-env=FABWRAP_SHIM_DIGEST={:016x}",
-        digest.finish()
-    );
+    let name = format!("shim/lib{}.a", package.replace('-', "_"));
+    target_dir.join(target).join(name)
 }
 
-fn run(command: &mut Command) {
+pub fn publish_digest(variable: &str, file: &Path) {
+    let mut digest = DefaultHasher::new();
+    digest.write(&fs::read(file).expect("the linker wrote it"));
+    println!("cargo::rustc-env={variable}={:016x}", digest.finish());
+}
+
+pub fn run(command: &mut Command) {
     let status = command
         .status()
         .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));

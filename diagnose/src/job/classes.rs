@@ -193,7 +193,9 @@ fn request_origin<'a>(
             .iter()
             .any(|path| path.contains(library))
     };
-    let is_nccl = has("ccl.so") && !is_datagram && !only_dscp_is_known;
+    // The probe chooses its class as NCCL does.
+    let is_probe = rank.program() == fabwrap_record::log::probe::PROBE_WORKER;
+    let is_nccl = (has("ccl.so") || is_probe) && !is_datagram && !only_dscp_is_known;
     let own = |origin| (origin, Some(rank.id));
     let nccl_choice = |rank: &Member| {
         [NCCL_CLASS, NCCL_CONTROL_CLASS]

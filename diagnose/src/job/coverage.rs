@@ -55,6 +55,7 @@ pub fn coverage(job: &Job) -> Coverage {
             .map(|(what, hosts)| format!("{}: {what}", text::host_list(hosts))),
     );
 
+    unobserved.extend(job.logs.probes.values().flat_map(|probe| probe.gaps()));
     unobserved.extend(port_gaps(job));
     unobserved.extend(crate::rules::yardsticks::profile::unobserved(job));
 

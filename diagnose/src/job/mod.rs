@@ -6,7 +6,7 @@ pub mod coverage;
 pub mod differences;
 pub mod dumps;
 pub mod limits;
-mod numbering;
+pub mod numbering;
 pub mod pairs;
 pub mod placement;
 pub mod ports;

@@ -29,6 +29,8 @@ pub struct Logs {
     pub clocks: BTreeMap<String, i64>,
     /// By file name.
     pub nodes: BTreeMap<String, NodeLog>,
+    /// The runs of `fabwrap probe`, by file name.
+    pub probes: BTreeMap<String, crate::probe::ProbeLog>,
     /// What could not be read, in words.
     pub damage: Vec<String>,
     pub profile: Option<Profile>,
@@ -78,6 +80,7 @@ impl Logs {
         self.baseline = self.baseline.take().or(other.baseline);
         self.clocks.extend(other.clocks);
         self.damage.extend(other.damage);
+        self.probes.extend(other.probes);
         for (name, node) in other.nodes {
             if self
                 .nodes

@@ -12,6 +12,7 @@ mod idle_hang;
 mod missing_ranks;
 pub mod placement;
 mod places;
+pub mod probe;
 mod rank_died;
 mod rank_stuck;
 mod stalled_pair;
@@ -67,6 +68,7 @@ pub fn judge(job: &Job) -> Vec<Finding> {
         }));
     }
     placement::judge(job, &mut findings);
+    probe::judge(job, &mut findings);
     findings.sort_by_key(|finding| {
         (
             finding.level,

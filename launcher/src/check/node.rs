@@ -206,7 +206,7 @@ fn setting_files(variables: BTreeMap<String, String>) -> Vec<SettingFile> {
     ])
 }
 
-fn ports(sysfs: &Path) -> Result<Vec<PortFolder>> {
+pub fn ports(sysfs: &Path) -> Result<Vec<PortFolder>> {
     let name = sysfs.display();
     let mut entries = fs::read_dir(sysfs)
         .with_context(|| format!("cannot read {name}"))?

@@ -6,6 +6,7 @@ use std::{fs, io, thread};
 use anyhow::{Context, Result, bail};
 use fabwrap_diagnose::Logs;
 use fabwrap_diagnose::logs::NodeLog;
+use fabwrap_record::log::probe::PROBE_SUFFIX;
 use fabwrap_record::log::{JOB_LOG, NODES, Time};
 
 use super::Tail;
@@ -18,6 +19,7 @@ pub struct Reader {
     folder: PathBuf,
     job: Tail,
     nodes: BTreeMap<String, Tail>,
+    probes: BTreeMap<String, Tail>,
     /// One while the job runs, whose CPUs they would be.
     threads: usize,
     pub logs: Logs,
@@ -29,6 +31,7 @@ impl Reader {
             folder: folder.into(),
             job: Tail::new(folder.join(JOB_LOG)),
             nodes: BTreeMap::new(),
+            probes: BTreeMap::new(),
             threads: 1,
             logs: Logs::default(),
         }
@@ -91,9 +94,13 @@ impl Reader {
                     .flatten()
                     .filter_map(|entry| entry.file_name().into_string().ok());
                 // macOS adds `._name` files to folders that pass through it.
-                for name in names.filter(|name| name.ends_with(".jsonl") && !name.starts_with("._"))
-                {
-                    self.nodes
+                for name in names.filter(|name| !name.starts_with("._")) {
+                    let tails = match &name {
+                        name if name.ends_with(".jsonl") => &mut self.nodes,
+                        name if name.ends_with(PROBE_SUFFIX) => &mut self.probes,
+                        _ => continue,
+                    };
+                    tails
                         .entry(name)
                         .or_insert_with_key(|name| Tail::new(nodes.join(name)));
                 }
@@ -102,6 +109,12 @@ impl Reader {
             Err(error) => logs.damage.push(format!("{NODES} cannot be read: {error}")),
         }
 
+        for (name, tail) in &mut self.probes {
+            let probe = logs.probes.entry(name.clone()).or_default();
+            let read = tail.read(|line| probe.add(line));
+            logs.damage
+                .extend(damage(&format!("{NODES}/{name}"), read, tail));
+        }
         for name in self.nodes.keys() {
             logs.nodes.entry(name.clone()).or_default();
         }

@@ -63,6 +63,7 @@ pub fn report(job: &Job, findings: &[Finding]) -> Value {
         "hosts": environment::hosts(job),
         "pairs": Value::from_iter(pairs(job).iter().map(|one| pair(job, one)).chain(super::tcp::json(job))),
         "ports": Value::from_iter(used_ports(job).iter().map(|one| port(job, one))),
+        "probes": super::probe::json(job),
         "topologies": placement::topologies(job),
         "dumps": Value::from_iter(dumps::dumps(job).iter().map(|dump| dump_json::dump(job, dump))),
     })

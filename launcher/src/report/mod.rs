@@ -13,6 +13,7 @@ pub mod mlx5_check;
 pub mod page;
 mod placement;
 mod ports_text;
+pub mod probe;
 pub mod prometheus;
 mod runs;
 mod site;

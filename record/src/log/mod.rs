@@ -14,6 +14,7 @@ mod lines;
 mod node;
 mod placement;
 mod port;
+pub mod probe;
 mod process;
 mod queue_pair;
 mod tcp;

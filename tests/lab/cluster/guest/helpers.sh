@@ -7,6 +7,8 @@ source /usr/local/lib/lab/node.sh
 source /usr/local/lib/lab/environment.sh
 # shellcheck source=faults.sh
 source /usr/local/lib/lab/faults.sh
+# shellcheck source=queues.sh
+source /usr/local/lib/lab/queues.sh
 # shellcheck source=reset.sh
 source /usr/local/lib/lab/reset.sh
 

@@ -1,0 +1,114 @@
+//! Hosts that fall behind only when the fabric is congested, as one that marks its traffic wrongly does.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Run;
+use crate::probe::{Laggard, RailLog, Side, rate, slowest};
+use crate::{Finding, Level, Rule, text};
+
+/// Below this share of a pair's rate, a congested test is worth a note.
+const POOR: u64 = 2;
+
+pub fn judge(run: &Run) -> Vec<Finding> {
+    let mut by_hosts = BTreeMap::<BTreeSet<&str>, Vec<(&RailLog, Laggard)>>::new();
+    let mut poor = Vec::new();
+    for rail in &run.log.rails {
+        let laggards = rail.laggards();
+        // One late sender and one late receiver are the ends of one slow flow.
+        let is_one_flow = matches!(laggards[..], [one, other] if one.side != other.side);
+        for laggard in &laggards {
+            let blamed = laggards.iter().map(|it| it.host);
+            let blamed = blamed.filter(|&host| is_one_flow || host == laggard.host);
+            let known = by_hosts.entry(blamed.collect()).or_default();
+            known.push((rail, *laggard));
+        }
+        if laggards.is_empty() {
+            poor.extend(shortfalls(rail));
+        }
+    }
+    let of_hosts = by_hosts
+        .iter()
+        .map(|(hosts, cases)| behind(run, hosts, cases));
+    let of_fabric = (!poor.is_empty()).then(|| Finding {
+        level: Level::Note,
+        summary: "under congestion the probe's hosts get less than half of a pair's rate, and none stands out".into(),
+        evidence: text::at_most(4, "test", poor),
+        fix: "expected on an oversubscribed fabric; otherwise see the switches' drop and pause counters, and that the class in use is lossless".into(),
+        ..run.blaming(Rule::PortCongested, [])
+    });
+    of_hosts.chain(of_fabric).collect()
+}
+
+fn test_name(is_incast: bool) -> &'static str {
+    if is_incast { "incast" } else { "all-to-all" }
+}
+
+fn shortfalls(rail: &RailLog) -> impl Iterator<Item = String> {
+    let usual = rail.usual().rate;
+    [false, true].into_iter().filter_map(move |is_incast| {
+        let figure = slowest(rail.load(is_incast, None)?);
+        let (name, test) = (&rail.plan.name, test_name(is_incast));
+        (figure < usual / POOR)
+            .then(|| format!("{name} {test}: {}, a pair: {}", rate(figure), rate(usual)))
+    })
+}
+
+fn behind(run: &Run, hosts: &BTreeSet<&str>, cases: &[(&RailLog, Laggard)]) -> Finding {
+    let list = text::host_list(hosts.iter().copied());
+    let lines = cases.iter().map(|(rail, it)| {
+        let verb = match it.side {
+            Side::Sending => "sends",
+            Side::Receiving => "receives",
+        };
+        format!(
+            "{}: in the best of {}, {} {verb} {} and the median host {}",
+            rail.plan.name,
+            text::count(rail.all_to_alls().count(), "all-to-all"),
+            it.host,
+            rate(it.rate),
+            rate(it.usual)
+        )
+    });
+    let mut evidence = text::at_most(2, "such line", lines);
+
+    let without =
+        |rail: &RailLog, is_incast, host| Some(slowest(rail.load(is_incast, Some(host))?));
+    let follows = |(rail, it): &&(&RailLog, Laggard)| {
+        let rest = rail.load(false, Some(it.host)).map(slowest);
+        rest.is_some_and(|rest| it.is_behind(rest))
+    };
+    let proof = cases.iter().find(follows);
+    let &(rail, laggard) = proof.unwrap_or(&cases[0]);
+    evidence.extend([false, true].into_iter().filter_map(|is_incast| {
+        Some(format!(
+            "{}: {} with {}, {} without it",
+            test_name(is_incast),
+            rate(slowest(rail.load(is_incast, None)?)),
+            laggard.host,
+            rate(without(rail, is_incast, laggard.host)?)
+        ))
+    }));
+
+    let is_slow_anyway = cases.iter().any(|(rail, it)| {
+        let mut pairs = rail.slow_pairs().into_iter();
+        pairs.any(|pair| pair.alone && pair.hosts.iter().any(|host| host == it.host))
+    });
+    let (rule, who) = match hosts.len() {
+        1 => (Rule::SlowHost, list.clone()),
+        _ => (Rule::SlowPair, format!("the pair {list}")),
+    };
+    Finding {
+        level: proof.map_or(Level::Suspect, |_| Level::Cause),
+        summary: if is_slow_anyway {
+            format!("{who} also falls behind under congestion")
+        } else {
+            format!("{who} passes the pair test and falls behind under congestion")
+        },
+        evidence,
+        fix: format!(
+            "compare the traffic class, trust mode, PFC and ECN of host and switch port with the others'; until then: scontrol update nodename={} state=drain reason='slow under congestion'",
+            text::quoted(&list)
+        ),
+        ..run.blaming(rule, hosts.iter().copied())
+    }
+}

@@ -12,8 +12,8 @@ pub mod profile;
 mod rules;
 pub mod runs;
 pub mod settings;
-#[cfg(test)]
-mod simulation;
+#[cfg(any(test, feature = "simulation"))]
+pub mod simulation;
 pub mod text;
 
 pub use finding::{Finding, Level, Port, Rule, State};

@@ -6,15 +6,7 @@ use crate::sandbox::Sandbox;
 
 fn built() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.output(
-        "set -e; echo 'IBVERBS_1.1 { ibv_reg_mr; }; IBVERBS_1.12 { ibv_reg_dmabuf_mr; };' >versions
-         source=$TESTS/cli/programs/starts_library.c
-         for build in aa bb; do
-           mkdir $build
-           cc -shared -fPIC -DLIBRARY -Wl,--version-script=versions,--build-id=0x$build$build,-soname,libnccl.so.2 -o $build/libnccl.so.2 $source
-         done
-         cc -rdynamic -o app $source aa/libnccl.so.2 -ldl -Wl,--enable-new-dtags,-rpath,$PWD/aa",
-    );
+    sandbox.output("$TESTS/cli/programs/build-starts-library");
     sandbox
 }
 

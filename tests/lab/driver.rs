@@ -1,30 +1,34 @@
 //! Boots the lab, and runs a scenario's script and checks in it.
 
 use std::ffi::OsStr;
-use std::io::Write;
+use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::Instant;
 use std::{env, fs};
 
 use libtest_mimic::Failed;
 
 use crate::report::{FABWRAP, Report};
+use crate::scoreboard::{Expectation, Timeline};
 
 /// Names the folder of a lab that is up already, to be used in place of a new one.
 pub const RUNNING_LAB: &str = "FABWRAP_LAB";
 /// A library that fails in a loop writes thousands.
 const MOST_LINES_SHOWN: usize = 60;
+const HELPERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/lab/scenario.sh");
 const SECONDS_PER_SCENARIO: &str = "240";
 
 pub struct Scenario {
     pub name: String,
     /// Bash, with the functions of scenario.sh and of the lab.
-    script: String,
+    pub script: String,
     check: Box<dyn Fn(&Outcome) + Send>,
     pub is_long: bool,
     pub needs_stacks: bool,
+    /// Unless empty, it is a row of the scoreboard.
+    pub expectation: Expectation,
 }
 
 pub fn scenario(
@@ -38,10 +42,22 @@ pub fn scenario(
         check: Box::new(check),
         is_long: false,
         needs_stacks: false,
+        expectation: Expectation::default(),
     }
 }
 
 impl Scenario {
+    /// Puts it on the scoreboard as a fault. Hosts are written as fabwrap prints them.
+    pub fn fault(mut self, rule: &str, hosts: &str) -> Self {
+        self.expectation = self.expectation.fault(rule, hosts);
+        self
+    }
+
+    /// Puts it on the scoreboard as a healthy look-alike of these rules' faults.
+    pub fn resembles(mut self, rules: &'static [&'static str]) -> Self {
+        self.expectation.resembles = rules;
+        self
+    }
     /// Leaves it to `tests/run --long`, to keep the usual run short.
     pub fn long(self) -> Self {
         Self {
@@ -128,14 +144,14 @@ impl Lab {
         Ok(this)
     }
 
-    pub fn try_out(&self, scenario: &Scenario) -> Result<(), Failed> {
-        let name = scenario.name.replace("::", "-");
+    /// Resets the lab, and runs a script in a new folder.
+    pub fn run(&self, name: &str, script: &str) -> io::Result<(Outcome, ExitStatus, Timeline)> {
+        let name = name.replace("::", "-");
         let outcome = Outcome(self.folder.join("job").join(&name));
         let _ = fs::remove_dir_all(&outcome.0);
         let prologue = format!("reset_lab || exit\nset -e\nmkdir -m 1777 {name}\ncd {name}");
-        let script = [include_str!("scenario.sh"), &prologue, &scenario.script].join("\n");
+        let script = [&fs::read_to_string(HELPERS)?, &prologue, script].join("\n");
 
-        let began = Instant::now();
         let mut shell = lab("run", &self.folder)
             .arg(SECONDS_PER_SCENARIO)
             .stdin(Stdio::piped())
@@ -145,7 +161,13 @@ impl Lab {
             .take()
             .expect("it was asked for")
             .write_all(script.as_bytes())?;
-        let status = shell.wait()?;
+        let timeline = Timeline::follow(&outcome.0, || !matches!(shell.try_wait(), Ok(None)));
+        Ok((outcome, shell.wait()?, timeline))
+    }
+
+    pub fn try_out(&self, scenario: &Scenario) -> Result<(), Failed> {
+        let began = Instant::now();
+        let (outcome, status, _) = self.run(&scenario.name, &scenario.script)?;
         print!("({} s) ", began.elapsed().as_secs());
         if status.success() && catch_unwind(AssertUnwindSafe(|| (scenario.check)(&outcome))).is_ok()
         {

@@ -1,9 +1,15 @@
 //! Runs real jobs, with real faults, in the lab. docs/lab.md says how to add a scenario.
+//! The scoreboard shares the scenarios, and so this program.
 
 mod driver;
 #[path = "../support/report.rs"]
 mod report;
+#[path = "../cli/sandbox.rs"]
+#[allow(dead_code, reason = "the scoreboard uses a part")]
+mod sandbox;
 mod scenarios;
+#[path = "../scoreboard/mod.rs"]
+mod scoreboard;
 
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
@@ -12,6 +18,9 @@ use driver::Lab;
 use libtest_mimic::{Arguments, Trial};
 
 fn main() -> ExitCode {
+    if std::env::args().nth(1).as_deref() == Some("--scoreboard") {
+        return scoreboard::main();
+    }
     let mut arguments = Arguments::from_args();
     arguments.test_threads = Some(1);
     let enabled = report::wants_all() || std::env::var_os(driver::RUNNING_LAB).is_some();
@@ -36,5 +45,6 @@ fn main() -> ExitCode {
         });
         trial.with_ignored_flag(is_ignored)
     });
+    let trials = scoreboard::trials().into_iter().chain(trials);
     libtest_mimic::run(&arguments, trials.collect()).exit_code()
 }

@@ -33,6 +33,12 @@ cancel() {
   finish
 }
 
+# abandon: ends the job in the quickest way. The next reset would take many times as long.
+abandon() {
+  kill -TERM "$WRAPPER" 2>/dev/null || true
+  finish
+}
+
 # await TEXT [FILE]: waits for a line, by default on the job's standard error, and keeps the milliseconds it took.
 await() {
   local text=$1 file=${2:-err} began=${EPOCHREALTIME/./}

@@ -1,6 +1,9 @@
 //! What the imagined job's ranks run with.
 
+use fabwrap_record::log::yardstick::Profile;
+
 use super::*;
+use crate::profile::parse;
 
 impl Simulation {
     pub fn record(&mut self, rank: usize, change: impl FnOnce(&mut Process)) -> &mut Self {
@@ -11,6 +14,15 @@ impl Simulation {
 
     pub fn launch(&mut self, change: impl FnOnce(&mut Launch)) -> &mut Self {
         change(&mut self.logs.launch.as_mut().unwrap().1);
+        self
+    }
+
+    pub fn profile(&mut self, text: &str) -> &mut Self {
+        self.logs.profile = Some(Profile {
+            name: "site".into(),
+            expectations: parse("site.toml", text).unwrap().expectations,
+            ..Profile::default()
+        });
         self
     }
 

@@ -1,8 +1,11 @@
-//! Writes the logs of an imagined job, for the rules' tests. Each rank has a host of its own.
+//! Writes the logs of an imagined job, for the rules' tests and the scoreboard.
+//! Each rank has a host of its own.
 
 mod direct;
 mod environment;
 mod fabric;
+mod jobs;
+pub mod placement;
 mod ranks;
 pub mod tcp;
 
@@ -10,6 +13,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 pub use fabwrap_record::log::*;
+pub use jobs::*;
 
 use crate::logs::NodeLog;
 use crate::{Job, Logs, judge, text};
@@ -144,6 +148,11 @@ impl Simulation {
             self.log(rank, NodeEvent::Counts(Counts::default()));
         }
         self
+    }
+
+    /// Whole seconds into the job.
+    pub fn seconds(&self) -> u64 {
+        self.now.since(time(0)).as_secs()
     }
 
     pub fn after_milliseconds(&mut self, milliseconds: i64) -> &mut Self {

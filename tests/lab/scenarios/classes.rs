@@ -43,7 +43,7 @@ pub fn all() -> Vec<Scenario> {
                     [&json!([26]), &json!([0])]
                 );
             },
-        ),
+        ).fault("traffic-class-drift", "n3"),
         scenario(
             "the_job_makes_up_for_it",
             format!("{ONE_REIMAGED}; lossy_class 4 2; NCCL_IB_TC=106 run srun -N4 nccl_ring 20"),
@@ -56,7 +56,7 @@ pub fn all() -> Vec<Scenario> {
                     .collect();
                 assert_eq!(findings, [json!(["note", "host-qos-drift", ["n3"]])]);
             },
-        ),
+        ).resembles(&["host-qos-drift", "traffic-class-drift"]),
         scenario(
             "one_rank_lacks_the_setting",
             ring_where_rank_2_has("unset NCCL_IB_TC"),
@@ -69,7 +69,7 @@ pub fn all() -> Vec<Scenario> {
                     "the peer did accept its class"
                 );
             },
-        ),
+        ).fault("traffic-class-drift", "n3"),
         scenario(
             "the_same_dscp_and_a_control_class_are_no_drift",
             ring_where_rank_2_has("export NCCL_IB_TC=104 NCCL_IB_FIFO_TC=192"),
@@ -83,7 +83,7 @@ pub fn all() -> Vec<Scenario> {
                         .any(|pair| pair["dscp"] == json!([48]))
                 );
             },
-        ),
+        ).resembles(&["traffic-class-drift"]),
         scenario(
             "a_fixed_gid_index_is_empty",
             "NCCL_IB_GID_INDEX=9 NCCL_IB_MQP_RETRY_CNT=0 run --timeout 20s srun -N2 -K nccl_ring 1",
@@ -95,12 +95,12 @@ pub fn all() -> Vec<Scenario> {
                         .starts_with("cause gid-invalid n")
                 );
             },
-        ),
+        ).fault("gid-invalid", "n[1-2]"),
         scenario(
             "the_path_drops_large_packets",
             "for node in 1 2; do on $node add_rule input 'udp dport 4791 ip length gt 1500 drop'; on $node touch /run/lab/loss; done
              run --on-hang kill srun --mpi=pmi2 -N2 alltoall.mpich 1",
             |outcome| assert_eq!(outcome.report().verdict(), "cause path-mtu n1,n2 0,1"),
-        ),
+        ).fault("path-mtu", "n[1-2]"),
     ]
 }

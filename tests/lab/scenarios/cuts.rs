@@ -16,7 +16,7 @@ fn cut(name: &str, command: &str, [one, other]: [u64; 2], after_milliseconds: u6
         after_milliseconds as f64 / 1000.0,
     );
     let script = format!(
-        "start {command}; pause {pause}; cut_pair {one} {other}; await stalled-pair; pause 3; cancel"
+        "start {command}; pause {pause}; fault cut_pair {one} {other}; await stalled-pair; pause 3; cancel"
     );
     scenario(name, script, move |outcome| {
         let waited: u64 = outcome.file("waited").parse().unwrap();
@@ -66,12 +66,12 @@ fn random_cut(number: u64) -> Scenario {
 
 pub fn all() -> Vec<Scenario> {
     let mut all = vec![
-        cut("under_nccl", NCCL, [2, 3], 500),
-        cut("under_mpi", MPICH, [1, 3], 500),
+        cut("under_nccl", NCCL, [2, 3], 500).fault("stalled-pair", "n[2-3]"),
+        cut("under_mpi", MPICH, [1, 3], 500).fault("stalled-pair", "n[1,3]"),
         scenario(
             "of_an_unsignalled_write_that_later_gets_through",
             "skew_clock 2 -40; start srun -N2 verbs_pair lost-write; pause 1
-             cut_one_way 1 2; touch go; await stalled-pair; fabwrap report job >while-it-hangs || true; heal; finish",
+             fault cut_one_way 1 2; touch go; await stalled-pair; fabwrap report job >while-it-hangs || true; heal; finish",
             |outcome| {
                 assert!(outcome.file("while-it-hangs").starts_with("cause[stalled-pair]: RDMA between n1 and n2"));
                 let report = outcome.report();
@@ -79,7 +79,7 @@ pub fn all() -> Vec<Scenario> {
                 report.says(&["and then cleared", "sequence numbers", "retransmit"]);
                 assert_eq!((outcome.file("status"), &report.json["findings"][0]["cleared"]), ("0".into(), &true.into()));
             },
-        ),
+        ).fault("stalled-pair", "n[1-2]"),
         scenario(
             "of_one_host_from_all_others_ends_the_job_if_asked",
             format!("start --on-hang kill {MPICH}; cut_pair 2 1; cut_pair 2 3; cut_pair 2 4; finish; list_leftovers; squeue -ht running >queue"),
@@ -91,12 +91,12 @@ pub fn all() -> Vec<Scenario> {
                 assert_eq!([outcome.file("status"), outcome.file("leftovers"), outcome.file("queue")], ["124", "", ""]);
             },
         ),
-        scenario("that_makes_the_adapter_give_up", "start srun -N2 -K verbs_pair give-up; cut_pair 1 2; finish", |outcome| {
+        scenario("that_makes_the_adapter_give_up", "start srun -N2 -K verbs_pair give-up; fault cut_pair 1 2; finish", |outcome| {
             assert_eq!(outcome.report().verdict(), "cause retry-exceeded n1,n2 0,1");
-        }),
+        }).fault("retry-exceeded", "n[1-2]"),
         scenario("before_the_first_packet", "cut_pair 1 2; run srun -N2 -K verbs_pair give-up", |outcome| {
             assert_eq!(outcome.report().verdict(), "cause peer-unreachable n1,n2 0,1");
-        }),
+        }).fault("peer-unreachable", "n[1-2]"),
     ];
     all.extend((1..=20).map(random_cut));
     all

@@ -37,7 +37,8 @@ pub fn all() -> Vec<Scenario> {
                 assert_eq!(report.json["ranks"][2]["limits_from"]["memlock"], "slurmd");
                 assert!(outcome.announcements()[0].starts_with("cause[memlock-low]: n3 "));
             },
-        ),
+        )
+        .fault("memlock-low", "n3"),
         scenario(
             "every_slurmd_has_a_low_memlock_limit",
             format!("{ALL_LOW}; AS=as_user run srun -K -N4 nccl_ring 5"),
@@ -73,7 +74,9 @@ pub fn all() -> Vec<Scenario> {
                 // NCCL really did read it so.
                 assert_eq!(rank["queue_pairs"][0]["timeout"], 14);
             },
-        ),
+        )
+        .fault("config-misread", "n4")
+        .fault("env-drift", "n2"),
         scenario(
             "a_variable_after_the_program_is_only_an_argument",
             "run mpiexec.mpich $MPICH_ARGS sh -c true MV2_USE_SHMEM_COLL=0",
@@ -101,6 +104,7 @@ pub fn all() -> Vec<Scenario> {
                     "DSCP 26",
                 ]);
             },
-        ),
+        )
+        .fault("env-not-forwarded", "n[2-4]"),
     ]
 }

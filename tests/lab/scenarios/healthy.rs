@@ -69,7 +69,7 @@ pub fn all() -> Vec<Scenario> {
         // Here a rank leaves MPI_Finalize before its peers have flushed, also without fabwrap. With
         // every send signalled they have nothing to flush.
         all_to_all("open_mpi_under_srun", "UCX_RC_TX_CQ_MODERATION=0 run srun --mpi=pmix -N4 alltoall.openmpi"),
-        all_to_all("mpich_over_ssh", "run mpiexec.mpich $MPICH_ARGS alltoall.mpich"),
+        all_to_all("mpich_over_ssh", "run mpiexec.mpich $MPICH_ARGS alltoall.mpich").resembles(&["missing-ranks"]),
         all_to_all("open_mpi_over_ssh", "run mpirun.openmpi $OPENMPI_ARGS alltoall.openmpi"),
         scenario(
             "open_mpi_keeps_a_preload_where_it_was",
@@ -88,19 +88,21 @@ pub fn all() -> Vec<Scenario> {
             let report = quiet(outcome, 2);
             assert_eq!([&report.pair(0, 1)["bytes"], &report.pair(1, 0)["completions"]], [409_600, 100]);
         }),
-        look_alike("idle_unpolled_and_unsignalled_queues_are_no_stall", "run --stall 2s srun -N2 verbs_pair look-alikes 8", 2),
-        look_alike("one_slow_message_is_no_stall", "slow_pair 1 2 rate 4mbit; run --stall 3s srun -N2 -K verbs_pair big-write 4", 2),
+        look_alike("idle_unpolled_and_unsignalled_queues_are_no_stall", "run --stall 2s srun -N2 verbs_pair look-alikes 8", 2).resembles(&["stalled-pair"]),
+        look_alike("one_slow_message_is_no_stall", "slow_pair 1 2 rate 4mbit; run --stall 3s srun -N2 -K verbs_pair big-write 4", 2).resembles(&["stalled-pair", "path-mtu"]),
         scenario("a_long_checkpoint_is_no_hang", "run --stall 2s --idle 4s srun --mpi=pmi2 -N4 mpi_faults.mpich checkpoint 10", |outcome| {
             assert_eq!(quiet(outcome, 4).json["dumps"], json!([]));
-        }),
+        }).resembles(&["rank-stuck", "diverged-ranks"]),
         scenario("long_computing_is_no_hang", "run --stall 2s --idle 4s srun --mpi=pmi2 -N4 mpi_faults.mpich compute 10", |outcome| {
             assert_eq!(quiet(outcome, 4).json["dumps"], json!([]));
-        }).long(),
+        }).resembles(&["idle-hang"]).long(),
+        look_alike("a_busy_root_is_no_straggler", "run srun --mpi=pmi2 -N4 mpi_faults.mpich straggler 0 20 6", 4)
+            .resembles(&["straggler"]).long(),
         look_alike(
             "a_suspended_job_is_no_hang",
             "start --idle 6s srun --mpi=pmi2 -N4 alltoall.mpich 20
              job=$(squeue -ho %A); scontrol suspend $job; pause 14; scontrol resume $job; finish",
             4,
-        ).long(),
+        ).resembles(&["rank-stuck", "idle-hang"]).long(),
     ]
 }

@@ -92,7 +92,7 @@ pub fn all() -> Vec<Scenario> {
                 assert_ne!(outcome.file("status"), "0");
                 assert_eq!(outcome.report().verdict(), "");
             },
-        )
+        ).resembles(&["rank-died"])
         .long(),
         scenario(
             "a_requeued_job_gets_a_new_folder",

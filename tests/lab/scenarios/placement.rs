@@ -30,13 +30,15 @@ pub fn all() -> Vec<Scenario> {
                 assert_eq!(outcome.report().verdict(), "cause cpu-throttled n1 0");
                 outcome.report().says(&["cgroup /quota allows 0.2 CPUs"]);
             },
-        ),
+        )
+        .fault("cpu-throttled", "n1"),
         scenario(
             "mpi_ranks_on_one_core_beside_a_sound_host",
             "second_cpu
              run srun --mpi=pmi2 -w n3,n4 -n4 -m plane=1 -O taskset -c 0 alltoall.mpich 6",
             |outcome| assert_eq!(outcome.report().verdict(), "cause cpu-overlap n4 1,3"),
         )
+        .fault("cpu-overlap", "n4")
         .long(),
     ]
 }

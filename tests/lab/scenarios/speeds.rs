@@ -50,10 +50,8 @@ fn quiet(name: &str, script: &str) -> Scenario {
 
 pub fn all() -> Vec<Scenario> {
     let from_start = |command| format!("slow_pair 2 3 {SLOW}; start {command}");
-    let mid_run = |command| format!("start {command}; pause 8; slow_pair 2 3 {SLOW}");
-    let one_host = format!(
-        "for node in 1 2 4; do slow_pair 3 $node {SLOW}; slow_pair $node 3 {SLOW}; done; start {MPI}"
-    );
+    let mid_run = |command| format!("start {command}; pause 8; fault slow_pair 2 3 {SLOW}");
+    let one_host = format!("slow_host 3 {SLOW}; start {MPI}");
     let (pair, way) = ("cause slow-pair n2,n3 1,2", "n2 rxe0:1 to n3 rxe0:1");
     let mut all = vec![
         slow(
@@ -68,6 +66,7 @@ pub fn all() -> Vec<Scenario> {
             pair,
             [way, "a step down"],
         )
+        .fault("slow-pair", "n[2-3]")
         .long(),
         slow(
             "one_direction_under_mpi_from_the_start",
@@ -82,6 +81,7 @@ pub fn all() -> Vec<Scenario> {
             pair,
             [way, "a step down"],
         )
+        .fault("slow-pair", "n[2-3]")
         .long(),
         slow(
             "all_links_of_one_node",
@@ -89,16 +89,19 @@ pub fn all() -> Vec<Scenario> {
             "cause slow-host n3 2",
             ["between n3 and"],
         )
+        .fault("slow-host", "n3")
         .long(),
         quiet(
             "uneven_traffic",
             &format!("{EVEN}; run srun --mpi=pmi2 -N4 traffic.mpich uneven 18"),
         )
+        .resembles(&["slow-pair"])
         .long(),
         quiet(
             "a_rank_that_polls_late",
             &format!("{EVEN}; run srun --mpi=pmi2 -N4 traffic.mpich late 18"),
         )
+        .resembles(&["slow-pair", "slow-host"])
         .long(),
     ];
     let workloads = [

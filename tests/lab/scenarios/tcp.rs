@@ -23,11 +23,11 @@ pub fn all() -> Vec<Scenario> {
                 assert_eq!([&pair["transport"], &pair["to"]["interface"]], ["tcp", "eth0"]);
                 assert!(pair["bytes"].as_u64() >= Some(1_000_000), "{pair}");
             },
-        ),
+        ).fault("tcp-fallback", "n2"),
         scenario(
             "a_cut_pair_is_named_and_dumped",
             format!(
-                "{ON_TCP}; start --stall 2s --on-hang kill {OPEN_MPI} 200; cut_tcp 2 3
+                "{ON_TCP}; start --stall 2s --on-hang kill {OPEN_MPI} 200; fault cut_tcp 2 3
                  await stalled-pair; finish"
             ),
             |outcome| {
@@ -39,7 +39,7 @@ pub fn all() -> Vec<Scenario> {
 assert_eq!(outcome.announcements().len(), 2);
                 report.dump("stall");
             },
-        ),
+        ).fault("stalled-pair", "n[2-3]"),
         scenario(
             "a_healthy_job_is_quiet",
             format!("{ON_TCP}; run --stall 2s {OPEN_MPI} 20"),
@@ -50,7 +50,7 @@ assert_eq!(outcome.announcements().len(), 2);
                 report.saw_all(4);
                 assert_eq!((report.list("pairs").len(), outcome.announcements().len()), (12, 1));
             },
-        )
+        ).resembles(&["tcp-fallback"])
         .long(),
         scenario(
             "uneven_traffic_and_late_readers_are_not_slow",
@@ -72,7 +72,7 @@ assert_eq!(outcome.announcements().len(), 2);
                 print!("({} ms) ", outcome.file("waited"));
                 assert_eq!(outcome.report().verdict(), "cause slow-pair n2,n3 1,2");
             },
-        )
+        ).fault("slow-pair", "n[2-3]")
         .long(),
         scenario(
             "one_host_falls_back",
@@ -85,7 +85,7 @@ assert_eq!(outcome.announcements().len(), 2);
                 assert_eq!(report.verdict(), "suspect mixed-transport n3 2");
                 assert_eq!(report.pair(0, 2)["transport"], "tcp");
             },
-        )
+        ).fault("mixed-transport", "n3")
         .long(),
         scenario(
             "a_dropped_connect_is_named",
@@ -97,7 +97,7 @@ assert_eq!(outcome.announcements().len(), 2);
                  await connect-stuck; cancel"
             ),
             |outcome| assert_eq!(outcome.report().verdict(), "cause connect-stuck n2,n3 1,2"),
-        )
+        ).fault("connect-stuck", "n[2-3]")
         .long(),
         scenario(
             "loopback_between_hosts_is_named",
@@ -108,7 +108,7 @@ assert_eq!(outcome.announcements().len(), 2);
                 assert_eq!(report.verdict(), "cause wrong-interface n1,n2 0,1");
                 report.says(&["if_include=lo selects lo"]);
             },
-        )
+        ).fault("wrong-interface", "n[1-2]")
         .long(),
     ]
 }

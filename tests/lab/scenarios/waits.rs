@@ -111,7 +111,7 @@ pub fn all() -> Vec<Scenario> {
                     ["2", "0,1,3"]
                 );
             },
-        ),
+        ).fault("diverged-ranks", "n3"),
         scenario(
             "receives_form_a_cycle",
             format!("run {SHORT} srun --mpi=pmix -N4 mpi_faults.openmpi recv-cycle"),
@@ -123,7 +123,7 @@ pub fn all() -> Vec<Scenario> {
                     "all that was sent arrived",
                 ]);
             },
-        ),
+        ).fault("idle-hang", "n[1-4]"),
         scenario(
             "ranks_are_in_different_collectives",
             format!(
@@ -141,14 +141,14 @@ pub fn all() -> Vec<Scenario> {
                     ["124", ""]
                 );
             },
-        ),
+        ).fault("diverged-ranks", "n2"),
         scenario(
             "one_rank_is_always_last",
             "run srun --mpi=pmi2 -N4 mpi_faults.mpich straggler 2 20 6",
             |outcome| {
                 assert_eq!(outcome.report().verdict(), "suspect straggler n3 2");
             },
-        )
+        ).fault("straggler", "n3")
         .long(),
     ]
 }

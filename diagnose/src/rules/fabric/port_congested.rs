@@ -131,20 +131,8 @@ fn slowness(fabric: &Fabric, is_chosen: impl Fn(&UsedPort) -> bool) -> Option<St
 mod tests {
     use crate::simulation::*;
 
-    /// Four 100 Gb/s ports over 10 s, each with these waits for these gigabytes, whose sends take that many times the wire's 80 ps a byte.
     fn verdict(waits: [u64; 4], gigabytes: u64, times: u64) -> String {
-        let mut job = Simulation::new(4);
-        job.connect_all().all_ports(|_| {}).at(10);
-        for (rank, waits) in waits.into_iter().enumerate() {
-            job.counters(
-                rank,
-                &[
-                    (Counter::TransmitWaits, waits),
-                    (Counter::BytesSent, gigabytes * 1_000_000_000),
-                ],
-            );
-        }
-        job.window(|_, _| [80 * times; 2]).verdict()
+        with_transmit_waits(waits, gigabytes, times).verdict()
     }
 
     #[test]

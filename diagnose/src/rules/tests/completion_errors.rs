@@ -1,11 +1,5 @@
 use crate::simulation::*;
 
-fn worked() -> Simulation {
-    let mut job = Simulation::new(3);
-    job.connect_all().sent(0, 1, 9, 8).sent(2, 0, 9, 8).at(10);
-    job
-}
-
 #[test]
 fn an_earlier_success_tells_a_broken_path_from_a_missing_one() {
     assert_eq!(

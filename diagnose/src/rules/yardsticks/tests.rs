@@ -1,5 +1,3 @@
-use fabwrap_record::log::yardstick::Profile;
-
 use crate::Job;
 use crate::diff::{diff, gist};
 use crate::profile::{capture, parse};
@@ -27,15 +25,6 @@ fn sound() -> Simulation {
 }
 
 impl Simulation {
-    fn profile(&mut self, text: &str) -> &mut Self {
-        self.logs.profile = Some(Profile {
-            name: "site".into(),
-            expectations: parse("site.toml", text).unwrap().expectations,
-            ..Profile::default()
-        });
-        self
-    }
-
     fn baseline(&mut self, good: &Self) -> &mut Self {
         self.logs.baseline = Some(gist("good", &Job::new(&good.logs)));
         self

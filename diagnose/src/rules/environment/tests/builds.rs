@@ -19,12 +19,7 @@ fn builds_count_and_paths_do_not() {
 
 #[test]
 fn mixed_hosts_matter_only_in_a_hang() {
-    let mut job = Simulation::new(3);
-    job.each(|job, rank| {
-        job.hardware(rank, |it| {
-            it.cpu_vendor = Some(if rank == 1 { "AMD" } else { "Intel" }.into())
-        })
-    });
+    let mut job = on_mixed_hosts();
     assert_eq!(job.at(10).verdict(), "");
     job.all_wait_in(collective("MPI_Allgather"), 1).at(200);
     assert!(
@@ -50,29 +45,6 @@ fn copies_that_each_have_a_world_of_one_are_no_task_farm() {
             .verdict(),
         ""
     );
-}
-
-fn gpu_job(adapter: Adapter) -> Simulation {
-    let mut job = Simulation::new(2);
-    job.connect_all().each(|job, rank| {
-        let counts = QpCounts {
-            bytes: 1 << 30,
-            ..QpCounts::default()
-        };
-        let counts = Counts {
-            queue_pairs: vec![(QpId(1 - rank as u32), counts)],
-            ..Counts::default()
-        };
-        job.maps(rank, "/libnccl.so.2", "1", &[])
-            .log(rank, NodeEvent::Counts(counts))
-            .hardware(rank, |it| {
-                (it.gpus, it.peer_memory) =
-                    ([("nvidia".into(), 8)].into(), Some("nvidia_peermem".into()));
-                it.adapters = [("mlx5_0".into(), adapter.clone())].into();
-            })
-    });
-    job.at(10);
-    job
 }
 
 #[test]

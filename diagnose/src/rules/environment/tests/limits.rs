@@ -150,13 +150,9 @@ fn sigbus_is_laid_to_shared_memory_only_if_that_was_full() {
 #[test]
 fn a_fork_is_blamed_only_where_nothing_protects_it() {
     let verdict = |kernel_is_safe, is_protected, forked| {
-        let mut job = Simulation::new(2);
-        job.connect_all()
-            .hardware(0, |it| it.fork_is_safe = Some(kernel_is_safe));
-        job.uses(0, |it| {
-            (it.forked, it.fork_protected) = (Some(time(forked)), is_protected)
-        });
-        job.at(10).fails(0, 1, 4).at(20).verdict()
+        forking(kernel_is_safe, is_protected, forked)
+            .at(20)
+            .verdict()
     };
     assert_eq!(verdict(false, false, 5), "cause unsafe-fork n1 0");
     for other in [

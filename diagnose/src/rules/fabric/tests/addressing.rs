@@ -1,21 +1,15 @@
 use crate::simulation::*;
 
-fn pair() -> Simulation {
-    let mut job = Simulation::new(2);
-    job.connect_all().all_ports(|_| {}).at(10);
-    job
-}
-
 #[test]
 fn unlike_mtus_are_a_suspect_and_name_the_failure_that_they_cause() {
-    let mut job = pair();
+    let mut job = on_fabric(2);
     assert_eq!(
         job.change(1, 0, |qp| qp.mtu = Some(1024)).verdict(),
         "suspect mtu-mismatch n2 1"
     );
     assert_eq!(job.fails(0, 1, 9).verdict(), "cause mtu-mismatch n1 0");
     assert_eq!(
-        pair()
+        on_fabric(2)
             .change(0, 1, |qp| qp.local.active_mtu = Some(1024))
             .verdict(),
         "suspect mtu-mismatch n1 0"
@@ -24,7 +18,7 @@ fn unlike_mtus_are_a_suspect_and_name_the_failure_that_they_cause() {
 
 #[test]
 fn ports_that_differ_but_agreed_on_the_smaller_mtu_are_no_fault() {
-    let mut job = pair();
+    let mut job = on_fabric(2);
     job.change(0, 1, |qp| {
         (qp.mtu, qp.local.active_mtu) = (Some(1024), Some(4096))
     });
@@ -46,7 +40,7 @@ fn a_stall_at_the_first_large_message_points_to_the_paths_mtu() {
         })
     };
     let stalled = |first_large| {
-        let mut job = pair();
+        let mut job = on_fabric(2);
         job.sent(0, 1, 6, 5)
             .change(0, 1, |qp| qp.first_large = first_large)
             .owes(0, 1)
@@ -81,16 +75,19 @@ fn a_stall_at_the_first_large_message_points_to_the_paths_mtu() {
 fn unlike_or_unroutable_gids_matter_only_where_nothing_gets_through() {
     let version_1 = |facts: &mut PortFacts| facts.gids[0].version = Some(1);
     assert_eq!(
-        pair().port(1, version_1).fails(0, 1, 12).verdict(),
+        on_fabric(2).port(1, version_1).fails(0, 1, 12).verdict(),
         "cause gid-mismatch n[1-2] 0-1"
     );
     assert_eq!(
-        pair().all_ports(version_1).fails(0, 1, 12).verdict(),
+        on_fabric(2).all_ports(version_1).fails(0, 1, 12).verdict(),
         "cause gid-mismatch n[1-2] 0-1"
     );
-    assert_eq!(pair().all_ports(version_1).sent(0, 1, 5, 5).verdict(), "");
     assert_eq!(
-        pair().fails(0, 1, 12).verdict(),
+        on_fabric(2).all_ports(version_1).sent(0, 1, 5, 5).verdict(),
+        ""
+    );
+    assert_eq!(
+        on_fabric(2).fails(0, 1, 12).verdict(),
         "cause peer-unreachable n[1-2] 0-1"
     );
 }
@@ -98,7 +95,7 @@ fn unlike_or_unroutable_gids_matter_only_where_nothing_gets_through() {
 #[test]
 fn a_gid_that_goes_while_in_use_is_named_and_another_entry_is_not() {
     assert_eq!(
-        pair().port(0, |facts| facts.gids.clear()).verdict(),
+        on_fabric(2).port(0, |facts| facts.gids.clear()).verdict(),
         "suspect gid-invalid n1 0"
     );
     let other = GidEntry {
@@ -107,7 +104,7 @@ fn a_gid_that_goes_while_in_use_is_named_and_another_entry_is_not() {
         version: Some(2),
     };
     assert_eq!(
-        pair()
+        on_fabric(2)
             .port(0, |facts| facts.gids.push(other))
             .port(0, |facts| _ = facts.gids.pop())
             .verdict(),

@@ -1,21 +1,8 @@
 use crate::simulation::*;
 
-fn cluster(size: usize) -> Simulation {
-    let mut job = Simulation::new(size);
-    job.connect_all().all_ports(|_| {}).at(10);
-    job
-}
-
-fn rate(gigabits: u32) -> Option<Rate> {
-    Some(Rate {
-        megabits: gigabits * 1000,
-        lanes: "1X EDR".into(),
-    })
-}
-
 #[test]
 fn a_narrow_link_with_its_errors_and_slow_pairs_is_one_finding() {
-    let mut job = cluster(5);
+    let mut job = on_fabric(5);
     job.port(3, |facts| facts.rate = rate(25))
         .counters(3, &[(Counter::SymbolErrors, 4000)]);
     assert_eq!(job.verdict(), "suspect link-degraded n4 3");
@@ -31,17 +18,19 @@ fn a_narrow_link_with_its_errors_and_slow_pairs_is_one_finding() {
 #[test]
 fn narrow_links_by_design_a_faster_host_and_two_generations_are_no_fault() {
     assert_eq!(
-        cluster(4)
+        on_fabric(4)
             .all_ports(|facts| facts.rate = rate(25))
             .verdict(),
         ""
     );
     assert_eq!(
-        cluster(4).port(0, |facts| facts.rate = rate(200)).verdict(),
+        on_fabric(4)
+            .port(0, |facts| facts.rate = rate(200))
+            .verdict(),
         ""
     );
     assert_eq!(
-        cluster(5)
+        on_fabric(5)
             .port(0, |facts| facts.rate = rate(50))
             .port(1, |facts| facts.rate = rate(50))
             .verdict(),
@@ -58,13 +47,13 @@ fn an_unused_port_may_be_down_and_a_used_one_explains_its_stall() {
         ..PortFacts::default()
     };
     assert_eq!(
-        cluster(3)
+        on_fabric(3)
             .log(0, NodeEvent::PortFacts(Box::new(down)))
             .verdict(),
         ""
     );
     assert_eq!(
-        cluster(4)
+        on_fabric(4)
             .port(1, |facts| facts.state = Some("INIT".into()))
             .owes(0, 1)
             .at(20)
@@ -76,11 +65,13 @@ fn an_unused_port_may_be_down_and_a_used_one_explains_its_stall() {
 #[test]
 fn a_flap_or_climbing_errors_name_the_port_and_a_stray_error_does_not() {
     assert_eq!(
-        cluster(3).counters(1, &[(Counter::LinkDowns, 1)]).verdict(),
+        on_fabric(3)
+            .counters(1, &[(Counter::LinkDowns, 1)])
+            .verdict(),
         "suspect link-errors n2 1"
     );
     assert_eq!(
-        cluster(3)
+        on_fabric(3)
             .counters(1, &[(Counter::SymbolErrors, 2)])
             .verdict(),
         ""
@@ -92,7 +83,7 @@ fn a_flap_or_climbing_errors_name_the_port_and_a_stray_error_does_not() {
         count: 1,
     };
     let verdict = |port| {
-        cluster(3)
+        on_fabric(3)
             .log(
                 2,
                 NodeEvent::Verbs(VerbsUse {
@@ -108,32 +99,21 @@ fn a_flap_or_climbing_errors_name_the_port_and_a_stray_error_does_not() {
 
 #[test]
 fn a_slot_that_trained_down_is_named_and_half_of_a_two_slot_adapter_is_not() {
-    let pcie = |width, capable| {
-        let link = |width| PcieLink {
-            megatransfers: 8000,
-            width,
-        };
-        Some(Pcie {
-            narrowest: link(width),
-            at: "0000:3b:00.0".into(),
-            capable: Some(link(capable)),
-        })
-    };
     assert_eq!(
-        cluster(3)
+        on_fabric(3)
             .all_ports(|facts| facts.pcie = pcie(16, 16))
             .port(2, |facts| facts.pcie = pcie(8, 16))
             .verdict(),
         "suspect pcie-degraded n3 2"
     );
     assert_eq!(
-        cluster(4)
+        on_fabric(4)
             .all_ports(|facts| facts.pcie = pcie(8, 16))
             .verdict(),
         "suspect pcie-degraded n[1-4] 0-3"
     );
     assert_eq!(
-        cluster(3)
+        on_fabric(3)
             .all_ports(|facts| facts.pcie = pcie(8, 8))
             .verdict(),
         ""
@@ -142,19 +122,7 @@ fn a_slot_that_trained_down_is_named_and_half_of_a_two_slot_adapter_is_not() {
 
 #[test]
 fn a_slow_device_beside_the_rails_counts_only_if_it_carries_traffic() {
-    let verdict = |bytes| {
-        let mut job = cluster(3);
-        let management = PortFacts {
-            device: "eth".into(),
-            port: 1,
-            link: Some(Link::Ethernet),
-            rate: rate(25),
-            ..PortFacts::default()
-        };
-        job.log(0, NodeEvent::PortFacts(Box::new(management)))
-            .change(0, 2, |qp| qp.local.device = "eth".into());
-        job.posted(0, 1, 1 << 30).posted(0, 2, bytes).verdict()
-    };
+    let verdict = |bytes| with_slow_device(bytes).verdict();
     assert_eq!(
         [verdict(1 << 30), verdict(4096)],
         ["suspect odd-device n1 0", ""]
@@ -164,7 +132,7 @@ fn a_slow_device_beside_the_rails_counts_only_if_it_carries_traffic() {
 #[test]
 fn one_host_that_retransmits_is_named_unless_all_do_or_its_peer_is_gone() {
     let with = |counter, counts: [u64; 4]| {
-        let mut job = cluster(4);
+        let mut job = on_fabric(4);
         counts
             .into_iter()
             .enumerate()

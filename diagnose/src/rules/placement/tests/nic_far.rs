@@ -2,29 +2,8 @@ use super::*;
 
 const FAR: &str = "suspect nic-far n1 0";
 
-/// Two ranks that send through mlx5_0 on the first socket. mlx5_1 is on the second.
-fn cluster(cpus: &str, bytes: u64, change: impl Fn(&str, &mut DevicePlace)) -> Cluster {
-    let mut topology = topology("0-7");
-    for (name, node) in [("mlx5_0", 0), ("mlx5_1", 1)] {
-        let mut device = DevicePlace {
-            numa_node: Some(node),
-            link: Some(Link::Ethernet),
-            megabits: Some(100_000),
-        };
-        change(name, &mut device);
-        topology.devices.insert(name.into(), device);
-    }
-    let mut cluster = Cluster::new(2, &topology, &[cpus, "0"]);
-    cluster
-        .job
-        .connect(0, 1)
-        .posted(0, 1, bytes)
-        .posted(1, 0, bytes);
-    cluster
-}
-
 fn sound(cpus: &str, bytes: u64) -> Cluster {
-    cluster(cpus, bytes, |_, _| {})
+    on_two_sockets(cpus, bytes, |_, _| {})
 }
 
 #[test]
@@ -78,7 +57,7 @@ fn without_a_usable_near_adapter_or_a_known_place_there_is_no_fault() {
         ("mlx5_1", |it| it.megabits = Some(25_000)),
     ];
     for (device, change) in changes {
-        let cluster = cluster("4", 1 << 30, |name, it| {
+        let cluster = on_two_sockets("4", 1 << 30, |name, it| {
             if name == device {
                 change(it);
             }

@@ -1,30 +1,5 @@
 use super::*;
 
-fn with_half_a_cpu() -> Cluster {
-    let mut cluster = Cluster::one_host("0-7", &["0", "1"]);
-    cluster.confined(Confinement {
-        cpu_quota: CgroupLimit::Limited {
-            value: 500,
-            cgroup: "/pod".into(),
-        },
-        ..Confinement::default()
-    });
-    cluster
-}
-
-fn of_twenty_periods(throttled_periods: u64) -> Option<Throttling> {
-    Some(Throttling {
-        cgroup: "/pod".into(),
-        periods: 20,
-        throttled_periods,
-        throttled: throttled_periods * 40,
-    })
-}
-
-fn working(rank: usize) -> Vec<ThreadGroup> {
-    vec![busy(&rank.to_string(), 1, 0.25)]
-}
-
 #[test]
 fn a_quota_that_keeps_biting_is_named() {
     let mut cluster = with_half_a_cpu();

@@ -1,13 +1,6 @@
 use crate::simulation::tcp::{PORT, ip};
 use crate::simulation::*;
 
-fn dialling() -> Simulation {
-    let mut job = Simulation::new(2);
-    job.listens(0, [0, 0, 0, 0]).at(1).dials(1, 1, ip(0));
-    job.does(0, Doing::Sleeping).does(1, Doing::Sleeping);
-    job
-}
-
 #[test]
 fn a_dropped_connect_is_named_after_half_a_minute() {
     let mut job = dialling();

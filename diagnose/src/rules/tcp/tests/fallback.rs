@@ -1,14 +1,5 @@
 use crate::simulation::*;
 
-fn on_tcp(size: usize, bytes: impl Fn(usize, usize) -> u64) -> Simulation {
-    let mut job = Simulation::new(size);
-    job.tcp_mesh()
-        .at(20)
-        .tcp_counts(|from, to, counts| counts.sent = bytes(from, to));
-    (0..size).for_each(|rank| _ = job.access(rank, |_| {}));
-    job
-}
-
 fn all_on_tcp(size: usize) -> Simulation {
     on_tcp(size, |_, _| 50 << 20)
 }

@@ -1,0 +1,78 @@
+//! Watches a run's folder from outside, so that all times come from one clock.
+
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::score::Blame;
+
+const POLL: Duration = Duration::from_millis(50);
+
+/// Seconds since the watch began.
+#[derive(Default)]
+pub struct Timeline {
+    pub launched: Option<f64>,
+    /// The workload had done its first round.
+    pub running: Option<f64>,
+    /// A fault was injected into the running job.
+    pub struck: Option<f64>,
+    /// The findings on the job's standard error, in order.
+    pub announced: Vec<(f64, Blame)>,
+}
+
+impl Timeline {
+    pub fn follow(folder: &Path, mut is_over: impl FnMut() -> bool) -> Self {
+        let (mut this, began) = (Self::default(), Instant::now());
+        loop {
+            let is_last = is_over();
+            this.look(folder, began.elapsed().as_secs_f64());
+            if is_last {
+                return this;
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+
+    fn look(&mut self, folder: &Path, now: f64) {
+        let [out, err] = ["out", "err"].map(|name| fs::read(folder.join(name)).unwrap_or_default());
+        let out = String::from_utf8_lossy(&out);
+        let is_struck = folder.join("struck").exists() || out.contains("the mode begins");
+        self.launched = self.launched.or(folder.join("job").exists().then_some(now));
+        self.running = self.running.or(out.contains("running").then_some(now));
+        self.struck = self.struck.or(is_struck.then_some(now));
+        let news = announced(&String::from_utf8_lossy(&err))
+            .into_iter()
+            .skip(self.announced.len());
+        self.announced.extend(news.map(|blame| (now, blame)));
+    }
+}
+
+/// A finding counts once its evidence has begun, since its hosts come before that.
+fn announced(err: &str) -> Vec<Blame> {
+    let findings = err.split("fabwrap: ").filter_map(|text| {
+        let rest = text
+            .strip_prefix("cause[")
+            .or(text.strip_prefix("suspect["))?;
+        let (rule, rest) = rest.split_once("]: ")?;
+        let (head, _) = rest.split_once("\n  evidence ")?;
+        let place = head.split_once("\n  where ").map_or("", |(_, place)| place);
+        let hosts = place
+            .split_whitespace()
+            .next()
+            .filter(|&word| word != "step");
+        Some(Blame::new(rule, hosts.unwrap_or("").trim_end_matches(',')))
+    });
+    findings.collect()
+}
+
+pub fn check_reading() {
+    let err = "noise fabwrap: cause[stalled-pair]: x\n  where     n[1,3], ranks 0,2\n  evidence  y\n\
+               fabwrap: stalled-pair on n[1,3] no longer holds\n\
+               fabwrap: suspect[missing-ranks]: x\n  where     step 1.0\n  evidence  y\n\
+               fabwrap: cause[rank-died]: x\n  where     n";
+    let whole = [
+        Blame::new("stalled-pair", "n[1,3]"),
+        Blame::new("missing-ranks", ""),
+    ];
+    assert_eq!(announced(err), whole);
+}

@@ -1,6 +1,10 @@
 //! Measures each cost beside its baseline, and holds it against its aim. Run it with `benches/run`.
 
+mod all_to_all;
+#[path = "../../tests/support/browser.rs"]
+mod browser;
 mod generator;
+mod html;
 mod jobs;
 mod scale;
 mod stage;
@@ -13,7 +17,7 @@ use stage::Stage;
 
 type Row = (&'static str, fn(&mut Stage) -> Result<()>);
 
-const ROWS: [Row; 11] = [
+const ROWS: [Row; 12] = [
     ("data-path", jobs::data_path),
     ("ping-pong", jobs::ping_pong),
     ("compute", jobs::compute),
@@ -24,6 +28,7 @@ const ROWS: [Row; 11] = [
     ("log", scale::log),
     ("report", scale::report),
     ("follow", scale::follow),
+    ("html", html::html),
     ("verdict", verdict),
 ];
 

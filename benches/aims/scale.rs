@@ -14,7 +14,7 @@ use crate::generator::{Generator, RANKS};
 use crate::stage::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
-const MANY_NODES: u32 = 256;
+pub const MANY_NODES: u32 = 256;
 
 /// Appends what is due until `end`. Returns how many bytes that was.
 fn append(folder: &Path, generator: &mut Generator, end: Time) -> Result<usize> {
@@ -30,7 +30,7 @@ fn append(folder: &Path, generator: &mut Generator, end: Time) -> Result<usize> 
 }
 
 /// The past hour of a job on that many nodes.
-fn generate(folder: &Path, nodes: u32) -> Result<Vec<Generator>> {
+pub fn generate(folder: &Path, nodes: u32) -> Result<Vec<Generator>> {
     fs::create_dir_all(folder.join(NODES))?;
     let now = Time::now();
     let each = (0..nodes).map(|node| {

@@ -1,1 +1,113 @@
-//! To be written.
+//! The HTML report, in a real browser. With `FABWRAP_SCREENSHOTS=DIR` each test leaves its page
+//! there, with pictures of it in light and dark, and its print.
+
+#[path = "../../benches/aims/all_to_all.rs"]
+mod all_to_all;
+#[path = "../support/browser.rs"]
+mod browser;
+mod cases;
+#[allow(dead_code, reason = "the benchmark uses more of it")]
+#[path = "../../benches/aims/generator.rs"]
+mod generator;
+mod hostile;
+mod size;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::{env, fs};
+
+use crate::report::leave_out;
+use crate::sandbox::Sandbox;
+use browser::Browser;
+
+/// The sandbox's `report.html`, from its folder `job`.
+#[track_caller]
+fn write_page(sandbox: &Sandbox) -> PathBuf {
+    let output = sandbox.run("fabwrap report --format html job >report.html");
+    assert!(
+        matches!(output.status.code(), Some(0 | 1)),
+        "{}",
+        output.err
+    );
+    assert_eq!(output.err, "");
+    sandbox.path("report.html")
+}
+
+/// With a copy of that folder, by its path from `tests/`, as `job`.
+fn recorded(folder: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.output(&format!("cp -R \"$TESTS/{folder}\" job"));
+    sandbox
+}
+
+/// One at a time, since a browser is many processes and other tests run beside it.
+fn with_browser(check: impl FnOnce(&mut Browser)) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    match Browser::start() {
+        Some(mut browser) => check(&mut browser),
+        None => leave_out("the HTML report in a browser (chromium is not on the path)"),
+    }
+}
+
+/// Opens the page for `check`. No error, request or sideways scrolling may come of it.
+fn browse(page: &Path, name: &str, check: impl FnOnce(&mut Browser)) {
+    with_browser(|browser| {
+        browser.open(page);
+        keep_pictures(browser, page, name);
+        check(browser);
+        let fits = "document.documentElement.scrollWidth <= innerWidth";
+        assert_eq!(browser.evaluate(fits), true);
+        assert_eq!(browser.complaints(), [""; 0]);
+    });
+}
+
+fn keep_pictures(browser: &mut Browser, page: &Path, name: &str) {
+    let Some(folder) = env::var_os("FABWRAP_SCREENSHOTS").map(PathBuf::from) else {
+        return;
+    };
+    fs::copy(page, folder.join(format!("{name}.html"))).unwrap();
+    fs::write(folder.join(format!("{name}.pdf")), browser.print()).unwrap();
+    for scheme in ["dark", "light"] {
+        browser.emulate("", scheme);
+        let file = folder.join(format!("{name}-{scheme}.png"));
+        fs::write(file, browser.screenshot()).unwrap();
+    }
+}
+
+/// Asserts that each phrase is shown within the matches of `selector`.
+#[track_caller]
+fn assert_shows(browser: &mut Browser, selector: &str, phrases: &[&str]) {
+    let text = browser.text(selector);
+    for phrase in phrases {
+        assert!(
+            text.contains(phrase),
+            "'{phrase}' is not in {selector}: {text}"
+        );
+    }
+}
+
+/// Clicks where a row's label and a column's label meet, as a reader would.
+#[track_caller]
+fn click_cell(browser: &mut Browser, row: &str, column: &str) {
+    browser.middle_of("#grid", "");
+    let [_, y] = browser.middle_of("#grid .row", row);
+    let [x, _] = browser.middle_of("#grid .column", column);
+    browser.click_at([x, y]);
+}
+
+#[track_caller]
+fn wait_for_level(browser: &mut Browser, name: &str) {
+    let name = serde_json::json!(name);
+    browser.wait_until(&format!(
+        "document.querySelector('#path strong').textContent === {name}"
+    ));
+}
+
+#[test]
+fn several_jobs_at_once_are_refused() {
+    let both = "$TESTS/cli/folders/format-1 $TESTS/cli/folders/tcp-fallback";
+    let output = Sandbox::new().run(&format!("fabwrap report --format html {both}"));
+    assert_eq!((output.status.code(), &*output.out), (Some(2), ""));
+    assert!(output.err.contains("one job"), "{}", output.err);
+}

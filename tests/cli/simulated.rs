@@ -169,30 +169,16 @@ impl Cluster {
         }
         sandbox
     }
+}
 
-    /// The verdict, and its text.
-    fn report(
-        &self,
-        port: impl Fn(u32, &mut PortFacts, &mut PortCounts),
-        pace: impl Fn(u32, u32) -> u64,
-    ) -> (String, String) {
-        let sandbox = self.sandbox(port, pace);
-        let text = sandbox
-            .run("fabwrap report job")
-            .out
-            .split("\njob\n")
-            .next()
-            .unwrap()
-            .to_string();
-        println!("{text}");
-        assert!(
-            text.lines()
-                .map(|line| line.len().div_ceil(120).max(1))
-                .sum::<usize>()
-                <= SCREEN
-        );
-        (sandbox.report().verdict(), text)
-    }
+/// The verdict, and its text.
+fn report(sandbox: Sandbox) -> (String, String) {
+    let whole = sandbox.run("fabwrap report job").out;
+    let text = whole.split("\njob\n").next().unwrap().to_string();
+    println!("{text}");
+    let rows = text.lines().map(|line| line.len().div_ceil(120).max(1));
+    assert!(rows.sum::<usize>() <= SCREEN);
+    (sandbox.report().verdict(), text)
 }
 
 #[track_caller]
@@ -203,7 +189,7 @@ fn assert_says(text: &str, phrases: &[&str]) {
 }
 
 /// 512 NCCL ranks on 8 rails. Host 17 trusts PCP, and may also have lost its class.
-fn reimaged(has_class: bool) -> (String, String) {
+pub fn reimaged(has_class: bool) -> Sandbox {
     let cluster = Cluster {
         hosts: 64,
         rails: 8,
@@ -225,7 +211,7 @@ fn reimaged(has_class: bool) -> (String, String) {
             .growth
             .insert(Counter::CnpsHandled, if is_odd { 0 } else { 900 });
     };
-    cluster.report(
+    cluster.sandbox(
         port,
         |from, _| if from == 16 && !has_class { 55 } else { 22 },
     )
@@ -233,7 +219,7 @@ fn reimaged(has_class: bool) -> (String, String) {
 
 #[test]
 fn a_reimaged_node_among_64_is_one_finding() {
-    let (verdict, text) = reimaged(false);
+    let (verdict, text) = report(reimaged(false));
     assert_eq!(
         verdict,
         "cause traffic-class-drift su3-n17 128,129,130,131,132,133,134,135"
@@ -258,7 +244,7 @@ fn a_reimaged_node_among_64_is_one_finding() {
 
 #[test]
 fn a_wrong_trust_mode_alone_is_a_suspect() {
-    let (verdict, text) = reimaged(true);
+    let (verdict, text) = report(reimaged(true));
     assert_eq!(
         verdict,
         "suspect host-qos-drift su3-n17 128,129,130,131,132,133,134,135"
@@ -267,7 +253,7 @@ fn a_wrong_trust_mode_alone_is_a_suspect() {
 }
 
 /// 94 hosts on FDR InfiniBand, of which 75 wait to transmit. Host 41 may have a bad link.
-fn congested(has_bad_link: bool) -> (String, String) {
+pub fn congested(has_bad_link: bool) -> Sandbox {
     let cluster = Cluster {
         hosts: 94,
         rails: 1,
@@ -297,7 +283,7 @@ fn congested(has_bad_link: bool) -> (String, String) {
         ]
         .into();
     };
-    cluster.report(port, |from, to| {
+    cluster.sandbox(port, |from, to| {
         if is_bad(from) || is_bad(to) {
             2400
         } else {
@@ -308,7 +294,7 @@ fn congested(has_bad_link: bool) -> (String, String) {
 
 #[test]
 fn a_bad_link_stands_above_waits_that_are_everywhere() {
-    let (verdict, text) = congested(true);
+    let (verdict, text) = report(congested(true));
     assert_eq!(
         verdict,
         "cause link-degraded su3-n41 40; suspect port-congested  "
@@ -326,7 +312,7 @@ fn a_bad_link_stands_above_waits_that_are_everywhere() {
 
 #[test]
 fn waits_that_are_everywhere_blame_no_host() {
-    let (verdict, text) = congested(false);
+    let (verdict, text) = report(congested(false));
     assert_eq!(verdict, "suspect port-congested  ");
     assert_says(
         &text,

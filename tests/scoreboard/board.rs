@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
+use fabwrap_diagnose::Rule;
 
 use super::score::Score;
 use super::{Expectation, boot, keep, processes, results, simulated};
@@ -157,57 +158,7 @@ pub fn check_coverage() {
         .filter(|it| it.resembles.is_empty())
         .flat_map(Expectation::rules);
     let look_alikes = expectations.iter().flat_map(|it| it.resembles).copied();
-    let rules = BTreeSet::from_iter([
-        "rank-died",
-        "rank-stuck",
-        "access-error",
-        "peer-unreachable",
-        "retry-exceeded",
-        "receiver-not-ready",
-        "connect-stuck",
-        "stalled-pair",
-        "diverged-ranks",
-        "idle-hang",
-        "missing-ranks",
-        "memlock-low",
-        "open-files",
-        "shm-small",
-        "unsafe-fork",
-        "iommu-acs",
-        "singleton-world",
-        "wrong-interface",
-        "gid-invalid",
-        "gid-mismatch",
-        "mtu-mismatch",
-        "path-mtu",
-        "traffic-class-drift",
-        "link-degraded",
-        "pcie-degraded",
-        "link-errors",
-        "odd-device",
-        "host-qos-drift",
-        "profile-violation",
-        "config-misread",
-        "env-not-forwarded",
-        "env-drift",
-        "library-drift",
-        "hardware-drift",
-        "limit-drift",
-        "no-gpudirect",
-        "mixed-transport",
-        "tcp-fallback",
-        "cpu-narrowed",
-        "cpu-overlap",
-        "cpu-starved",
-        "cpu-throttled",
-        "nic-far",
-        "unobserved-transport",
-        "slow-host",
-        "slow-pair",
-        "packet-loss",
-        "port-congested",
-        "straggler",
-    ]); //TEMP
+    let rules = BTreeSet::from_iter(Rule::ALL.iter().map(|rule| rule.id()));
     for (what, on_board) in [
         ("faults", BTreeSet::from_iter(faults)),
         ("look-alikes", look_alikes.collect()),

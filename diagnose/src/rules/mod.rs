@@ -36,6 +36,7 @@ use wait_graph::WaitGraph;
 use yardsticks::Departures;
 
 pub use environment::config_misread;
+pub use fabric::median;
 pub use stalls::sequence_questions;
 pub use standstill::{activity, idle_time};
 

@@ -156,7 +156,7 @@ fn conclude(journal: Journal, ticket: &Ticket) -> Result<ExitCode> {
     findings.retain(|finding| finding.step == step && finding.is_above_note());
     // A wrapper prints them itself.
     for finding in findings.iter().filter(|_| !ticket.has_wrapper) {
-        let words = format!("fabwrap: {}", report::finding(&job, finding));
+        let words = report::text::announcement(&job, finding);
         let _ = std::io::stderr().write_all(words.as_bytes());
     }
     if let Some(error) = journal.failure {

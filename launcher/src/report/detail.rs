@@ -38,6 +38,8 @@ pub enum Section {
     Findings,
     /// The command, its outcome, and all that was not seen
     Job,
+    /// What `fabwrap probe` measured
+    Probe,
     /// RDMA and TCP pairs, worst first, and verbs calls that failed
     Pairs,
     /// Each port's link, class and counters

@@ -18,14 +18,16 @@ const MOST_FRAMES: usize = 24;
 
 /// The latest of those that have the stacks of most ranks in `scope`.
 pub fn fullest<'d, 'a>(dumps: &'d [Dump<'a>], scope: &Scope) -> Option<&'d Dump<'a>> {
-    let has_stacks = |part: &RankDump| part.stacks.is_some_and(|it| !it.threads.is_empty());
     let covering = dumps
         .iter()
         .filter(|dump| scope.has_any(dump.ranks.keys().copied()));
-    covering.max_by_key(|dump| {
-        let parts = dump.ranks.iter().filter(|(rank, _)| scope.has(**rank));
-        parts.filter(|(_, part)| has_stacks(part)).count()
-    })
+    covering.max_by_key(|dump| ranks_with_stacks(dump, scope))
+}
+
+pub fn ranks_with_stacks(dump: &Dump, scope: &Scope) -> usize {
+    let has_stacks = |part: &RankDump| part.stacks.is_some_and(|it| !it.threads.is_empty());
+    let parts = dump.ranks.iter().filter(|(rank, _)| scope.has(**rank));
+    parts.filter(|(_, part)| has_stacks(part)).count()
 }
 
 /// Its calls, debts and merged stacks. Returns the part of it that is in `scope`.

@@ -1,4 +1,4 @@
-//! `fabwrap report`: reads job folders, and presents the verdict as text or JSON.
+//! `fabwrap report`: reads job folders, and presents the verdict in the format asked for.
 
 pub mod check;
 pub mod detail;
@@ -97,7 +97,7 @@ pub fn run(options: &ReportOptions) -> Result<ExitCode> {
         ([], _) => String::new(),
         ([(job, findings)], ReportFormat::Text) => text::report(job, findings, &options.detail)?,
         ([(job, findings)], ReportFormat::Json) => page::json_text(&json::report(job, findings)),
-        ([(job, findings)], ReportFormat::Html) => html::report(job, findings),
+        ([(job, findings)], ReportFormat::Html) => html::report(job, findings)?,
         ([(job, findings)], ReportFormat::Prometheus) => prometheus::report(job, findings),
         (_, ReportFormat::Html | ReportFormat::Prometheus) => bail!("this format shows one job"),
         (_, ReportFormat::Text) => runs::text(&folders, &runs),

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use fabwrap_diagnose::job::Member;
 use fabwrap_diagnose::job::placement::{cpu_list, quota};
+use fabwrap_diagnose::job::{Member, RankId};
 use fabwrap_diagnose::text::{self, count};
 use fabwrap_diagnose::{Binding, Job, bindings};
 use fabwrap_record::log::{CgroupLimit, Topology};
@@ -15,52 +15,39 @@ use super::page::Page;
 
 /// Hosts are of one kind if all of these lines are the same.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Kind {
-    host: Vec<String>,
-    limits: BTreeSet<String>,
+pub struct Kind {
+    pub host: Vec<String>,
+    pub limits: BTreeSet<String>,
     ranks: Vec<String>,
 }
+
+/// The hosts of one kind.
+pub struct Alike<'j, 'a> {
+    pub hosts: BTreeSet<&'a str>,
+    /// The ranks of a host whose binding is as bad as any.
+    pub example: Vec<&'j Member<'a>>,
+    worst: Binding,
+}
+
+type Bindings = BTreeMap<RankId, Binding>;
 
 /// A host of a chosen rank is shown with all its ranks, since they share its CPUs.
 pub fn write(page: &mut Page, job: &Job, scope: &Scope) {
     let (bindings, most) = (bindings(job), scope.most_rows());
-    let mut by_binding = BTreeMap::<Binding, Vec<_>>::new();
-    for (&rank, &binding) in bindings.iter().filter(|(rank, _)| scope.has(**rank)) {
-        by_binding.entry(binding).or_default().push(rank);
+    let verdicts = verdicts(job, &bindings, scope);
+    if verdicts.is_empty() {
+        return;
     }
-    match Vec::from_iter(by_binding.keys())[..] {
-        [] => return,
-        [binding] => page.heading(binding.to_string()),
-        _ => {
-            page.gap();
-            for (binding, ranks) in by_binding.into_iter().rev() {
-                page.line(0, scope.lists(format!("{}: {binding}", job.placed(ranks))));
-            }
-        }
+    if let [only] = &verdicts[..] {
+        page.heading(only);
+    } else {
+        page.gap();
+        page.lines(0, verdicts.into_iter().map(|line| scope.lists(line)));
     }
-
-    let mut kinds = BTreeMap::<Kind, (Binding, BTreeSet<&str>)>::new();
-    for step in &job.steps {
-        let mut by_host = BTreeMap::<&str, Vec<&Member>>::new();
-        for rank in job.members(step) {
-            by_host.entry(rank.node.host).or_default().push(rank);
-        }
-        by_host.retain(|_, ranks| scope.has_any(ranks.iter().map(|rank| rank.id)));
-        for (host, ranks) in by_host {
-            let empty = (Binding::Fine, BTreeSet::new());
-            let (worst, hosts) = kinds.entry(kind(&ranks)).or_insert(empty);
-            *worst = ranks
-                .iter()
-                .map(|it| bindings[&it.id])
-                .fold(*worst, Ord::max);
-            hosts.insert(host);
-        }
-    }
-    let mut kinds: Vec<_> = kinds.into_iter().collect();
-    kinds.sort_by_key(|(_, (worst, hosts))| std::cmp::Reverse((*worst, hosts.len())));
+    let kinds = kinds(job, &bindings, scope);
     let left_out = kinds.len().saturating_sub(most);
-    for (kind, (_, hosts)) in kinds.into_iter().take(most) {
-        let hosts = scope.lists(text::host_list(hosts));
+    for (kind, alike) in kinds.into_iter().take(most) {
+        let hosts = scope.lists(text::host_list(alike.hosts));
         page.line(2, format!("{hosts}: {}", kind.host.join("; ")));
         page.lines(4, kind.limits);
         page.lines(4, text::at_most(most, "row", kind.ranks));
@@ -68,6 +55,53 @@ pub fn write(page: &mut Page, job: &Job, scope: &Scope) {
     if left_out > 0 {
         page.line(2, format!("and {} of node", count(left_out, "more kind")));
     }
+}
+
+/// Worst first. Ranks are named only if they differ.
+pub fn verdicts(job: &Job, bindings: &Bindings, scope: &Scope) -> Vec<String> {
+    let mut by_binding = BTreeMap::<Binding, Vec<_>>::new();
+    for (&rank, &binding) in bindings.iter().filter(|(rank, _)| scope.has(**rank)) {
+        by_binding.entry(binding).or_default().push(rank);
+    }
+    if by_binding.len() == 1 {
+        return by_binding.keys().map(Binding::to_string).collect();
+    }
+    let lines = by_binding.into_iter().rev();
+    lines
+        .map(|(binding, ranks)| format!("{}: {binding}", job.placed(ranks)))
+        .collect()
+}
+
+/// Worst first, and then the commonest.
+pub fn kinds<'j, 'a>(
+    job: &'j Job<'a>,
+    bindings: &Bindings,
+    scope: &Scope,
+) -> Vec<(Kind, Alike<'j, 'a>)> {
+    let mut kinds = BTreeMap::<Kind, Alike>::new();
+    for step in &job.steps {
+        let mut by_host = BTreeMap::<&str, Vec<&Member>>::new();
+        for rank in job.members(step) {
+            by_host.entry(rank.node.host).or_default().push(rank);
+        }
+        by_host.retain(|_, ranks| scope.has_any(ranks.iter().map(|rank| rank.id)));
+        for (host, ranks) in by_host {
+            let bound = ranks.iter().map(|it| bindings[&it.id]);
+            let worst = bound.fold(Binding::Fine, Ord::max);
+            let alike = kinds.entry(kind(&ranks)).or_insert(Alike {
+                hosts: BTreeSet::new(),
+                example: Vec::new(),
+                worst,
+            });
+            if alike.example.is_empty() || worst > alike.worst {
+                (alike.example, alike.worst) = (ranks, worst);
+            }
+            alike.hosts.insert(host);
+        }
+    }
+    let mut kinds: Vec<_> = kinds.into_iter().collect();
+    kinds.sort_by_key(|(_, alike)| std::cmp::Reverse((alike.worst, alike.hosts.len())));
+    kinds
 }
 
 /// Ranks go by their order on the host, since their numbers differ on each.
@@ -129,7 +163,7 @@ fn limits(rank: &Member) -> Option<String> {
     (!limits.is_empty()).then(|| format!("the cgroup allows {}", limits.join(" and ")))
 }
 
-fn binding(rank: &Member) -> Option<String> {
+pub fn binding(rank: &Member) -> Option<String> {
     let cpus = rank.cpus()?;
     let mut parts = vec![cpu_list(cpus)];
     if let Some(topology) = rank.topology() {

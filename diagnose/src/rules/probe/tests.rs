@@ -1,4 +1,4 @@
-use fabwrap_record::log::probe::*;
+use fabwrap_record::log::probe::{Load, *};
 
 use crate::simulation::*;
 

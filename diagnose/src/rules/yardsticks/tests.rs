@@ -1,6 +1,6 @@
 use crate::Job;
 use crate::diff::{diff, gist};
-use crate::profile::{capture, parse};
+use crate::profile::capture;
 use crate::simulation::*;
 
 /// An NCCL job in which each host's port has that class, or an empty file.

@@ -1,5 +1,78 @@
-use fabwrap_diagnose::{Finding, Job};
+//! The report as one page that needs nothing but a browser.
+//!
+//! Each section is a function that gives its facts, and a template of the same name. Only the map
+//! is drawn by a script, so all else can be read without one.
 
-pub fn report(_: &Job, _: &[Finding]) -> String {
-    String::new()
+mod binding;
+mod map;
+mod render;
+mod settings;
+mod stacks;
+mod timeline;
+mod verdict;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use fabwrap_diagnose::job::coverage::coverage;
+use fabwrap_diagnose::{Finding, Job};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use render::Renderer;
+
+const STYLE: &str = concat!(
+    include_str!("style/theme.css"),
+    include_str!("style/page.css"),
+    include_str!("style/charts.css"),
+    include_str!("style/print.css"),
+);
+
+/// The files share one scope, and only the last does more than declare.
+const SCRIPT: &str = concat!(
+    include_str!("script/elements.js"),
+    include_str!("script/data.js"),
+    include_str!("script/measures.js"),
+    include_str!("script/views.js"),
+    include_str!("script/grid.js"),
+    include_str!("script/tables.js"),
+    include_str!("script/explorer.js"),
+    include_str!("script/main.js"),
+);
+
+const KB: usize = 1000;
+
+pub fn report(job: &Job, findings: &[Finding]) -> Result<String> {
+    let (mut renderer, seen) = (Renderer::new()?, coverage(job));
+    // With the style and the script, the sections' room adds up to less than 5 MB.
+    let sections = [
+        ("verdict", 350 * KB, verdict::findings(job, findings, &seen)),
+        ("job", 150 * KB, verdict::particulars(job, &seen)),
+        ("map", map::ROOM + 10 * KB, map::facts(job, findings)?),
+        ("timeline", 100 * KB, timeline::facts(job, findings)),
+        ("stacks", 700 * KB, stacks::facts(job)),
+        ("settings", 900 * KB, settings::facts(job)),
+        ("binding", 300 * KB, binding::facts(job)),
+    ];
+    let mut body = String::new();
+    for (name, room, facts) in sections {
+        body += &renderer.fitting(name, &facts, room)?;
+    }
+    renderer.whole(
+        "page",
+        &json!({
+            "title": verdict::title(job, findings),
+            "version": env!("CARGO_PKG_VERSION"),
+            "body": body,
+            "style": STYLE,
+            "style_hash": hash(STYLE),
+            "script": SCRIPT,
+            "script_hash": hash(SCRIPT),
+        }),
+    )
+}
+
+/// By which the page's Content-Security-Policy allows this text and no other.
+fn hash(text: &str) -> String {
+    // A browser hashes what it has parsed, and a checkout may have changed the line ends.
+    BASE64_STANDARD.encode(Sha256::digest(text.replace("\r\n", "\n")))
 }

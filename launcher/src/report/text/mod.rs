@@ -16,10 +16,10 @@ use fabwrap_diagnose::{Finding, Job, judge};
 use super::detail::{Detail, Scope, Section};
 use super::page::Page;
 use super::page::look::Look;
-use super::{dump_text, environment, placement, ports_text};
+use super::{dump_text, environment, placement, ports_text, probe};
 
 pub use finding::Told;
-pub use particulars::{Particulars, closing_line, outcome, start};
+pub use particulars::{Particulars, closing_line, command_line, outcome, seen, start};
 pub use verdict::Verdict;
 
 /// What the wrapper writes to standard error.
@@ -70,7 +70,9 @@ fn write(page: Page, job: &Job, findings: &[Finding], detail: &Detail) -> Result
             report.write_or_explain(section);
         }
     } else if detail.verbose {
-        report.write_all(&[Findings, Job, Pairs, Ports, Binding, Settings, Ranks, Dumps]);
+        report.write_all(&[
+            Findings, Job, Probe, Pairs, Ports, Binding, Settings, Ranks, Dumps,
+        ]);
     } else if report.scope.chosen().is_some() {
         report.write_all(&[
             Findings, Job, Pairs, Ports, Binding, Settings, Ranks, Stacks,
@@ -113,6 +115,7 @@ impl Report<'_, '_> {
             self.verdict.particulars.write(&mut self.page);
         }
         self.write_all(&[
+            Section::Probe,
             Section::Pairs,
             Section::Binding,
             Section::Settings,
@@ -132,6 +135,7 @@ impl Report<'_, '_> {
         self.write(section);
         if self.page.0.len() == before {
             self.page.heading(match section {
+                Section::Probe => "this job was no `fabwrap probe`",
                 Section::Pairs => "no RDMA or TCP pair was seen",
                 Section::Ports => "no RDMA port was seen in use",
                 Section::Stacks | Section::Dumps => {
@@ -151,6 +155,7 @@ impl Report<'_, '_> {
                 page.heading("job");
                 self.verdict.particulars.write(page);
             }
+            Section::Probe => probe::write(page, job, scope.most_rows()),
             Section::Pairs => pairs::write(page, job, self.findings, scope),
             Section::Ports => ports_text::write(page, job, scope),
             Section::Binding => placement::write(page, job, scope),

@@ -47,7 +47,7 @@ impl Particulars {
 }
 
 /// As in `4 of 4 ranks on 4 hosts, 12 pairs`.
-fn seen(job: &Job, coverage: &Coverage) -> String {
+pub fn seen(job: &Job, coverage: &Coverage) -> String {
     let ranks = match coverage.ranks_expected {
         Some(expected) => format!(
             "{} of {}",

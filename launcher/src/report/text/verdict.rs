@@ -237,6 +237,7 @@ mod tests {
             step: None,
             stops_job: false,
             ranks: Default::default(),
+            ports: Default::default(),
             hosts: (0..999).map(|it| format!("n{it}x")).collect(),
             summary: words.clone(),
             evidence: vec![words.clone(); 99],

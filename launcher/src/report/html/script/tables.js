@@ -1,0 +1,116 @@
+// What goes with the map in words: its legend, the worst pairs, and the single links.
+
+/** @typedef {{ name: string, traffic: Traffic, open: () => void }} Entry */
+
+const MOST_WORST = 12;
+const MOST_LINKS = 1000;
+
+/** @type {Record<Transport, { noun: string, number: string }>} */
+const LINK_WORDS = {
+  RDMA: { noun: "queue pair", number: "QP" },
+  TCP: { noun: "connection", number: "port" },
+};
+
+/**
+ * @param {Grid} grid
+ * @param {Scale} scale
+ */
+function legend(grid, scale) {
+  const drawn = [...scale.shades, FAULTY, BLIND].filter((shade) => grid.shades.has(shade));
+  const items = drawn.map((shade) => html("li", {}, swatch(shade.layers), shade.words));
+  const { rows, columns, cells } = grid.view;
+  if (cells.size < rows.length * columns.length) {
+    items.push(html("li", {}, swatch(["ground"]), emptyWords(grid.view)));
+  }
+  if ([...rows, ...columns].some((party) => party.blamed)) {
+    items.push(html("li", {}, "▸ blamed by a finding"));
+  }
+  return items;
+}
+
+/** @param {View} view */
+function emptyWords(view) {
+  const isWhole = view.level === "ranks" ? !view.missing : part("explorer").dataset.isWhole === "yes";
+  return isWhole ? "no connection seen" : "no connection seen, or left out";
+}
+
+/**
+ * Faults come first whatever is shown, and the other measures break ties.
+ * @template {{ traffic: Traffic }} T
+ * @param {T[]} all
+ * @param {Measure} measure
+ */
+function worstFirst(all, measure) {
+  const weighed = all.map((item) => ({ item, traffic: item.traffic, weight: measure.weight(item.traffic) }));
+  weighed.sort(
+    (one, other) =>
+      other.traffic.fault - one.traffic.fault ||
+      other.weight - one.weight ||
+      other.traffic.slowness - one.traffic.slowness ||
+      other.traffic.bytes - one.traffic.bytes,
+  );
+  return weighed.map(({ item }) => item);
+}
+
+/**
+ * @param {Entry[]} entries The worst, in order.
+ * @param {number} total
+ * @param {Measure} measure
+ * @param {Scale} scale
+ */
+function worstTable(entries, total, measure, scale) {
+  const rows = entries.map(({ name, traffic, open }) =>
+    html(
+      "tr",
+      {},
+      html("td", {}, swatch(scale.of(traffic).layers), button(name, open)),
+      html("td", {}, html("strong", {}, FAULTS[traffic.fault])),
+      html("td", { class: "number" }, measure.words(traffic)),
+    ),
+  );
+  const heading = entries[0]?.traffic.fault ? "Faults first" : measure.heading;
+  const share = html("small", {}, `${entries.length} of ${count(total, "pair")}`);
+  return [html("h3", {}, heading, " ", share), html("table", {}, html("tbody", {}, ...rows))];
+}
+
+/**
+ * @param {Cell} cell
+ * @param {Transport} transport
+ * @param {Measure[]} measures
+ * @param {Measure} measure
+ */
+function linkTable(cell, transport, measures, measure) {
+  const { noun, number } = LINK_WORDS[transport];
+  const links = worstFirst(cell.links, measure).slice(0, MOST_LINKS);
+  const rows = links.map(({ from, to, traffic }) => {
+    const ends = [from, to].map((end) => `${end.via} ${number} ${end.number}`);
+    const figures = measures.map((measure) => measure.words(traffic));
+    const cells = [...ends, ...figures].map((words) => html("td", {}, words));
+    return html("tr", {}, ...cells, html("td", {}, html("strong", {}, FAULTS[traffic.fault])));
+  });
+  const heads = ["From", "To", ...measures.map(({ name }) => name), "Fault"];
+  const head = html("thead", {}, html("tr", {}, ...heads.map((name) => html("th", {}, name))));
+  const share = links.length < cell.links.length ? `the worst ${links.length} of ` : "";
+  return [
+    html("h3", {}, `${cell.name}: ${share}${count(cell.links.length, noun)}`),
+    html("table", {}, head, html("tbody", {}, ...rows)),
+  ];
+}
+
+/**
+ * Radio buttons.
+ * @template T
+ * @param {string} id
+ * @param {T[]} options
+ * @param {(option: T) => string} nameOf
+ * @param {T} chosen
+ * @param {(option: T) => void} choose
+ */
+function offer(id, options, nameOf, chosen, choose) {
+  for (const option of options) {
+    const input = html("input", { type: "radio", name: id, value: nameOf(option) });
+    input.toggleAttribute("checked", option === chosen);
+    input.addEventListener("change", () => choose(option));
+    part(id).append(html("label", {}, input, nameOf(option)));
+  }
+}

@@ -11,16 +11,21 @@ use crate::sandbox::{Sandbox, state_of, wait_until};
 use crate::simulated::Cluster;
 use crate::site::with_bad_link;
 
-/// Two ranks, of which the second is killed as the job ends.
-const DIES: &str = "bash -c 'export WORLD_SIZE=2; RANK=0 sleep 0.5 & RANK=1 sh -c \"kill -SEGV \\$\\$\"; wait; echo out; exit 7'";
-/// Two ranks that run until the file `end` exists. The first leaves its pid in `pid`.
-const WAITS: &str = r#"bash -c 'export WORLD_SIZE=2 wait="until [ -e end ]; do sleep 0.05; done"
-    RANK=0 sh -c "echo \$\$ >pid; $wait" & RANK=1 sh -c "$wait"; wait'"#;
+/// A job whose rank crashes. It needs [`with_app`], as does the next.
+const DIES: &str = r#"bash -c 'RANK=0 ./app runs "kill -SEGV \$PPID"; echo out; exit 7'"#;
+/// A job that runs until the file `end` exists. Its rank leaves its pid in `pid`.
+const WAITS: &str = r#"bash -c 'wait="until [ -e end ]; do sleep 0.05; done"
+    RANK=0 ./app runs "echo \$PPID >pid; $wait"; eval "$wait"'"#;
 const ODD: &str = "a\"} 1\nevil{x=\"\\\u{1b}[2J'$(touch hit)\n[[expect]]";
 
 fn json_of(sandbox: &Sandbox, script: &str) -> Value {
     let output = sandbox.run(&format!("{script} --format json"));
     serde_json::from_str(&output.out).expect(&output.err)
+}
+
+fn with_app(sandbox: Sandbox) -> Sandbox {
+    sandbox.output("$TESTS/cli/programs/build-starts-library");
+    sandbox
 }
 
 fn stored() -> Sandbox {
@@ -196,7 +201,7 @@ fn a_jobs_words_stay_inside_their_strings_in_a_captured_profile() {
 
 #[test]
 fn the_metrics_file_follows_each_job_and_keeps_its_end() {
-    let sandbox = Sandbox::new();
+    let sandbox = with_app(Sandbox::new());
     sandbox.output("mkdir m; cd m; touch -d -1hour fabwrap-$UID-old.prom other.prom");
     let job = sandbox.start(&format!("umask 77; exec fabwrap --metrics-dir m {WAITS}"));
     let holds = |pattern| {
@@ -254,6 +259,7 @@ fn a_blocked_metrics_folder_delays_no_verdict() {
     let Some(sandbox) = Sandbox::prepared(&needs, "FUSE in a user namespace") else {
         return;
     };
+    let sandbox = with_app(sandbox);
     let script = format!("{block}; fabwrap --metrics-dir m {DIES}; exit $?");
     std::fs::write(sandbox.path("script"), script).unwrap();
     let output = sandbox.start("unshare -rm bash script").finish();
@@ -268,7 +274,7 @@ fn a_blocked_metrics_folder_delays_no_verdict() {
 
 #[test]
 fn a_finding_reaches_its_command_once_and_while_the_job_runs() {
-    let sandbox = Sandbox::new();
+    let sandbox = with_app(Sandbox::new());
     let job = sandbox.start(&format!(
         "SLURM_JOB_ID=77 exec fabwrap --on-finding 'cat >>pages' {WAITS}"
     ));
@@ -293,7 +299,7 @@ fn a_finding_reaches_its_command_once_and_while_the_job_runs() {
 
 #[test]
 fn a_command_that_fails_or_talks_leaves_the_job_as_it_was() {
-    let sandbox = Sandbox::new();
+    let sandbox = with_app(Sandbox::new());
     let command = "seq 100000; seq 100000 >&2; env >env; grep SigBlk /proc/self/status >mask; echo x >&7; exit 3";
     let output = sandbox.run(&format!(
         "echo in | {{ fabwrap --dir outer fabwrap --on-finding '{command}' {DIES} 7>&1; echo $?; cat; }}"
@@ -310,7 +316,7 @@ fn a_command_that_fails_or_talks_leaves_the_job_as_it_was() {
 
 #[test]
 fn a_slow_command_outlives_the_job_and_holds_none_of_its_pipes() {
-    let sandbox = Sandbox::new();
+    let sandbox = with_app(Sandbox::new());
     let command = "echo $$ >pid; until [ -e go ]; do sleep 0.05; done; cat >page";
     let output = sandbox.run(&format!("fabwrap --on-finding '{command}' {DIES}"));
     assert_eq!(output.status.code(), Some(7));
@@ -322,7 +328,7 @@ fn a_slow_command_outlives_the_job_and_holds_none_of_its_pipes() {
 
 #[test]
 fn a_config_file_gives_the_command_and_none_takes_it_back() {
-    let sandbox = Sandbox::new();
+    let sandbox = with_app(Sandbox::new());
     let config = "on-finding = '~/absent; exit 3'\nmetrics-dir = '~/m'\nquery-adapter = false";
     std::fs::write(sandbox.path("c.toml"), config).unwrap();
     let run = |options| {
@@ -344,7 +350,7 @@ fn a_config_file_gives_the_command_and_none_takes_it_back() {
 
 #[test]
 fn exec_stays_as_the_wrapper_for_a_command_and_a_task_prolog_does_not() {
-    let sandbox = Sandbox::new();
+    let sandbox = with_app(Sandbox::new());
     sandbox.run(&format!("fabwrap exec --on-finding 'cat >page' -- {DIES}"));
     sandbox.wait_for("page", "rank-died");
     let step = "SLURM_JOB_ID=1 SLURM_STEP_ID=0 fabwrap task-prolog --dir other";
@@ -360,6 +366,7 @@ fn the_examples_for_paging_work() {
     let Some(sandbox) = Sandbox::prepared("command -v jq promtool", "jq and promtool") else {
         return;
     };
+    let sandbox = with_app(sandbox);
     sandbox.output(r#"promtool check rules $TESTS/../examples/site/alerts.yml; mkdir bin; echo "cat >syslog" >bin/logger; chmod +x bin/logger"#);
     let output = sandbox.run(&format!(
         "site=$TESTS/../examples/site; PATH=$PWD/bin:$PATH FABWRAP_SITE_CONFIG=$site/config.toml \

@@ -76,6 +76,7 @@ fn three_hosts_with_two_ranks_and_two_rails_each_are_measured_and_watched() {
     has(&output.err, "probe: d1:1: rail 2 of 2, with 3 hosts");
     has(&output.out, "probe of d0:1 on 3 hosts: 3 of 3 pairs work");
     has(&sandbox.run("fabwrap report job").out, &output.out);
+    sandbox.output("fabwrap clean . --max-size 0 --yes; test ! -e job");
 }
 
 #[test]

@@ -322,6 +322,8 @@ fn a_shared_root_is_open_to_its_group_and_closed_to_other_users() {
     assert_eq!(can("ann", "-r", "root/54302 root/named"), "");
     site.output("! ann ls root");
 
+    // A job with a key counts as finished only after a while.
+    site.output("find root -type f -exec touch -d -1hour {} +");
     site.output("operator fabwrap clean --max-size 0 --yes; ann fabwrap clean --max-size 0 --yes");
     let count = "find root -mindepth 2 -name job.jsonl | wc -l";
     assert_eq!(site.output(count), "2\n");

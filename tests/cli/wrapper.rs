@@ -157,7 +157,7 @@ fn a_bad_option_names_itself_and_runs_nothing() {
     for (script, words) in [
         ("fabwrap --stall soon touch ran", "--stall"),
         ("FABWRAP_ON_HANG=panic fabwrap touch ran", "--on-hang"),
-        ("fabwrap clean a b", "fabwrap -- clean"),
+        ("fabwrap clean a b", "unexpected argument 'b'"),
     ] {
         let output = sandbox.run(script);
         assert_eq!(output.status.code(), Some(2));

@@ -19,7 +19,10 @@ const GRACE: Duration = Duration::from_secs(60);
 /// When the step was told to end, if it was.
 pub fn ending(job: &Job, step: &Step) -> Option<Time> {
     let (at, ending) = job.logs.ending?;
-    let survived = matches!(ending, Ending::Signal(_)) && step.last_heard > at + GRACE;
+    // Ranks and agents may linger after their launcher has obeyed.
+    let has_obeyed = job.logs.exit.is_some_and(|(end, _)| end <= at + GRACE);
+    let survived =
+        matches!(ending, Ending::Signal(_)) && step.last_heard > at + GRACE && !has_obeyed;
     (!survived && step.last_heard + HEARTBEAT * 2 >= at).then_some(at)
 }
 

@@ -23,6 +23,8 @@ use crate::clock;
 
 /// How the name of a file starts by which one of several wrappers holds its place in a folder.
 pub const SEAT: &str = ".seat-";
+/// Starts the name of the file through which the ranks of a probe find each other.
+pub const MEETING: &str = ".probe-meeting-";
 
 /// Makes `path` for this user alone, or checks that the existing folder is this user's. Under a
 /// shared log root the root's group may read it too.

@@ -59,7 +59,7 @@ pub struct Hall {
 impl Meeting {
     pub fn new(job_folder: &Path, step: Option<&str>) -> Self {
         let step = folder::file_name(step.unwrap_or("launch"));
-        Self(job_folder.join(format!(".probe-meeting-{step}")))
+        Self(job_folder.join(format!("{}{step}", folder::MEETING)))
     }
 
     /// Whoever comes first makes it: NFS would remember for a minute that it was missing.

@@ -165,7 +165,7 @@ fn write_traffic(out: &mut Exposition, job: &Job, findings: &[Finding]) {
         }
     }
     out.family(
-        "port_counter_total",
+        "port_events_total",
         "Growth of the used ports' counters, with other jobs' traffic.",
     );
     for (counter, growth) in events {

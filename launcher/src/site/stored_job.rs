@@ -13,9 +13,10 @@ use std::time::{Duration, SystemTime};
 
 use fabwrap_diagnose::Logs;
 use fabwrap_diagnose::logs::NodeLog;
+use fabwrap_record::log::probe::PROBE_SUFFIX;
 use fabwrap_record::log::{FORMAT, JOB_LOG, Launcher, NODES, REQUESTS};
 
-use crate::folder::{SEAT, Tail};
+use crate::folder::{MEETING, SEAT, Tail};
 use crate::{host, processes};
 
 /// An agent writes every few seconds. This allows for NFS's cache and for clocks that differ.
@@ -95,11 +96,15 @@ impl StoredJob {
             last_written: SystemTime::UNIX_EPOCH,
         };
         job.files = job.take_stock(&job.folder.path(), "", |name| {
-            [JOB_LOG, REQUESTS].contains(&name) || name.starts_with(SEAT)
+            [JOB_LOG, REQUESTS].contains(&name)
+                || name.starts_with(SEAT)
+                || name.starts_with(MEETING)
         })?;
         if let Some(nodes) = job.nodes.as_ref().map(Held::path) {
             job.node_files = job.take_stock(&nodes, NODES, |name| {
-                name.ends_with(".jsonl") || name.ends_with(".thinning")
+                [".jsonl", ".thinning", PROBE_SUFFIX]
+                    .iter()
+                    .any(|end| name.ends_with(end))
             })?;
         }
         Ok(job)
@@ -184,7 +189,8 @@ impl StoredJob {
         let Some(folder) = &self.nodes else {
             return Ok(all);
         };
-        for name in &self.node_files {
+        let is_probe = |name: &&OsString| name.to_string_lossy().ends_with(PROBE_SUFFIX);
+        for name in self.node_files.iter().filter(|it| !is_probe(it)) {
             let mut node = NodeLog::default();
             folder.read_log(name, |mut log| log.fold(&mut node, NodeLog::add))?;
             // Slurm kills an agent before it can write its own end.

@@ -63,6 +63,8 @@ fn assert_is_all_text(browser: &mut Browser, places: &[&str]) {
     assert_eq!(browser.texts("img, [onerror], [src]"), [""; 0]);
     assert_eq!(browser.texts("style, script[type=module]").len(), 2);
     assert!(!browser.text("body").contains(['\u{1b}', '\u{202e}']));
+    // The command line is quoted as for a shell.
+    assert_shows(browser, "#job code", &[&MARKUP[1..], r"\033[2J"]);
     for place in places {
         assert_shows(browser, place, &[&MARKUP[1..], CONTROLS_SHOWN]);
     }
@@ -80,7 +82,6 @@ fn hosts_arguments_variables_and_symbols_stay_text() {
         let places = [
             ".finding h2",
             ".finding dd",
-            "#job code",
             "#path",
             "#worst",
             "#readout",
@@ -109,7 +110,7 @@ fn a_real_ranks_arguments_and_variables_stay_text() {
     fs::write(sandbox.path("text"), format!("{CONTROLS}{MARKUP}")).unwrap();
     sandbox.output(r#"fabwrap env RANK=0 NCCL_DEBUG_FILE="$(<text)" true "$(<text)""#);
     browse(&write_page(&sandbox), "hostile-rank", |browser| {
-        assert_is_all_text(browser, &["#job code", ".settings .value"]);
+        assert_is_all_text(browser, &[".settings .value"]);
     });
 }
 

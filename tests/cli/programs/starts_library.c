@@ -1,5 +1,6 @@
 /* With -DLIBRARY, stands in for an NCCL that copies its file into the environment, and for a verbs
- * library whose registrations succeed up to 1 MiB. Otherwise it is a program that uses them. */
+ * library whose registrations succeed up to 1 MiB. Otherwise it is a program that uses them,
+ * and with `runs COMMAND` a rank that lasts as long as that command. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -44,6 +45,8 @@ int main(int argc, char **argv) {
     setenv("NCCL_ALGO", "Tree", 1);
     unsetenv("NCCL_DEBUG");
     if (ncclCommInitRank(&comm, 2, (Id){}, atoi(getenv("RANK"))) || !ibv_reg_mr(NULL, &comm, 8, 0)) return 1;
+
+    if (argc > 2 && !strcmp(argv[1], "runs")) return system(argv[2]) != 0;
 
     int is_daring = argc > 1 && !strcmp(argv[1], "daring");
     ibv_reg_dmabuf_mr(&comm, 0, 8, 0, is_daring ? 0 : -1, 0);

@@ -211,14 +211,13 @@ fn the_wrong_class_explains_the_lag() {
     let rates = |host| [if host == 2 { 40 } else { 100 }, 100];
     let probe = Probe::of(4).speeds(false, even).load(None, rates);
     let mut job = probe.load(Some(2), |_| [100; 2]).done();
-    job.connect_all().all_ports(|port| {
-        port.class_file = ClassFile::Present {
-            global: Some(106),
-            rules: Vec::new(),
-        }
-    });
-    job.port(2, |port| port.class_file = ClassFile::Absent)
-        .exit(1);
+    let file = |global| ClassFile::Present {
+        global,
+        rules: Vec::new(),
+    };
+    job.connect_all()
+        .all_ports(|port| port.class_file = file(Some(106)));
+    job.port(2, |port| port.class_file = file(None)).exit(1);
     assert_eq!(job.verdict(), "cause traffic-class-drift n3 2");
     assert!(job.text().contains("n3 passes the pair test and falls"));
 }

@@ -24,7 +24,15 @@ pub struct Told {
     pub headline: String,
     pub place: Option<String>,
     pub evidence: Vec<String>,
-    fix: String,
+    fix: Fix,
+}
+
+#[derive(Clone, PartialEq)]
+struct Fix {
+    advice: String,
+    /// To be pasted.
+    command: Option<String>,
+    rest: String,
 }
 
 impl Told {
@@ -44,7 +52,7 @@ impl Told {
             headline: format!("{}: {}", finding.label(), finding.summary),
             place: (!place.is_empty()).then(|| place.join(", ")),
             evidence: finding.evidence.clone(),
-            fix: finding.fix.clone(),
+            fix: Fix::split(&finding.fix),
         }
     }
 
@@ -60,19 +68,11 @@ impl Told {
             let rest = count(self.evidence.len() - evidence, "more line");
             *last += &format!(" (and {rest})");
         }
-        let (advice, command, rest) = split(&self.fix);
-        let clip = |text| fit::clipped(&printable(text), (rows + 1) * ROW);
-        // A part of a command would drain a part of the hosts.
-        let command = match command {
-            Some(command) if command.len() <= LONGEST_COMMAND => format!(" {command}"),
-            Some(_) => " a long command, which --section findings has".into(),
-            None => String::new(),
-        };
         Self {
             headline: short(&self.headline, rows + 1),
             place: self.place.as_deref().map(|it| short(it, rows)),
             evidence: lines,
-            fix: format!("{}{command}{}", clip(advice), clip(rest)),
+            fix: self.fix.shortened(rows + 1),
             ..*self
         }
     }
@@ -85,14 +85,7 @@ impl Told {
         self.write_headline(page);
         page.labelled("where", self.place.clone());
         page.labelled("evidence", self.evidence.iter().cloned());
-        match split(&self.fix) {
-            (advice, Some(command), rest) if page.look().columns.is_some() => {
-                page.labelled("fix", [advice.into()]);
-                page.command(command);
-                page.labelled("", rest.strip_prefix("; ").map(String::from));
-            }
-            _ => page.labelled("fix", [self.fix.clone()]),
-        }
+        self.fix.write(page);
     }
 }
 
@@ -100,11 +93,43 @@ pub fn short(line: &str, rows: usize) -> String {
     fit::clipped(&fit::short_lists(&printable(line)), rows * ROW)
 }
 
-/// The advice, the command to paste if it has one, and what follows.
-fn split(fix: &str) -> (&str, Option<&str>, &str) {
-    let (own, rest) = fix.split_at(fix.find(PROFILE_ADVICE).unwrap_or(fix.len()));
-    match COMMANDS.iter().filter_map(|start| own.find(start)).min() {
-        Some(colon) => (&own[..=colon], Some(&own[colon + 2..]), rest),
-        None => (own, None, rest),
+impl Fix {
+    fn split(fix: &str) -> Self {
+        let (own, rest) = fix.split_at(fix.find(PROFILE_ADVICE).unwrap_or(fix.len()));
+        let colon = COMMANDS.iter().filter_map(|start| own.find(start)).min();
+        Self {
+            advice: colon.map_or(own, |colon| &own[..=colon]).into(),
+            command: colon.map(|colon| own[colon + 2..].into()),
+            rest: rest.into(),
+        }
+    }
+
+    fn shortened(&self, rows: usize) -> Self {
+        let clip = |text| fit::clipped(&printable(text), rows * ROW);
+        let mut advice = clip(&self.advice);
+        // A part of a command would drain a part of the hosts.
+        let whole = self.command.as_ref();
+        let command = whole.filter(|it| it.len() <= LONGEST_COMMAND);
+        if command != whole {
+            advice += " a long command, which --section findings has";
+        }
+        Self {
+            advice,
+            command: command.cloned(),
+            rest: clip(&self.rest),
+        }
+    }
+
+    fn write(&self, page: &mut Page) {
+        let (advice, rest) = (&self.advice, &self.rest);
+        match &self.command {
+            Some(command) if page.look().columns.is_some() => {
+                page.labelled("fix", [advice.clone()]);
+                page.command(command);
+                page.labelled("", rest.strip_prefix("; ").map(String::from));
+            }
+            Some(command) => page.labelled("fix", [format!("{advice} {command}{rest}")]),
+            None => page.labelled("fix", [format!("{advice}{rest}")]),
+        }
     }
 }

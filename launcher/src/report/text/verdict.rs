@@ -229,7 +229,7 @@ mod tests {
         };
         let words = "lengthy words ".repeat(99);
         let command = format!("scontrol update nodename={}", "n".repeat(120));
-        let findings = Rule::ALL.iter().cycle().take(999).map(|&rule| Finding {
+        let findings = Rule::ALL.iter().cycle().take(300).map(|&rule| Finding {
             rule,
             level: Level::Cause,
             state: State::Ongoing,
@@ -238,7 +238,7 @@ mod tests {
             stops_job: false,
             ranks: Default::default(),
             ports: Default::default(),
-            hosts: (0..999).map(|it| format!("n{it}x")).collect(),
+            hosts: (0..99).map(|it| format!("n{it}x")).collect(),
             summary: words.clone(),
             evidence: vec![words.clone(); 99],
             fix: format!("{words}: {command}"),

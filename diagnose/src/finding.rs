@@ -202,6 +202,11 @@ impl Finding {
             .into_iter()
             .chain(symptom.evidence)
             .take(3);
+        self.add_evidence(lines);
+    }
+
+    /// Those lines that are new, as far as there is room.
+    pub(crate) fn add_evidence(&mut self, lines: impl Iterator<Item = String>) {
         let new: Vec<_> = lines.filter(|line| !self.evidence.contains(line)).collect();
         self.evidence.extend(
             new.into_iter()

@@ -133,7 +133,7 @@ fn tcp_pairs_are_mapped_and_every_setting_is_there() {
         assert_eq!(browser.text("#transports label:has(:checked)"), "TCP");
         click_cell(browser, "n1", "n2");
         wait_for_level(browser, "n1 → n2");
-        assert_shows(browser, "#links", &["connection", " port ", "MiB"]);
+        assert_shows(browser, "#links", &["connection", " port ", "977 KiB"]);
         assert_shows(
             browser,
             "#binding",

@@ -11,7 +11,8 @@ const MARKUP: &str =
     r#"'"></title></script></style></svg>--><img src=x onerror=alert(1)>&lt;{{7*7}}"#;
 /// Would steer a terminal, and turn the text after it round.
 const CONTROLS: &str = "\u{1b}[2J\u{202e}";
-const CONTROLS_SHOWN: &str = r"\u{1b}[2J\u{202e}";
+/// In prose, and quoted as for a shell.
+const CONTROLS_SHOWN: [&str; 2] = [r"\u{1b}[2J\u{202e}", r"\033[2J\342\200\256"];
 /// The keys of a log's lines whose text the job chooses.
 const CHOSEN: [&str; 11] = [
     "host",
@@ -63,10 +64,10 @@ fn assert_is_all_text(browser: &mut Browser, places: &[&str]) {
     assert_eq!(browser.texts("img, [onerror], [src]"), [""; 0]);
     assert_eq!(browser.texts("style, script[type=module]").len(), 2);
     assert!(!browser.text("body").contains(['\u{1b}', '\u{202e}']));
-    // The command line is quoted as for a shell.
-    assert_shows(browser, "#job code", &[&MARKUP[1..], r"\033[2J"]);
     for place in places {
-        assert_shows(browser, place, &[&MARKUP[1..], CONTROLS_SHOWN]);
+        assert_shows(browser, place, &[&MARKUP[1..]]);
+        let text = browser.text(place);
+        assert!(CONTROLS_SHOWN.iter().any(|it| text.contains(it)), "{text}");
     }
 }
 
@@ -77,13 +78,14 @@ fn hosts_arguments_variables_and_symbols_stay_text() {
     let html = sandbox.read("report.html");
     assert!(!html.contains("<img") && !html.contains(['\u{1b}', '\u{202e}']));
     browse(&page, "hostile", |browser| {
+        assert_is_all_text(browser, &["#worst"]);
         browser.click("#worst button", "");
         browser.wait_until("document.querySelector('#links table') !== null");
         let places = [
             ".finding h2",
             ".finding dd",
             "#path",
-            "#worst",
+            "#job code",
             "#readout",
             "#links",
             "#timeline table",
@@ -110,7 +112,7 @@ fn a_real_ranks_arguments_and_variables_stay_text() {
     fs::write(sandbox.path("text"), format!("{CONTROLS}{MARKUP}")).unwrap();
     sandbox.output(r#"fabwrap env RANK=0 NCCL_DEBUG_FILE="$(<text)" true "$(<text)""#);
     browse(&write_page(&sandbox), "hostile-rank", |browser| {
-        assert_is_all_text(browser, &[".settings .value"]);
+        assert_is_all_text(browser, &["#job code", ".settings .value"]);
     });
 }
 

@@ -200,7 +200,8 @@ fn explains(fault: &Finding, symptom: &Finding) -> bool {
 fn merge(mut findings: Vec<Finding>) -> Vec<Finding> {
     findings.sort_by_key(|finding| (finding.rule.is_hang(), finding.rule));
     let mut kept: Vec<Finding> = Vec::new();
-    for symptom in findings {
+    let mut examples = Vec::new();
+    for mut symptom in findings {
         // A finding on a pair of hosts needs only one of them to be at fault.
         let is_pair = symptom.hosts.len() == 2
             && !matches!(
@@ -211,13 +212,19 @@ fn merge(mut findings: Vec<Finding>) -> Vec<Finding> {
             !fault.hosts.is_disjoint(&symptom.hosts)
                 && (is_pair || symptom.hosts.is_subset(&fault.hosts))
         };
-        match kept
-            .iter_mut()
-            .find(|fault| explains(fault, &symptom) && is_at(fault))
-        {
-            Some(fault) => fault.absorb(symptom),
-            None => kept.push(symptom),
+        let is_its_fault = |fault| explains(fault, &symptom) && is_at(fault);
+        let Some(fault) = kept.iter().position(is_its_fault) else {
+            kept.push(symptom);
+            continue;
+        };
+        if matches!(symptom.rule, Rule::SlowHost | Rule::SlowPair) {
+            examples.push((fault, std::mem::take(&mut symptom.evidence)));
         }
+        kept[fault].absorb(symptom);
+    }
+    // The speeds of single pairs go last, since a short verdict leaves out the last lines.
+    for (fault, lines) in examples {
+        kept[fault].add_evidence(lines.into_iter().take(2));
     }
     kept
 }

@@ -52,9 +52,11 @@ fn with_browser(check: impl FnOnce(&mut Browser)) {
 
 /// Opens the page for `check`. No error, request or sideways scrolling may come of it.
 fn browse(page: &Path, name: &str, check: impl FnOnce(&mut Browser)) {
+    if let Some(folder) = env::var_os("FABWRAP_SCREENSHOTS") {
+        with_browser(|browser| keep_pictures(browser, page, folder.as_ref(), name));
+    }
     with_browser(|browser| {
         browser.open(page);
-        keep_pictures(browser, page, name);
         check(browser);
         let fits = "document.documentElement.scrollWidth <= innerWidth";
         assert_eq!(browser.evaluate(fits), true);
@@ -62,10 +64,8 @@ fn browse(page: &Path, name: &str, check: impl FnOnce(&mut Browser)) {
     });
 }
 
-fn keep_pictures(browser: &mut Browser, page: &Path, name: &str) {
-    let Some(folder) = env::var_os("FABWRAP_SCREENSHOTS").map(PathBuf::from) else {
-        return;
-    };
+fn keep_pictures(browser: &mut Browser, page: &Path, folder: &Path, name: &str) {
+    browser.open(page);
     fs::copy(page, folder.join(format!("{name}.html"))).unwrap();
     fs::write(folder.join(format!("{name}.pdf")), browser.print()).unwrap();
     for scheme in ["dark", "light"] {

@@ -104,8 +104,14 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// Hydra also exits with 0 when it was told to end the job, and has killed the ranks.
     pub fn succeeded(&self) -> bool {
+        let was_killed = |rank: &Member| {
+            let status = rank.exit().and_then(|(_, exit)| exit.status);
+            matches!(status, Some(Status::Signal(_)))
+        };
         matches!(self.logs.exit, Some((_, Status::Code(0))))
+            && !(self.logs.ending.is_some() && self.ranks.iter().any(was_killed))
     }
 
     /// Whether nothing more will be learnt about these ranks.

@@ -328,6 +328,7 @@ impl Simulation {
         let remote = Remote {
             number: QpNumber(DATAGRAMS.0),
             gid: address(to),
+            traffic_class: Some(0),
             ..Remote::default()
         };
         for (rank, peer, total) in [

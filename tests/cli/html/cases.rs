@@ -26,6 +26,7 @@ fn a_wrong_class_is_traced_from_hosts_to_queue_pairs() {
             "#legend",
             &["DSCP 26, as most", "DSCP 0, unlike most"],
         );
+        assert_shows(browser, "#timeline", &["blamed: 18.2 GB/s"]);
         assert_eq!(browser.texts("#grid .blamed"), ["▸ su3-n17"; 2]);
         let odd = browser.texts("#settings tr.odd");
         assert!(odd.contains(&"pcp su3-n17 mlx5_[0-7]".into()), "{odd:?}");
@@ -150,6 +151,22 @@ fn tcp_pairs_are_mapped_and_every_setting_is_there() {
             }
         }
     });
+}
+
+/// Recorded in the lab.
+#[test]
+fn a_hang_on_a_sound_fabric_and_a_low_limit_show_their_findings() {
+    for (name, folder) in [
+        ("two-pairs-hang", "two-pairs-hang/n1-n2"),
+        ("low-memlock", "low-memlock"),
+    ] {
+        let sandbox = recorded(&format!("../examples/recorded/{folder}"));
+        let json = sandbox.report().json;
+        browse(&write_page(&sandbox), name, |browser| {
+            let first = json["findings"][0]["summary"].as_str().unwrap();
+            assert_eq!(browser.texts(".finding h2")[0], first);
+        });
+    }
 }
 
 #[test]

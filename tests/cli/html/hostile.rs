@@ -78,7 +78,7 @@ fn hosts_arguments_variables_and_symbols_stay_text() {
     let html = sandbox.read("report.html");
     assert!(!html.contains("<img") && !html.contains(['\u{1b}', '\u{202e}']));
     browse(&page, "hostile", |browser| {
-        assert_is_all_text(browser, &["#worst"]);
+        assert_is_all_text(browser, &["#worst", "#grid"]);
         browser.click("#worst button", "");
         browser.wait_until("document.querySelector('#links table') !== null");
         let places = [
@@ -86,7 +86,6 @@ fn hosts_arguments_variables_and_symbols_stay_text() {
             ".finding dd",
             "#path",
             "#job code",
-            "#readout",
             "#links",
             "#timeline table",
             ".stack summary",

@@ -10,6 +10,7 @@ mod links;
 mod packet_loss;
 mod port_congested;
 mod slow_pair;
+mod slowness;
 mod traffic_class_drift;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,7 +25,7 @@ use crate::job::{Connection, Job, Step};
 use crate::{Finding, Level, Rule, State};
 
 pub use like::median;
-pub use slow_pair::SLOW;
+pub use slowness::SLOW;
 
 /// Hosts connect at different times, and the first few are no majority.
 const SETTLE: Duration = Duration::from_secs(3);

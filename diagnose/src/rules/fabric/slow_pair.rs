@@ -1,110 +1,76 @@
 //! `slow-pair` and `slow-host`: sends stay outstanding far longer than those of like pairs.
-//!
-//! Throughput cannot tell, since in a synchronous job all pairs move the same bytes a second. The
-//! least that the suspect's sends took is held against the most that the others' took, so a rank
-//! that polls late can neither feign slowness nor cause it to be seen elsewhere.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use fabwrap_record::log::{STEADY_WINDOWS, Time, Traffic};
+use fabwrap_record::log::STEADY_WINDOWS;
 
 use super::Fabric;
 use super::like::{median, rails};
+use super::slowness::{SLOW, Series, Slow, compared, slowness};
+use crate::job::PortName;
 use crate::job::ports::{UsedPort, port_list};
-use crate::job::{Connection, PortName};
-use crate::logs::Window;
 use crate::rules::places::{self, Place};
 use crate::{Finding, Level, Rule, State, text};
 
-/// How many times as long as like pairs. Healthy pairs that share links differ by less.
-pub const SLOW: u64 = 2;
 const FEWEST_PAIRS: usize = 4;
-const MOST_COMPARED: usize = 31;
+/// How long a slow pair waits for a host's other pairs to prove slow too: four windows.
+const PATIENCE: Duration = Duration::from_secs(16);
 
-/// One connection's sends, or its reads.
-struct Series<'j, 'a> {
-    connection: &'j Connection<'a>,
-    /// In the direction of the data.
-    ports: [PortName<'a>; 2],
-    is_read: bool,
-}
-
-struct Slow<'j, 'a> {
-    connection: &'j Connection<'a>,
-    ports: [PortName<'a>; 2],
-    size: u64,
-    since: Time,
-    is_over: bool,
-    /// Picoseconds a byte.
-    pace: u64,
-    usual: u64,
-    earlier: Option<u64>,
-    is_noisy: bool,
-}
-
-/// One window of one size, beside like pairs'.
-#[derive(Clone, Copy)]
-struct Reading<'a> {
-    time: Time,
-    size: u64,
-    window: &'a Window,
-    usual: u64,
-}
-
-impl Reading<'_> {
-    fn is_slow(&self) -> bool {
-        self.window.at_least / SLOW >= self.usual
-    }
-
-    /// Latency may hide a low rate in a smaller burst, which then has to be fast by the larger one's yardstick.
-    fn refutes(&self, slow: &Self) -> bool {
-        self.size >= slow.size
-            || !Self {
-                usual: slow.usual,
-                ..*self
-            }
-            .is_slow()
-    }
-}
-
-impl<'a> Series<'_, 'a> {
-    /// Smallest first.
-    fn by_size(&self) -> impl DoubleEndedIterator<Item = (u64, &'a [Window])> + use<'a> {
-        let (paces, is_read) = (self.connection.from.qp.paces.iter(), self.is_read);
-        let own = paces.filter(move |(traffic, _)| traffic.is_read == is_read);
-        own.map(|(traffic, windows)| (traffic.size, windows.as_slice()))
-    }
-    fn time(&self, window: &Window) -> Time {
-        self.connection.from.node.time(window.end)
-    }
-
-    /// The most that its sends of one size took in the windows up to then. A pace holds until the next is logged.
-    fn paces_at(&self, size: u64, time: Time) -> impl Iterator<Item = u64> {
-        let is_read = self.is_read;
-        let windows = self.connection.from.qp.paces.of(Traffic { size, is_read });
-        let known = windows
-            .partition_point(|window| self.time(window) <= time)
-            .max(1);
-        windows
-            .iter()
-            .take(known)
-            .skip(known.saturating_sub(STEADY_WINDOWS))
-            .map(|window| window.at_most)
-    }
-
-    fn windows(&self) -> impl Iterator<Item = &Window> {
-        self.by_size().flat_map(|(_, windows)| windows)
-    }
-
-    fn hosts_shared_with(&self, other: &Self) -> usize {
-        self.ports
-            .iter()
-            .filter(|own| other.ports.iter().any(|theirs| own.host == theirs.host))
-            .count()
-    }
-}
+type Places<'j, 'a> = BTreeMap<Place<'a>, Vec<Slow<'j, 'a>>>;
 
 pub fn judge(fabric: &Fabric) -> Vec<Finding> {
+    let (over, lasting): (Vec<_>, Vec<_>) = measure(fabric).into_iter().partition(|it| it.is_over);
+    let blamed = hosts(lasting.iter().filter(|slow| slow.proved.is_some()));
+    let mut over = places::group(fabric.job, over, |slow| slow.connection);
+    over.retain(|_, slow| hosts(slow.iter()).is_disjoint(&blamed));
+    let all = locate(fabric, lasting).into_iter().chain(over);
+    all.map(|(place, slow)| finding(fabric, place, slow))
+        .collect()
+}
+
+fn hosts<'s, 'a: 's>(slow: impl Iterator<Item = &'s Slow<'s, 'a>>) -> BTreeSet<&'a str> {
+    slow.flat_map(|it| it.ports).map(|port| port.host).collect()
+}
+
+/// The pairs of a slow host prove slow one by one, and the first must not be taken for the fault.
+fn locate<'j, 'a>(fabric: &Fabric<'j, 'a>, slow: Vec<Slow<'j, 'a>>) -> Places<'j, 'a> {
+    let (job, step) = (fabric.job, fabric.step);
+    let signs = slow.iter().filter(|it| it.proved.is_none());
+    let signs = Vec::from_iter(signs.map(|it| (it.since, hosts([it].into_iter()))));
+    let is_running = job.logs.exit.is_none() && !job.are_over(job.members(step));
+    let must_wait = |pair: &[Slow]| {
+        let (own, proved) = (hosts(pair.iter()), pair.iter().filter_map(|it| it.proved));
+        let proved = proved.min().unwrap_or_default();
+        let mut signs = signs.iter().filter(|(since, _)| *since <= proved);
+        is_running
+            && step.last_heard < proved + PATIENCE
+            && signs.any(|(_, theirs)| theirs.intersection(&own).count() == 1)
+    };
+
+    // Beside a proved pair, two windows are enough to show that the fault is the host's.
+    let likely = slow
+        .into_iter()
+        .filter(|it| it.windows >= STEADY_WINDOWS - 1);
+    let mut rest = Vec::new();
+    let mut places = places::group(job, likely.collect(), |slow| slow.connection);
+    places.retain(|place, slow| {
+        let is_host = matches!(place, Place::Host(_)) && slow.iter().any(|it| it.proved.is_some());
+        if !is_host {
+            rest.extend(slow.drain(..).filter(|it| it.proved.is_some()));
+        }
+        is_host
+    });
+    for (place, slow) in places::group(job, rest, |slow| slow.connection) {
+        if !matches!(place, Place::Between(..)) || !must_wait(&slow) {
+            places.entry(place).or_default().extend(slow);
+        }
+    }
+    places
+}
+
+/// What has proved slow, and on the same hosts what has begun to look so.
+fn measure<'j, 'a>(fabric: &Fabric<'j, 'a>) -> Vec<Slow<'j, 'a>> {
     let rates = like_rates(fabric);
     let mut groups = BTreeMap::<_, Vec<Series>>::new();
     let mut load = BTreeMap::<PortName, u64>::new();
@@ -154,39 +120,25 @@ pub fn judge(fabric: &Fabric) -> Vec<Finding> {
             .map(|window| window.at_most)
             .min();
         // No yardstick is below the best pace, so most series need no closer look.
-        let may_be_slow = |series: &&Series| {
-            let slow = series
-                .windows()
-                .filter(|window| Some(window.at_least / SLOW) >= best);
-            slow.count() >= STEADY_WINDOWS
+        let candidates = |windows: usize| {
+            let may_be_slow = move |series: &&Series| {
+                let all = series.windows();
+                all.filter(|it| Some(it.at_least / SLOW) >= best).count() >= windows
+            };
+            group.iter().filter(may_be_slow).filter(is_fairly_loaded)
         };
-        slow.extend(
-            group
-                .iter()
-                .filter(may_be_slow)
-                .filter(is_fairly_loaded)
-                .filter_map(|series| slowness(series, readings(series, group))),
-        );
+        let proved = candidates(STEADY_WINDOWS).filter_map(|series| slowness(series, group));
+        let proved = Vec::from_iter(proved.filter(|it| it.proved.is_some()));
+        let blamed = hosts(proved.iter().filter(|it| !it.is_over));
+        if !blamed.is_empty() {
+            let near =
+                candidates(1).filter(|it| it.ports.iter().any(|it| blamed.contains(it.host)));
+            let signs = near.filter_map(|series| slowness(series, group));
+            slow.extend(signs.filter(|it| it.proved.is_none()));
+        }
+        slow.extend(proved);
     }
-    let (over, lasting): (Vec<_>, Vec<_>) = slow.into_iter().partition(|slow| slow.is_over);
-    let lasting = places::group(fabric.job, lasting, |slow| slow.connection);
-    let mut over = places::group(fabric.job, over, |slow| slow.connection);
-    let blamed: BTreeSet<_> = lasting
-        .values()
-        .flatten()
-        .flat_map(|slow| slow.ports)
-        .map(|port| port.host)
-        .collect();
-    over.retain(|_, slow| {
-        slow.iter()
-            .flat_map(|slow| slow.ports)
-            .all(|port| !blamed.contains(port.host))
-    });
-    lasting
-        .into_iter()
-        .chain(over)
-        .map(|(place, slow)| finding(fabric, place, slow))
-        .collect()
+    slow
 }
 
 fn has_enough_pairs(group: &[Series]) -> bool {
@@ -224,98 +176,6 @@ fn like_rates<'a>(fabric: &Fabric<'a, 'a>) -> BTreeMap<PortName<'a>, u64> {
         }));
     }
     rates
-}
-
-fn compared<'g, 'j, 'a>(group: &'g [Series<'j, 'a>]) -> impl Iterator<Item = &'g Series<'j, 'a>> {
-    group.iter().step_by(group.len().div_ceil(MOST_COMPARED))
-}
-
-/// In order of time.
-fn readings<'a>(series: &Series<'_, 'a>, group: &[Series<'_, 'a>]) -> Vec<Reading<'a>> {
-    let others: Vec<_> = compared(group)
-        .map(|other| (other, series.hosts_shared_with(other)))
-        .collect();
-    let sharing = |most: usize| {
-        others
-            .iter()
-            .filter(move |(_, shared)| *shared <= most)
-            .map(|(other, _)| other)
-    };
-    let mut readings = Vec::new();
-    for (size, windows) in series.by_size() {
-        // Smaller bursts take longer for each byte, so they are a yardstick that errs on the safe side.
-        let Some(like) = sharing(0)
-            .filter_map(|other| Some(other.by_size().rfind(|(theirs, _)| *theirs <= size)?.0))
-            .max()
-        else {
-            continue;
-        };
-        for (time, window) in windows.iter().map(|window| (series.time(window), window)) {
-            // A slow host must not be its own yardstick. But in a small job few pairs are apart from
-            // this one, and may have been lucky, so the best third of all must be that fast too.
-            let [apart, mut all] = [0, 1].map(|most| {
-                sharing(most)
-                    .flat_map(|other| other.paces_at(like, time))
-                    .collect::<Vec<_>>()
-            });
-            all.sort_unstable();
-            let usual = median(apart).max(all.get(all.len() / 3).copied());
-            readings.extend(usual.map(|usual| Reading {
-                time,
-                size,
-                window,
-                usual: usual.max(1),
-            }));
-        }
-    }
-    readings.sort_by_key(|reading| (reading.time, reading.size));
-    readings
-}
-
-/// From the first run of slow windows that is long enough. One fast reading shows that a window
-/// was only unlucky, since a slow path holds up every burst.
-fn slowness<'j, 'a>(series: &Series<'j, 'a>, readings: Vec<Reading>) -> Option<Slow<'j, 'a>> {
-    let (mut run, mut is_proved, mut sound_since) = (Vec::<Reading>::new(), false, 0);
-    for window in readings.chunk_by(|one, other| one.time == other.time) {
-        let slow = window.iter().rfind(|reading| reading.is_slow());
-        let refutes = |slow: &Reading| {
-            window
-                .iter()
-                .any(|reading| !reading.is_slow() && reading.refutes(slow))
-        };
-        if slow.into_iter().chain(run.last()).any(refutes) {
-            sound_since += 1;
-            run.retain(|_| is_proved);
-        } else if let Some(&slow) = slow {
-            run.push(slow);
-            (is_proved, sound_since) = (run.len() >= STEADY_WINDOWS, 0);
-        }
-    }
-    let (first, size) = (
-        *run.first().filter(|_| is_proved)?,
-        run.iter().map(|reading| reading.size).max()?,
-    );
-    let typical = || run.iter().filter(|reading| reading.size == size);
-    let pace = median(typical().map(|reading| reading.window.at_least).collect())?;
-    let before = readings
-        .iter()
-        .filter(|reading| reading.time < first.time && reading.size >= size / 2);
-    Some(Slow {
-        connection: series.connection,
-        ports: series.ports,
-        size,
-        since: first.time,
-        is_over: sound_since >= STEADY_WINDOWS,
-        pace,
-        usual: median(typical().map(|reading| reading.usual).collect())?,
-        earlier: median(before.map(|reading| reading.window.at_most).collect())
-            .filter(|&earlier| earlier < pace / 3 * 2),
-        is_noisy: typical()
-            .filter(|reading| reading.window.at_least.abs_diff(pace) > pace / 3)
-            .count()
-            * 3
-            > typical().count(),
-    })
 }
 
 fn finding(fabric: &Fabric, place: Place, mut slow: Vec<Slow>) -> Finding {

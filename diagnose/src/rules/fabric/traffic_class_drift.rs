@@ -50,25 +50,17 @@ pub fn judge(fabric: &Fabric, departures: &Departures) -> Option<Finding> {
     wrong.extend(departures.ranks(&Subject::Variable(NCCL_CLASS.into())));
     // Libraries have different defaults. So choices are also compared among those that asked for the same.
     let mut groups = BTreeMap::<_, Vec<Choice>>::new();
-    for choice in fabric
-        .connections
-        .iter()
-        .filter_map(|connection| choice(job, connection))
-    {
-        let (program, requested) = (
-            job[choice.chooser].process.record.command.first(),
-            choice.class.map(|class| Dscp::of_class(class.requested)),
-        );
-        groups
-            .entry((program, requested.is_some(), None))
-            .or_default()
-            .push(choice);
-        requested.inspect(|_| {
-            groups
-                .entry((program, true, requested))
-                .or_default()
-                .push(choice)
-        });
+    for connection in &fabric.connections {
+        let Some(choice) = choice(job, connection) else {
+            continue;
+        };
+        let program = job[choice.chooser].process.record.command.first();
+        let requested = choice.class.map(|class| Dscp::of_class(class.requested));
+        // Datagrams escape a port's override, and must not vouch for its connections.
+        let kind = (program, connection.datagrams.is_none(), requested.is_some());
+        for asked in BTreeSet::from([None, requested]) {
+            groups.entry((kind, asked)).or_default().push(choice);
+        }
     }
     let Drift { odd, usual } = groups
         .values()

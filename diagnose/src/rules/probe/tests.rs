@@ -215,8 +215,8 @@ fn the_wrong_class_explains_the_lag() {
         global,
         rules: Vec::new(),
     };
-    job.connect_all()
-        .all_ports(|port| port.class_file = file(Some(106)));
+    (0..4).for_each(|rank| _ = job.connect_with_class(rank, (rank + 1) % 4, 0));
+    job.all_ports(|port| port.class_file = file(Some(106)));
     job.port(2, |port| port.class_file = file(None)).exit(1);
     assert_eq!(job.verdict(), "cause traffic-class-drift n3 2");
     assert!(job.text().contains("n3 passes the pair test and falls"));

@@ -29,6 +29,14 @@ fn both_directions_of_one_path_are_one_finding_and_waiters_go_free() {
 }
 
 #[test]
+fn a_cancelled_job_has_not_recovered_just_because_its_launcher_exits_with_0() {
+    let mut job = connected(4);
+    job.owes(1, 2).at(30).ending(Ending::Signal(15));
+    (0..4).for_each(|rank| _ = job.ends(rank, Status::Signal(15)));
+    assert_eq!(job.exit(0).verdict(), "cause stalled-pair n[2-3] 1-2");
+}
+
+#[test]
 fn two_faults_give_two_findings() {
     assert_eq!(
         connected(4).owes(0, 1).owes(3, 2).at(16).verdict(),

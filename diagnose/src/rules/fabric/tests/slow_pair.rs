@@ -159,3 +159,80 @@ fn one_lucky_pair_is_no_yardstick() {
         ""
     );
 }
+
+/// The pairs of n3 are slow from those windows on, by their other host.
+fn slow_host_from(windows: u64, starts: [u64; 4]) -> Simulation {
+    job(4, windows, |window, from, to| match (from, to) {
+        (2, other) | (other, 2) if window >= starts[other] => SLOW,
+        _ => FAST,
+    })
+}
+
+#[test]
+fn the_first_pair_of_a_slow_host_waits_for_its_others() {
+    assert_eq!(slow_host_from(3, [1, 3, 0, 3]).verdict(), "");
+    assert_eq!(
+        slow_host_from(4, [1, 3, 0, 3]).verdict(),
+        "cause slow-host n3 2"
+    );
+    assert_eq!(
+        slow_host_from(3, [1, 3, 0, 3]).exit(0).verdict(),
+        "cause slow-pair n[1,3] 0,2"
+    );
+}
+
+#[test]
+fn a_slow_pair_waits_only_so_long_for_one_that_is_not_timed_again() {
+    let mut job = slow_host_from(3, [1, 3, 0, 9]);
+    assert_eq!(job.at(27).verdict(), "");
+    assert_eq!(job.at(29).verdict(), "cause slow-pair n[1,3] 0,2");
+}
+
+fn timed(job: &mut Simulation, [from, to]: [usize; 2], size: u64, pace: u64) {
+    let pace = Pace {
+        queue_pair: QpId(to as u32),
+        traffic: Traffic {
+            size,
+            is_read: false,
+        },
+        at_least: pace,
+        at_most: pace,
+    };
+    job.log(from, NodeEvent::Paces(vec![pace]));
+}
+
+/// Three windows in which n2 to n3 is timed in one way, and the rest in each of the others.
+fn in_sizes(own: (u64, u64), others: impl Fn(u64) -> Vec<(u64, u64)>) -> String {
+    let mut job = job(4, 0, |_, _, _| FAST);
+    for window in 1..=3 {
+        timed(job.at(window * 4), [1, 2], own.0, own.1);
+        for pair in [[0, 3], [3, 0], [0, 1], [2, 3]] {
+            for (size, pace) in others(window) {
+                timed(&mut job, pair, size, pace);
+            }
+        }
+    }
+    job.verdict()
+}
+
+#[test]
+fn a_size_that_others_reached_once_is_no_yardstick() {
+    let others = |window| match window {
+        1 => vec![(32 << 10, 100), (64 << 10, 300)],
+        _ => vec![(32 << 10, 100)],
+    };
+    assert_eq!(
+        in_sizes((64 << 10, 400), others),
+        "cause slow-pair n[2-3] 1-2"
+    );
+}
+
+#[test]
+fn a_small_burst_may_wait_behind_a_large_one() {
+    let others = |_| vec![(8 << 10, 300), (128 << 10, 100)];
+    assert_eq!(in_sizes((8 << 10, 1600), others), "");
+    assert_eq!(
+        in_sizes((8 << 10, 4000), others),
+        "cause slow-pair n[2-3] 1-2"
+    );
+}

@@ -76,6 +76,15 @@ fn the_rank_without_the_setting_is_blamed_and_not_the_peer_that_accepted_its_cla
 }
 
 #[test]
+fn datagrams_with_the_usual_class_do_not_hide_an_override() {
+    let mut job = with_files(Some(0), [None, None, None, Some(160)]);
+    for rank in 0..4 {
+        job.datagrams(rank, (rank + 1) % 4, 9, Some(9));
+    }
+    assert_eq!(job.verdict(), "suspect traffic-class-drift n4 3");
+}
+
+#[test]
 fn two_hosts_are_both_shown() {
     assert_eq!(
         with_files(None, [Some(106), None]).verdict(),

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use fabwrap_diagnose::text::speed;
 use fabwrap_diagnose::text::thousands;
-use fabwrap_diagnose::{Finding, Job, median};
+use fabwrap_diagnose::{Finding, Job};
 use fabwrap_record::log::{Doing, Time};
 use serde_json::{Value, json};
 
@@ -120,7 +120,7 @@ fn counted(name: &str, axis: Axis, spans: Vec<Span>) -> Option<Value> {
     }))
 }
 
-/// The median pace of the blamed links and of the others.
+/// The median pace of the links, and for the blamed the slowest quarter's: a fault may slow one direction only.
 fn speeds<'a, T>(
     name: &str,
     axis: Axis,
@@ -128,11 +128,15 @@ fn speeds<'a, T>(
     series: impl Fn(T) -> Option<Series<'a>>,
 ) -> Option<Value> {
     let (blamed, others): (Vec<_>, Vec<_>) = links.partition(|(is_blamed, _)| *is_blamed);
-    let [blamed, others] = [blamed, others].map(|links| {
+    let [blamed, others] = [(blamed, 4), (others, 2)].map(|(links, part)| {
         let every = links.len().div_ceil(MOST_SAMPLED).max(1);
         let sample = links.into_iter().step_by(every);
         let sample = sample.filter_map(|(_, link)| series(link));
-        medians(axis, &Vec::from_iter(sample.filter(Series::leaves_host)))
+        typical(
+            axis,
+            &Vec::from_iter(sample.filter(Series::leaves_host)),
+            part,
+        )
     });
     let fastest = *blamed.iter().chain(&others).flatten().min()?;
     let has_blamed = blamed.iter().any(Option::is_some);
@@ -161,15 +165,17 @@ fn speeds<'a, T>(
     }))
 }
 
-/// For each slot. A pace holds until the next is logged.
-fn medians(axis: Axis, sample: &[Series]) -> Vec<Option<u64>> {
+/// For each slot, the pace at which the slowest of so many `parts` begins. A pace holds until the next is logged.
+fn typical(axis: Axis, sample: &[Series], parts: usize) -> Vec<Option<u64>> {
     let in_slot = |index| {
         let paces = sample.iter().filter_map(|series| {
             let windows = &series.windows;
             let known = windows.partition_point(|window| slot(axis, window.end) <= index);
             Some(windows[..known].last()?.at_most.max(1))
         });
-        median(paces.collect())
+        let mut paces = Vec::from_iter(paces);
+        paces.sort_unstable();
+        paces.get(paces.len() * (parts - 1) / parts).copied()
     };
     (0..SLOTS).map(in_slot).collect()
 }

@@ -28,3 +28,10 @@ install_toolchain() {
   curl --proto '=https' -fsS https://sh.rustup.rs | sh -s -- -y --no-modify-path
   PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
 }
+
+# cargo_test_as_root ARGUMENT...: the lab needs root, and the build should stay the user's.
+cargo_test_as_root() {
+  local runner=()
+  ((EUID == 0)) || runner=(--config "target.'cfg(all())'.runner = ['sudo', '--preserve-env', 'env', 'PATH=$PATH']")
+  cargo "${runner[@]}" test "$@"
+}

@@ -214,6 +214,11 @@ impl Finding {
         );
     }
 
+    /// The blamed hosts, as in `n[1-2]`.
+    pub(crate) fn host_list(&self) -> String {
+        text::host_list(self.hosts.iter().map(String::as_str))
+    }
+
     /// The blamed hosts, for a suggested command.
     pub(crate) fn host_argument(&self) -> String {
         text::host_argument(self.hosts.iter().map(String::as_str))

@@ -101,13 +101,7 @@ fn host_pairs<'a>(job: &Job<'a>) -> BTreeSet<[&'a str; 2]> {
 }
 
 fn features(job: &Job) -> BTreeSet<String> {
-    let one_per_host: BTreeMap<_, _> = job
-        .ranks
-        .iter()
-        .rev()
-        .map(|rank| (rank.node.host, rank.id))
-        .collect();
-    let ranks: BTreeSet<_> = one_per_host.into_values().collect();
+    let ranks = differences::one_per_host(job, job.ranks.iter().map(|rank| rank.id));
     let values = ranks
         .iter()
         .flat_map(|&rank| differences::facts(&job[rank]))

@@ -1,3 +1,5 @@
+//! The gaps between the dumps of a hang that lasts.
+
 use std::time::Duration;
 
 use fabwrap_record::log::Time;

@@ -2,7 +2,6 @@
 //! file costs one warning, and only the keys that are wrong.
 
 use std::collections::BTreeMap;
-use std::env;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -13,25 +12,20 @@ use clap::{Arg, Command};
 use fabwrap_diagnose::document::{self, Item, Mistake, Value};
 use fabwrap_diagnose::text;
 
-use crate::{patience, profiles, say};
+use crate::{patience, profiles, say, variables};
 
 const SITE: &str = "FABWRAP_SITE_CONFIG";
 const USER: &str = "FABWRAP_CONFIG";
 const PATIENCE: Duration = Duration::from_secs(3);
 
-fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name)
-        .filter(|value| !value.is_empty())
-        .map(PathBuf::from)
-}
-
 /// The site's, then the user's, each with whether a variable names it.
 fn files() -> Vec<(PathBuf, bool)> {
-    let own = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
+    let own = variables::path("XDG_CONFIG_HOME")
+        .or_else(|| Some(variables::path("HOME")?.join(".config")));
     let places = [(SITE, Some("/etc".into())), (USER, own)];
     let files = places
         .into_iter()
-        .filter_map(|(name, folder)| match variable(name) {
+        .filter_map(|(name, folder)| match variables::path(name) {
             Some(file) => Some((file, true)),
             None => Some((folder?.join("fabwrap/config.toml"), false)),
         });
@@ -66,7 +60,7 @@ pub fn beside(file: &Path, written: &str) -> PathBuf {
 }
 
 fn in_home(written: &str) -> PathBuf {
-    let within = written.strip_prefix("~/").zip(variable("HOME"));
+    let within = written.strip_prefix("~/").zip(variables::path("HOME"));
     within.map_or_else(|| written.into(), |(rest, home)| home.join(rest))
 }
 

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use fabwrap_record::handshake::LIMIT_NAMES;
 use fabwrap_record::log::{Daemon, Limit, SharedMemory};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::host;
-use crate::processes::Stat;
+use crate::{host, processes};
 
 /// By the start of a process's name.
 const DAEMONS: [(&str, &str); 11] = [
@@ -50,21 +50,25 @@ fn parse(text: &str) -> BTreeMap<String, Limit> {
 }
 
 pub fn daemon_above(pid: u32) -> Option<Daemon> {
-    let parent = |&pid: &u32| Some(Stat::read(pid)?.parent).filter(|&parent| parent != 0);
-    std::iter::successors(parent(&pid), parent)
-        .take(64)
-        .find_map(|ancestor| {
-            let command = host::read(format!("/proc/{ancestor}/comm"))?;
-            let &(_, name) = DAEMONS
-                .iter()
-                .find(|(start, _)| command.starts_with(start))?;
-            let mut limits = of(ancestor);
-            limits.retain(|name, _| INHERITED.contains(&name.as_str()));
-            Some(Daemon {
-                name: name.into(),
-                limits,
-            })
+    processes::ancestors(pid).find_map(|ancestor| {
+        let command = host::read(format!("/proc/{ancestor}/comm"))?;
+        let &(_, name) = DAEMONS
+            .iter()
+            .find(|(start, _)| command.starts_with(start))?;
+        let mut limits = of(ancestor);
+        limits.retain(|name, _| INHERITED.contains(&name.as_str()));
+        Some(Daemon {
+            name: name.into(),
+            limits,
         })
+    })
+}
+
+/// Lets this process open as many descriptors as its hard limit allows.
+pub fn raise_own_descriptors() {
+    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+    }
 }
 
 /// `CAP_IPC_LOCK` counts only in the host's user namespace, which maps every id to itself.
@@ -93,8 +97,6 @@ pub fn shared_memory(path: impl AsRef<Path>) -> Option<SharedMemory> {
 
 #[cfg(test)]
 mod tests {
-    use nix::sys::resource::{Resource, getrlimit};
-
     use super::*;
 
     #[test]

@@ -28,6 +28,7 @@ mod shim;
 mod site;
 mod ticket;
 mod top;
+mod variables;
 mod wrapper;
 mod yardsticks;
 
@@ -38,7 +39,7 @@ use cli::Command;
 use fabwrap_diagnose::text::printable;
 use wrapper::Form;
 
-/// The exit status of `report` and `dump` when they cannot do their work, and of a usage error.
+/// The exit status of a command that cannot do its work, and of a usage error.
 const TROUBLE: u8 = 2;
 
 fn main() -> ExitCode {

@@ -54,6 +54,21 @@ impl Stat {
     }
 }
 
+/// `None` also for a parent outside the pid namespace, which has number zero.
+pub fn parent(pid: u32) -> Option<u32> {
+    Some(Stat::read(pid)?.parent).filter(|&parent| parent != 0)
+}
+
+/// The nearest first.
+pub fn ancestors(pid: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(parent(pid), |&pid| parent(pid)).take(64)
+}
+
+/// Every process that /proc lists.
+pub fn all() -> impl Iterator<Item = u32> {
+    host::entries("/proc").filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
 /// `pid` and the descendants that its main threads started, up to `limit` in all.
 pub fn family(pid: u32, limit: usize) -> Vec<u32> {
     let mut family = vec![pid];
@@ -75,9 +90,7 @@ pub fn family(pid: u32, limit: usize) -> Vec<u32> {
 /// This node's processes of the launch `id`: `roots`, whatever carries the launch's variable, and
 /// their descendants. Agents are left out, since they record the end and then leave.
 pub fn of_launch(id: &str, roots: impl IntoIterator<Item = u32>) -> BTreeSet<u32> {
-    let entries = host::entries("/proc");
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
-    let all: Vec<_> = pids
+    let all: Vec<_> = all()
         .filter_map(|pid| Some((pid, Stat::read(pid)?)))
         .filter(|(_, stat)| !stat.has_ended())
         .collect();

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::statfs::statfs;
 use nix::sys::statvfs::{FsFlags, statvfs};
 
-use crate::folder;
+use crate::{folder, variables};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfabwrap.so"));
 const PREFIX: &str = "libfabwrap-";
@@ -77,7 +77,7 @@ pub fn ensure_it_loads() -> Result<()> {
 
 pub fn lay(job_folder: &Path) -> Result<PathBuf> {
     let name = format!("{PREFIX}{}.so", env!("FABWRAP_SHIM_DIGEST"));
-    if variable(CACHE).is_none()
+    if variables::path(CACHE).is_none()
         && let Some(path) = installed(&name)
     {
         return Ok(path);
@@ -90,19 +90,13 @@ pub fn lay_file(job_folder: &Path, name: &str, contents: &[u8]) -> Result<PathBu
     let mut failure = None;
     for cache in caches(job_folder) {
         match lay_in(&cache, name, contents)
-            .with_context(|| format!("cannot keep the shim in {} (set {CACHE})", cache.display()))
+            .with_context(|| format!("cannot keep {name} in {} (set {CACHE})", cache.display()))
         {
             Ok(path) => return Ok(path),
             Err(error) => failure = failure.or(Some(error)),
         }
     }
     Err(failure.expect("there is always a place to try"))
-}
-
-fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name)
-        .filter(|value| !value.is_empty())
-        .map(PathBuf::from)
 }
 
 /// The packages have the shim in `lib/fabwrap`, beside the binary's `bin`.
@@ -136,11 +130,11 @@ fn allows_programs(path: &Path) -> Result<bool> {
 
 /// Best first. The nodes must share the job folder anyway, so beside it is safe where home may not be.
 fn caches(job_folder: &Path) -> Vec<PathBuf> {
-    if let Some(chosen) = variable(CACHE) {
+    if let Some(chosen) = variables::path(CACHE) {
         return vec![std::path::absolute(&chosen).unwrap_or(chosen)];
     }
     let user = nix::unistd::geteuid();
-    let folder = |name| variable(name).filter(|path| path.is_absolute() && path.is_dir());
+    let folder = |name| variables::path(name).filter(|path| path.is_absolute() && path.is_dir());
     let (home, cache) = match folder("XDG_CACHE_HOME") {
         Some(chosen) => (Some(chosen), "fabwrap"),
         None => (folder("HOME"), ".cache/fabwrap"),

@@ -21,6 +21,11 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    /// That of the launch which this process is part of.
+    pub fn inherited() -> Option<Self> {
+        Self::parse(&std::env::var_os(launch::LAUNCH)?)
+    }
+
     /// The value of [`launch::LAUNCH`]. The folder comes last because it may hold commas.
     pub fn value(&self) -> OsString {
         let Thresholds { stall, idle } = self.thresholds;

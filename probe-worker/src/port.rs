@@ -64,7 +64,13 @@ impl<'l> Port<'l> {
             let status = (library.query_port)(self.context, self.number, &mut attributes);
             done(Call::QueryPort, status)?;
             self.domain = made(Call::AllocatePd, (library.alloc_pd)(self.context))?;
-            let region = (library.reg_mr)(self.domain, self.memory, self.length(), access);
+            let register =
+                |access| (library.reg_mr)(self.domain, self.memory, self.length(), access);
+            let mut region = register(access);
+            // An older `ibv_reg_mr` passes the flag on to a kernel that may refuse it.
+            if region.is_null() && library.knows_relaxed_ordering {
+                region = register(access & !IBV_ACCESS_RELAXED_ORDERING);
+            }
             self.region = made(Call::Register, region)?;
             let queue = (library.create_cq)(self.context, COMPLETIONS as _, 0, 0, 0);
             self.queue = made(Call::CreateCq, queue)?;

@@ -49,7 +49,7 @@ const TOKEN_STARTS: &[&str] = &[
     "eyJ",
 ];
 
-pub fn is_secret_name(name: &str) -> bool {
+fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     FRAGMENTS.iter().any(|fragment| name.contains(fragment))
         || ENDINGS.iter().any(|ending| name.ends_with(ending))

@@ -97,6 +97,16 @@ struct Events {
     _counts: [AtomicU32; 2],
 }
 
+pub const IBV_WC_EX_WITH_BYTE_LEN: u64 = 1;
+pub const IBV_WC_EX_WITH_QP_NUM: u64 = 1 << 2;
+pub const IBV_WC_EX_WITH_SRC_QP: u64 = 1 << 3;
+
+#[repr(C)]
+pub struct CqInitEx {
+    _before_fields: [usize; 4],
+    pub fields: u64,
+}
+
 #[repr(C)]
 pub struct CqEx {
     pub context: *mut Context,

@@ -70,6 +70,7 @@ fn layouts_match_the_header() {
             set_inline = wr_set_inline_data, set_inline_list = wr_set_inline_data_list,
             set_buffer = wr_set_sge, set_buffer_list = wr_set_sge_list, complete = wr_complete, abort = wr_abort,
         }
+        CqInitEx = ibv_cq_init_attr_ex { fields = wc_flags }
         CqEx = ibv_cq_ex {
             context = context, status = status, start_poll = start_poll, next_poll = next_poll,
             read_opcode = read_opcode, read_vendor_error = read_vendor_err, read_length = read_byte_len,
@@ -102,6 +103,7 @@ fn layouts_match_the_header() {
         IBV_QP_PATH_MTU IBV_QP_TIMEOUT IBV_QP_RETRY_CNT IBV_QP_RNR_RETRY IBV_QP_DEST_QPN
         IBV_SEND_SIGNALED IBV_WR_ATOMIC_FETCH_AND_ADD IBV_WR_SEND_WITH_INV IBV_WC_WR_FLUSH_ERR
         IBV_WC_RECV IBV_WC_RECV_RDMA_WITH_IMM IBV_WC_TM_RECV IBV_WC_TM_NO_TAG IBV_WR_TSO
+        IBV_WC_EX_WITH_BYTE_LEN IBV_WC_EX_WITH_QP_NUM IBV_WC_EX_WITH_SRC_QP
     };
     let before_context = |field: &str| {
         format!("offsetof(struct verbs_context, context) - offsetof(struct verbs_context, {field})")

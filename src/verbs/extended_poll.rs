@@ -19,7 +19,7 @@ use crate::sys;
 static ANONYMOUS: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
 
 pointer_hooks! {
-    fn create(context: *mut Context, init: *mut c_void) -> *mut CqEx = |real| created(real(context, init));
+    fn create(context: *mut Context, init: *mut CqInitEx) -> *mut CqEx = |real| created(real(context, init), init);
     fn start(cq: *mut CqEx, attr: *mut c_void) -> c_int = |real| {
         let result = real(cq, attr);
         match (session::current(), result) {
@@ -38,14 +38,25 @@ pointer_hooks! {
     };
 }
 
-unsafe fn created(cq: *mut CqEx) -> *mut CqEx {
+unsafe fn created(cq: *mut CqEx, init: *const CqInitEx) -> *mut CqEx {
     // Libraries try this call, and fall back on the classic one.
     if cq.is_null() && matches!(sys::errno(), libc::EOPNOTSUPP | libc::ENOSYS) {
         return cq;
     }
     set_up::created(Call::CreateCq, cq, |session| {
-        // SAFETY: the queue has just been made.
-        watch(session, unsafe { &*cq });
+        // SAFETY: the library has accepted `init`, and no other thread has the new queue yet.
+        let (fields, cq) = unsafe { ((*init).fields, &mut *cq) };
+        // mlx4 leaves the readers that were not asked for uninitialised.
+        for (field, reader) in [
+            (IBV_WC_EX_WITH_BYTE_LEN, &mut cq.read_length),
+            (IBV_WC_EX_WITH_QP_NUM, &mut cq.read_qp_number),
+            (IBV_WC_EX_WITH_SRC_QP, &mut cq.read_source_number),
+        ] {
+            if fields & field == 0 {
+                *reader = None;
+            }
+        }
+        watch(session, cq);
         None
     })
 }
@@ -77,7 +88,7 @@ fn address_of(cq: &CqEx) -> u64 {
 /// The provider must stand at a completion.
 #[inline(always)]
 unsafe fn count_current(session: &Session, cq: &CqEx) {
-    // SAFETY: up to the caller. A reader only looks at the entry, and is null unless supported.
+    // SAFETY: up to the caller. A reader only looks at the entry, and is null unless it was asked for.
     let read = |reader: Option<ReadField>| reader.map(|reader| unsafe { reader(cq) });
     let (Some(number), Some(_)) = (read(cq.read_qp_number), cq.read_opcode) else {
         return give_up(session, cq);

@@ -246,6 +246,8 @@ fn only_the_query_shows_a_class_that_the_adapter_has_replaced() {
         }
         let report = sandbox.report();
         report.says(&["DSCP 0", "read from the adapter"]);
+        let ports = sandbox.run("fabwrap report job --section ports").out;
+        assert!(ports.contains("; read from the adapter"), "{ports}");
         assert_eq!(
             report.json["ranks"][0]["queue_pairs"][0]["class"]["inferred"],
             false

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use fabwrap_record::log::{FlowPeer, Gid, Lid, QpKind, QpNumber, Remote, Time};
 
+use super::ranks::Owners;
 use super::{Member, Node, RankId};
 use crate::logs::{FlowLog, QpLog};
 
@@ -88,6 +89,11 @@ impl Connection<'_> {
             .map_or(self.from.qp.counts.bytes, |flow| flow.bytes)
     }
 
+    /// A peer that is unknown counts as being on another host.
+    pub fn leaves_host(&self) -> bool {
+        self.to_port.is_none_or(|to| to.host != self.from.node.host)
+    }
+
     /// The far end's address, as the near end was given it.
     pub fn address(&self) -> String {
         match Address::of(&self.remote) {
@@ -99,21 +105,14 @@ impl Connection<'_> {
 }
 
 pub fn ends<'a>(ranks: &[Member<'a>]) -> Vec<End<'a>> {
-    let mut owners = HashMap::new();
-    let mut nodes = BTreeMap::new();
-    for rank in ranks {
-        for &(node, process) in &rank.processes {
-            owners.insert((node.name, process.record.id), rank.id);
-            nodes.insert(node.name, node);
-        }
-    }
-    let all = nodes
-        .into_values()
+    let owners = Owners::new(ranks);
+    let all = owners
+        .nodes()
         .flat_map(|node| node.log.queue_pairs.values().map(move |qp| (node, qp)));
     let mut ends: Vec<_> = all
         .filter_map(|(node, qp)| {
             Some(End {
-                rank: *owners.get(&(node.name, qp.description.process))?,
+                rank: owners.of(node, qp.description.process)?,
                 node,
                 qp,
             })

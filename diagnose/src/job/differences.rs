@@ -24,13 +24,8 @@ pub fn facts(rank: &Member) -> BTreeMap<String, String> {
         .filter(|(name, _)| !settings::is_per_rank(name));
     let settings = settings.map(|(name, it)| (name.clone(), it.value.clone()));
     // Logs of earlier releases have only the paths.
-    let paths = rank.process.verbs.libraries.iter().map(|path| {
-        let library = Library {
-            path: path.clone(),
-            ..Library::default()
-        };
-        (library.name().to_string(), library.path)
-    });
+    let paths = rank.process.verbs.libraries.iter();
+    let paths = paths.map(|path| (Library::name_at(path).to_string(), path.clone()));
     let builds = rank.process.libraries.iter().map(|it| {
         (
             it.name().into(),
@@ -90,31 +85,34 @@ pub fn differences(
     grouped.filter(|(_, groups)| groups.len() > 1).collect()
 }
 
+/// The first of `ranks` on each host, to stand for it.
+pub fn one_per_host(job: &Job, ranks: impl IntoIterator<Item = RankId>) -> BTreeSet<RankId> {
+    let mut hosts = BTreeSet::new();
+    let ranks = ranks.into_iter();
+    ranks
+        .filter(|&rank| hosts.insert(job[rank].node.host))
+        .collect()
+}
+
 /// Lines of evidence on how the hosts of `ranks` differ. None for a single host.
 pub fn between_hosts(job: &Job, ranks: &BTreeSet<RankId>) -> Vec<String> {
-    let one_per_host: BTreeMap<_, _> = ranks
-        .iter()
-        .rev()
-        .map(|&rank| (job[rank].node.host, rank))
-        .collect();
-    if one_per_host.len() < 2 {
+    let ranks = one_per_host(job, ranks.iter().copied());
+    if ranks.len() < 2 {
         return Vec::new();
     }
-    let lines = differences(job, &one_per_host.into_values().collect())
-        .into_iter()
-        .map(|(name, groups)| {
-            let values = groups.into_iter().map(|(value, ranks)| {
-                format!(
-                    "{} on {}",
-                    value.as_deref().unwrap_or("none"),
-                    text::host_list(ranks.iter().map(|&rank| job[rank].node.host))
-                )
-            });
+    let lines = differences(job, &ranks).into_iter().map(|(name, groups)| {
+        let values = groups.into_iter().map(|(value, ranks)| {
             format!(
-                "the hosts differ in {name}: {}",
-                text::at_most(3, "value", values).join("; ")
+                "{} on {}",
+                value.as_deref().unwrap_or("none"),
+                text::host_list(ranks.iter().map(|&rank| job[rank].node.host))
             )
         });
+        format!(
+            "the hosts differ in {name}: {}",
+            text::at_most(3, "value", values).join("; ")
+        )
+    });
     match text::at_most(6, "difference", lines) {
         lines if lines.is_empty() => vec![
             "the hosts do not differ in CPU, kernel, system, firmware, libraries or settings"

@@ -1,6 +1,6 @@
 //! Decides which processes are ranks, and of which step.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use fabwrap_record::log::{Exit, Library, ProcessId, Quiet, Rank, SettingFile, Time};
@@ -126,6 +126,34 @@ impl<'a> Member<'a> {
 
     pub fn is(&self, node: &str, process: ProcessId) -> bool {
         self.node.name == node && self.process.record.id == process
+    }
+}
+
+/// Which rank each process belongs to.
+pub(super) struct Owners<'a> {
+    nodes: BTreeMap<&'a str, Node<'a>>,
+    ranks: HashMap<(&'a str, ProcessId), RankId>,
+}
+
+impl<'a> Owners<'a> {
+    pub fn new(members: &[Member<'a>]) -> Self {
+        let (mut nodes, mut ranks) = (BTreeMap::new(), HashMap::new());
+        for rank in members {
+            for &(node, process) in &rank.processes {
+                nodes.insert(node.name, node);
+                ranks.insert((node.name, process.record.id), rank.id);
+            }
+        }
+        Self { nodes, ranks }
+    }
+
+    /// Those with a process of some rank, in order of name.
+    pub fn nodes(&self) -> impl Iterator<Item = Node<'a>> {
+        self.nodes.values().copied()
+    }
+
+    pub fn of(&self, node: Node<'a>, process: ProcessId) -> Option<RankId> {
+        self.ranks.get(&(node.name, process)).copied()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fabwrap_record::log::yardstick::Subject;
-use fabwrap_record::log::{Dscp, PortFacts, Trust};
+use fabwrap_record::log::{Dscp, Library, PortFacts, Trust};
 
 use super::classes::{class, is_control};
 
@@ -57,7 +57,7 @@ pub struct Reading<'j, 'a> {
 
 impl<'j, 'a> Sample<'j, 'a> {
     pub fn whole(job: &'j Job<'a>, ports: &'j [UsedPort<'a>]) -> Self {
-        let leaves = |it: &&Connection| it.to_port.is_none_or(|to| to.host != it.from.node.host);
+        let leaves = |it: &&Connection| it.leaves_host();
         Self {
             job,
             members: &job.ranks,
@@ -72,7 +72,7 @@ impl<'j, 'a> Sample<'j, 'a> {
             (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         for rank in self.members {
             variables.extend(rank.settings().keys());
-            libraries.extend(library_paths(rank).map(library_name));
+            libraries.extend(library_paths(rank).map(Library::name_at));
             traits.extend(host_facts(rank).map(|(name, _)| name));
         }
         let variables = variables.into_iter().filter(|name| !is_per_rank(name));
@@ -203,7 +203,7 @@ fn of_rank<'j, 'a>(job: &Job, rank: &Member, subject: &Subject) -> Vec<Reading<'
         }
         Subject::Library(name) => {
             let paths: BTreeSet<_> = library_paths(rank)
-                .filter(|path| library_name(path) == name)
+                .filter(|path| Library::name_at(path) == name)
                 .collect();
             let build = |&path: &&str| match rank.library_at(path) {
                 Some(it) if it.version.is_some() || it.build_id.is_some() => text::build(it),
@@ -266,11 +266,6 @@ fn host_facts<'a>(rank: &Member<'a>) -> impl Iterator<Item = (&'a str, String)> 
 
 fn limit_text(limit: Option<u64>) -> String {
     limit.map_or(UNLIMITED.into(), |limit| limit.to_string())
-}
-
-pub fn library_name(path: &str) -> &str {
-    let file = path.rsplit('/').next().unwrap_or(path);
-    file.split(".so").next().unwrap_or(file)
 }
 
 pub fn priorities(mask: u8) -> String {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fabwrap_record::log::{SocketState, Time};
 
+use super::ranks::Owners;
 use super::{Job, Member, Node, RankId};
 use crate::logs::SocketLog;
 
@@ -63,7 +64,7 @@ impl<'a> Node<'a> {
             .map(|it| it.interface.as_str())
     }
 
-    pub fn owns(&self, address: IpAddr) -> bool {
+    fn owns(&self, address: IpAddr) -> bool {
         address.is_loopback() || self.interface(address).is_some()
     }
 }
@@ -167,18 +168,12 @@ impl TcpPair<'_> {
 }
 
 pub(super) fn join<'a>(ranks: &[Member<'a>]) -> Tcp<'a> {
-    let (mut owners, mut nodes) = (HashMap::new(), BTreeMap::new());
-    for rank in ranks {
-        for &(node, process) in &rank.processes {
-            owners.insert((node.name, process.record.id), rank.id);
-            nodes.insert(node.name, node);
-        }
-    }
+    let owners = Owners::new(ranks);
     let mut tcp = Tcp::default();
-    for node in nodes.into_values() {
+    for node in owners.nodes() {
         tcp.ends
             .extend(node.log.tcp.sockets.values().filter_map(|socket| {
-                let rank = *owners.get(&(node.name, socket.description.process))?;
+                let rank = owners.of(node, socket.description.process)?;
                 Some(TcpEnd { rank, node, socket })
             }));
     }

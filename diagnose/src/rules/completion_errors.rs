@@ -2,9 +2,8 @@
 //! failed completion of a queue pair. Flushes, and errors that follow from another failure, are left out.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use fabwrap_record::log::{CompletionError, QueuePair, Time};
+use fabwrap_record::log::{CompletionError, Time};
 
 use super::places::{self, Place, route};
 use super::stalled_pair;
@@ -148,12 +147,6 @@ fn evidence(job: &Job, failures: &[Failure]) -> Vec<String> {
     text::at_most(4, "connection", lines)
 }
 
-fn retry_budget(qp: &QueuePair) -> Option<Duration> {
-    let attempt =
-        Duration::from_nanos(4096 << qp.timeout.filter(|timeout| (1..32).contains(timeout))?);
-    Some(attempt * (u32::from(qp.retry_count?) + 1))
-}
-
 fn gave_up(job: &Job, rule: Rule, place: Place, failures: &[Failure]) -> Finding {
     let connections: Vec<_> = failures.iter().map(|failure| &failure.connection).collect();
     let (first, words) = (connections[0], place.words(&connections));
@@ -170,7 +163,7 @@ fn gave_up(job: &Job, rule: Rule, place: Place, failures: &[Failure]) -> Finding
     } else {
         finding.summary =
             format!("RDMA {words} worked and then stopped, until the adapter gave up");
-        let budget = retry_budget(&first.from.qp.description);
+        let budget = first.from.qp.description.retry_budget();
         finding.evidence.extend(budget.map(|budget| {
             format!(
                 "its timeout and retry count allow about {} without an answer",

@@ -64,7 +64,9 @@ pub fn group_by_hosts<'a, T>(
     // A host is to blame if it fails with several partners, each of which does better than it.
     let is_hub = |host: &str| {
         faulty.get(host).is_some_and(|failing| {
-            let with_most = failing.len() >= 3 || (failing.len() == 2 && all[host].len() == 2);
+            // A damaged probe log may have a host's speeds and not its connections.
+            let partners = all.get(host).map_or(0, BTreeSet::len);
+            let with_most = failing.len() >= 3 || (failing.len() == 2 && partners == 2);
             with_most
                 && failing
                     .iter()
@@ -120,22 +122,21 @@ impl Place<'_> {
 
     /// As in `between n1 and n2`.
     pub fn words(self, connections: &[&Connection]) -> String {
-        let pairs: BTreeSet<_> = connections
-            .iter()
-            .map(|connection| hosts_of(connection))
-            .collect();
+        if let Self::Between(one, None) = self {
+            let address = connections[0].address();
+            return format!("between {one} and {address}, outside the job");
+        }
+        let pairs: BTreeSet<_> = connections.iter().map(|it| hosts_of(it)).collect();
+        self.words_for_pairs(pairs.len())
+    }
+
+    /// For any transport, where so many `pairs` of the job's own hosts are in this place.
+    pub fn words_for_pairs(self, pairs: usize) -> String {
         match self {
-            Self::Between(one, Some(other)) if one == other => format!("within {one}"),
-            Self::Between(one, Some(other)) => format!("between {one} and {other}"),
-            Self::Between(one, None) => format!(
-                "between {one} and {}, outside the job",
-                connections[0].address()
-            ),
-            Self::Host(host) => format!(
-                "between {host} and {}",
-                text::count(pairs.len(), "other host")
-            ),
-            Self::Fabric => format!("between {} of hosts", text::count(pairs.len(), "pair")),
+            Self::Between(one, Some(other)) if one != other => format!("between {one} and {other}"),
+            Self::Between(one, _) => format!("within {one}"),
+            Self::Host(host) => format!("between {host} and {}", text::count(pairs, "other host")),
+            Self::Fabric => format!("between {} of hosts", text::count(pairs, "pair")),
         }
     }
 

@@ -244,7 +244,7 @@ pub fn silent_nodes(job: &Job, step: &Step, stalls: &[Stall]) -> Option<Finding>
         return None;
     }
     let mut finding = Finding::blaming(job, Rule::RankDied, since, ranks.iter().copied());
-    let hosts = text::host_list(finding.hosts.iter().map(String::as_str));
+    let hosts = finding.host_list();
     finding.summary = format!("{hosts} went silent, with {}", job.rank_list(ranks));
     let longest = silent.into_values().max().unwrap_or_default();
     finding.evidence.push(format!(

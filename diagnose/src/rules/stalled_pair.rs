@@ -104,7 +104,7 @@ fn stalled(job: &Job, place: Place, mut stalls: Vec<&Stall>) -> Finding {
             .from
             .qp
             .error()
-            .is_some_and(|error| error.status == 12)
+            .is_some_and(|error| error.is_retry_exceeded())
     }) {
         finding
             .evidence

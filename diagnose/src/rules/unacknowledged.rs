@@ -5,7 +5,6 @@
 //! this is a suspect until the sender gives up.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use fabwrap_record::log::{CallKind, Doing, QpKind, Resending, Time};
 
@@ -121,8 +120,10 @@ fn candidate<'j, 'a>(
         .resending
         .get(&(qp.local.device.clone(), qp.local.port?))?;
     let is_of_this_wait = *logged > sender.quiet_at(at)?.since;
-    let may_still_retry = patience(qp.timeout, qp.retry_count)
-        .is_none_or(|most| at <= last_post + most + job.thresholds.stall);
+    // An attempt may take four times its timeout.
+    let may_still_retry = qp
+        .retry_budget()
+        .is_none_or(|budget| at <= last_post + budget * 4 + job.thresholds.stall);
     (is_of_this_wait && may_still_retry && !is_known_to_have_arrived(connection)).then(|| {
         Candidate {
             connection,
@@ -133,13 +134,6 @@ fn candidate<'j, 'a>(
                 || waits_for(sender, receiver, CallKind::Receive, at),
         }
     })
-}
-
-/// For how long an adapter retransmits at most. An attempt may take four times its timeout.
-fn patience(timeout: Option<u8>, retries: Option<u8>) -> Option<Duration> {
-    let attempt =
-        Duration::from_nanos(4096 << timeout.filter(|timeout| (1..32).contains(timeout))?);
-    Some(attempt * 4 * (u32::from(retries?) + 1))
 }
 
 fn is_known_to_have_arrived(connection: &Connection) -> bool {

@@ -1,3 +1,5 @@
+//! Bounds what the agent spends, in bytes of log or in CPU time.
+
 use fabwrap_record::log::Time;
 use fabwrap_record::log::allowance::Allowance;
 

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::Result;
 use nix::sched::{CpuSet, sched_setaffinity};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
@@ -36,9 +36,7 @@ pub fn from_rank() -> Result<OwnedFd> {
     // SAFETY: the default action is no handler.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
-    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-    }
+    crate::limits::raise_own_descriptors();
 
     // Leave the rank's CPU. The kernel narrows this to what the job's cpuset allows.
     let mut everywhere = CpuSet::new();

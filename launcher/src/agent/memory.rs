@@ -1,3 +1,5 @@
+//! Maps the memory that a rank shares with the agent.
+
 use std::os::fd::OwnedFd;
 
 use fabwrap_record::shared::{MAX_QUEUE_PAIRS, Segment};

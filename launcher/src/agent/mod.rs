@@ -37,7 +37,6 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fabwrap_record::launch;
 use fabwrap_record::log::{JOB_LOG, REQUESTS, Request, Time};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
@@ -64,8 +63,8 @@ enum News {
 
 pub fn run() -> Result<()> {
     let mut inbox = Inbox::new(detach::from_rank()?);
-    let ticket = std::env::var_os(launch::LAUNCH).and_then(|value| Ticket::parse(&value));
-    let ticket = ticket.context("the agent is started by a wrapped job, not by hand")?;
+    let ticket =
+        Ticket::inherited().context("the agent is started by a wrapped job, not by hand")?;
     let news = follow_requests(ticket.folder.clone(), ticket.has_wrapper)?;
     let mut node = Node::new(ticket, host::name(), clock::now())?;
 

@@ -7,7 +7,7 @@ use fabwrap_record::handshake::{LIMIT_NAMES, Message, Tag, VERSION, words};
 use fabwrap_record::log::{Limit, MemoryBinding, Process};
 use fabwrap_record::{numbering, secrets, settings};
 
-use crate::host;
+use crate::{host, shim};
 
 /// `None` unless `message` is a hello from the shim of this build.
 pub fn parse(message: Message, pid: u32) -> Option<Process> {
@@ -63,11 +63,8 @@ fn as_the_user_set_it(name: &str, value: &str) -> Option<String> {
     if name != "LD_PRELOAD" {
         return Some(value.into());
     }
-    let theirs: Vec<_> = value
-        .split([':', ' '])
-        .filter(|path| !path.is_empty() && !crate::shim::is_shim(path))
-        .collect();
-    (!theirs.is_empty()).then(|| theirs.join(":"))
+    let theirs = shim::without_shim(value.as_ref());
+    (!theirs.is_empty()).then(|| theirs.to_string_lossy().into_owned())
 }
 
 fn limit(field: &[u8]) -> Option<(String, Limit)> {

@@ -5,8 +5,8 @@ pub mod node;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use fabwrap_diagnose::Job;
 use fabwrap_diagnose::check::check;
-use fabwrap_diagnose::{Finding, Job};
 
 use crate::cli::{CheckOptions, Format};
 use crate::{host, profiles, report};
@@ -31,7 +31,5 @@ pub fn run(options: &CheckOptions) -> Result<ExitCode> {
         Format::Text => report::check::text(&job, &checked, slurmd),
         Format::Json => report::page::json_text(&report::check::json(&job, &checked)),
     })?;
-    Ok(ExitCode::from(u8::from(
-        checked.findings.iter().any(Finding::is_above_note),
-    )))
+    Ok(report::status_of(&checked.findings))
 }

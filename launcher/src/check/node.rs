@@ -1,19 +1,17 @@
 //! Writes the logs that a job of one idle rank would leave on this node, with all its ports.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::env;
 use std::path::Path;
-use std::{env, fs};
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use fabwrap_diagnose::Logs;
 use fabwrap_record::log::*;
 use fabwrap_record::{secrets, settings};
 
-use crate::port::PortFolder;
-use crate::processes::Stat;
+use crate::processes;
 use crate::setting_files::{Lookout, Reader};
-use crate::{clock, hardware, host, limits};
+use crate::{clock, hardware, host, limits, variables};
 
 const SLURMD: &str = "slurmd";
 const PAGE: u64 = 4096;
@@ -41,10 +39,12 @@ pub fn observe(tree: Option<&Path>, settings: Settings) -> Result<Observed> {
         tree.canonicalize()
             .is_ok_and(|tree| tree != Path::new("/sys"))
     });
-    let facts = ports(&host::sysfs())?.into_iter().map(|mut port| {
-        port.is_copy = is_copy;
-        port.facts([])
-    });
+    let facts = crate::port::all(&host::sysfs())?
+        .into_iter()
+        .map(|mut port| {
+            port.is_copy = is_copy;
+            port.facts([])
+        });
     let facts: Vec<_> = facts.collect();
 
     // Root's own files are nothing to the jobs of a node that slurmd checks.
@@ -52,7 +52,11 @@ pub fn observe(tree: Option<&Path>, settings: Settings) -> Result<Observed> {
     let is_callers = settings == Settings::OfCaller && parent.is_none();
     let slurmd = parent.or_else(any_slurmd);
     let mut process = inheriting(slurmd);
-    let variables: BTreeMap<_, _> = variables().filter(|_| is_callers).collect();
+    let variables = if is_callers {
+        variables::all()
+    } else {
+        BTreeMap::new()
+    };
     let recorded = variables
         .iter()
         .filter(|(name, _)| settings::is_setting(name.as_bytes()));
@@ -166,27 +170,15 @@ fn is_slurmd(pid: &u32) -> bool {
 
 /// A host may run several.
 fn slurmd_above() -> Option<u32> {
-    let parent = |pid: &u32| Some(Stat::read(*pid)?.parent).filter(|&parent| parent != 0);
-    std::iter::successors(Some(std::process::id()), parent)
-        .take(64)
-        .find(is_slurmd)
+    let own = std::process::id();
+    let mut lineage = std::iter::once(own).chain(processes::ancestors(own));
+    lineage.find(is_slurmd)
 }
 
 /// Only root's: any user can give a process that name, and must not drain a node by it.
 fn any_slurmd() -> Option<u32> {
-    let entries = fs::read_dir("/proc").ok()?.flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.filter(is_slurmd).find(|pid| {
+    processes::all().filter(is_slurmd).find(|pid| {
         host::field(format!("/proc/{pid}/status"), "Uid").is_some_and(|ids| ids.starts_with("0\t"))
-    })
-}
-
-fn variables() -> impl Iterator<Item = (String, String)> {
-    env::vars_os().map(|(name, value)| {
-        (
-            name.to_string_lossy().into(),
-            value.to_string_lossy().into(),
-        )
     })
 }
 
@@ -204,42 +196,4 @@ fn setting_files(variables: BTreeMap<String, String>) -> Vec<SettingFile> {
         Reader::Ucx,
         Reader::OpenMpi,
     ])
-}
-
-pub fn ports(sysfs: &Path) -> Result<Vec<PortFolder>> {
-    let name = sysfs.display();
-    let mut entries = fs::read_dir(sysfs)
-        .with_context(|| format!("cannot read {name}"))?
-        .flatten();
-    let devices = match fs::read_dir(sysfs.join("class/infiniband")) {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            let is_misplaced = !sysfs.join("class").exists()
-                && entries.any(|entry| {
-                    ["class/infiniband", "ports"]
-                        .iter()
-                        .any(|below| entry.path().join(below).exists())
-                });
-            if is_misplaced {
-                bail!(
-                    "{name} does not stand for /sys: name the folder that holds class/infiniband"
-                );
-            }
-            return Ok(Vec::new());
-        }
-        devices => devices.with_context(|| format!("cannot read {name}/class/infiniband"))?,
-    };
-    let mut ports = Vec::new();
-    for device in devices.flatten() {
-        let numbers = fs::read_dir(device.path().join("ports"))
-            .into_iter()
-            .flatten()
-            .flatten();
-        let numbers = numbers.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        ports.extend(
-            numbers.map(|number| {
-                PortFolder::new(sysfs, &device.file_name().to_string_lossy(), number)
-            }),
-        );
-    }
-    Ok(ports)
 }

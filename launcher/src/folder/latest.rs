@@ -66,15 +66,19 @@ fn own_start(folder: &Path) -> Option<Time> {
     if entry.uid() != nix::unistd::geteuid().as_raw() {
         return None;
     }
-    let log = File::options()
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK)
-        .open(folder.join(JOB_LOG))
-        .ok()?;
+    let log = folder.join(JOB_LOG);
     let written = log.metadata().ok()?.mtime().try_into().unwrap_or(0u64);
-    let mut line = Vec::new();
-    let _ = BufReader::new(log.take(LONGEST_LINE)).read_until(b'\n', &mut line);
+    let line = first_line(&log)?;
     // A job that has only just begun, or whose log is damaged, must not give way to an older one.
     let launch = serde_json::from_slice::<Line<IgnoredAny>>(&line);
     Some(launch.map_or(Time(written.saturating_mul(1000)), |line| line.at))
+}
+
+/// With its end. A pipe in the log's place does not block.
+pub fn first_line(log: &Path) -> Option<Vec<u8>> {
+    let mut options = File::options();
+    let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(log);
+    let mut line = Vec::new();
+    let _ = BufReader::new(file.ok()?.take(LONGEST_LINE)).read_until(b'\n', &mut line);
+    Some(line)
 }

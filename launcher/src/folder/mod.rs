@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use access::Access;
 pub use access::{is_shared_root, own_part};
-pub use latest::Latest;
+pub use latest::{Latest, first_line};
 pub use reader::Reader;
 pub use tail::Tail;
 

@@ -1,3 +1,5 @@
+//! Reads all logs of a job folder, and notes what is damaged.
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;

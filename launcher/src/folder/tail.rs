@@ -1,3 +1,5 @@
+//! Reads a log that is still being written.
+
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};

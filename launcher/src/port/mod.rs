@@ -3,6 +3,7 @@
 mod class_file;
 pub mod counters;
 mod dcb;
+mod listing;
 mod pcie;
 
 use std::fs;
@@ -11,6 +12,8 @@ use std::path::{Path, PathBuf};
 use fabwrap_record::log::{Gid, GidEntry, Link, PortFacts, Qos, Rate, Trust};
 
 use crate::host;
+
+pub use listing::all;
 
 /// GID tables have hundreds of entries, nearly all empty, and gaps in containers.
 const GIDS_READ: u8 = 32;

@@ -1,7 +1,6 @@
 //! What rank 0 does beside being a rank: it runs the tests rail by rail, and gives the verdict.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -156,8 +155,7 @@ fn conclude(journal: Journal, ticket: &Ticket) -> Result<ExitCode> {
     findings.retain(|finding| finding.step == step && finding.is_above_note());
     // A wrapper prints them itself.
     for finding in findings.iter().filter(|_| !ticket.has_wrapper) {
-        let words = report::text::announcement(&job, finding);
-        let _ = std::io::stderr().write_all(words.as_bytes());
+        report::text::announce(&job, finding);
     }
     if let Some(error) = journal.failure {
         bail!("some of the probe's results could not be written to the job folder: {error}");
@@ -167,5 +165,5 @@ fn conclude(journal: Journal, ticket: &Ticket) -> Result<ExitCode> {
         has_tested || !findings.is_empty(),
         "the probe has tested nothing: it needs two hosts with a port of the same kind"
     );
-    Ok(ExitCode::from(u8::from(!findings.is_empty())))
+    Ok(report::status_of(&findings))
 }

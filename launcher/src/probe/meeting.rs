@@ -15,11 +15,10 @@ use fabwrap_diagnose::text;
 use fabwrap_record::log::Rank;
 use fabwrap_record::log::probe::ProbedHost;
 use nix::net::if_::InterfaceFlags;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::line::Line;
-use crate::{folder, host};
+use crate::{folder, host, limits};
 
 const CONNECTING: Duration = Duration::from_secs(2);
 const GREETING: Duration = Duration::from_secs(5);
@@ -74,9 +73,7 @@ impl Meeting {
 
     pub fn call(&self, address: Option<IpAddr>) -> Result<Hall> {
         // A connection for each rank.
-        if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-            let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-        }
+        limits::raise_own_descriptors();
         let any = [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()];
         let wanted = address.map_or(any.to_vec(), |address| vec![address]);
         let wanted = Vec::from_iter(wanted.into_iter().map(|it| SocketAddr::new(it, 0)));

@@ -27,11 +27,11 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fabwrap_diagnose::job::numbering::place;
-use fabwrap_record::launch;
 use fabwrap_record::log::{JOB_LOG, JobEvent, Rank};
 
 use crate::folder::Tail;
 use crate::ticket::Ticket;
+use crate::variables;
 use meeting::{Hello, Meeting};
 pub use options::Options;
 use worker::Worker;
@@ -41,10 +41,8 @@ const RELAUNCHED: &str = "FABWRAP_PROBE_RELAUNCHED";
 const EXAMPLE: &str = "fabwrap srun -N8 fabwrap probe";
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let text = |word: std::ffi::OsString| word.to_string_lossy().into_owned();
-    let variables = env::vars_os().map(|(name, value)| (text(name), text(value)));
-    let variables = BTreeMap::from_iter(variables);
-    let ticket = env::var_os(launch::LAUNCH).and_then(|value| Ticket::parse(&value));
+    let variables = variables::all();
+    let ticket = Ticket::inherited();
     let inherited = ticket.as_ref().map(|it| inherited_numbering(&it.folder));
     let place = place(&variables, &inherited.unwrap_or_default());
     let rank = place.number.with_context(|| {

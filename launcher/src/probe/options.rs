@@ -1,3 +1,5 @@
+//! The options of `fabwrap probe`.
+
 use std::net::IpAddr;
 use std::time::Duration;
 

@@ -8,13 +8,13 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use super::nccl::Settings;
 use super::worker::{self, Worker};
-use crate::{check, host};
+use crate::{host, port};
 
 /// More than a port's queues take beside the messages.
 const QUEUES: u64 = 8 << 20;
 
 pub fn ports(rank: Rank, worker: &mut Worker, settings: &Settings, bytes: u32) -> ProbedHost {
-    let mut folders = check::node::ports(&host::sysfs()).unwrap_or_default();
+    let mut folders = port::all(&host::sysfs()).unwrap_or_default();
     let has_devices = !folders.is_empty();
     folders.retain(|it| settings.wants(&it.device, it.port));
     folders.sort_by_key(|it| (it.device.len(), it.device.clone(), it.port));

@@ -10,10 +10,12 @@ use anyhow::{Context, Result, bail};
 use fabwrap_probe_worker::orders::{self, Answer, Call, Failure, Order, Wanted};
 use fabwrap_record::log::probe::PROBE_WORKER;
 use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, sockopt};
 use nix::sys::time::TimeVal;
+use nix::unistd::Pid;
 
-use crate::shim;
+use crate::{patience, shim};
 
 const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/fabwrap-probe"));
 const FILE: &str = concat!("fabwrap-probe-", env!("FABWRAP_PROBE_DIGEST"));
@@ -83,7 +85,10 @@ impl Worker {
     pub fn finish(self) {
         if let Ok(Process { mut child, socket }) = self.0 {
             drop(socket);
-            let _ = child.wait();
+            let pid = Pid::from_raw(child.id() as i32);
+            if patience::within(SET_UP, move || child.wait()).is_none() {
+                let _ = kill(pid, Signal::SIGKILL);
+            }
         }
     }
 }

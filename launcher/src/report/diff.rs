@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::json::{self, SCHEMA};
 use super::page::{Page, json_text};
 use super::text::{Particulars, Told};
-use super::{open_run, print};
+use super::{open_run, print, status_of};
 use crate::cli::{DiffOptions, Format};
 
 const MOST_ROWS: usize = 20;
@@ -37,9 +37,7 @@ pub fn run(options: &DiffOptions) -> Result<ExitCode> {
         Format::Text => text(runs, &diff),
         Format::Json => json_text(&json(runs, &diff)),
     })?;
-    Ok(ExitCode::from(u8::from(
-        diff.findings.iter().any(Finding::is_above_note),
-    )))
+    Ok(status_of(&diff.findings))
 }
 
 fn text(runs: [(&Path, &Job); 2], diff: &Diff) -> String {

@@ -12,6 +12,7 @@ use fabwrap_diagnose::job::{End, Member, PortName, RankId, dumps};
 use fabwrap_diagnose::{Finding, Job, Port, State, bindings};
 use fabwrap_record::log::{ClassFile, CompletionError, Ending, QpCounts, Status};
 use fabwrap_record::numbering::SLURM_JOB;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{dump_json, environment, placement};
@@ -67,6 +68,12 @@ pub fn report(job: &Job, findings: &[Finding]) -> Value {
         "topologies": placement::topologies(job),
         "dumps": Value::from_iter(dumps::dumps(job).iter().map(|dump| dump_json::dump(job, dump))),
     })
+}
+
+/// What the report calls a variant, so that other formats can call it the same.
+pub fn name_of(variant: impl Serialize) -> String {
+    let value = serde_json::to_value(variant).unwrap_or_default();
+    value.as_str().unwrap_or_default().into()
 }
 
 pub fn numbers<'a>(job: &Job, ranks: impl IntoIterator<Item = &'a RankId>) -> Value {

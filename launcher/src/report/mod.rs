@@ -50,41 +50,16 @@ pub fn run(options: &ReportOptions) -> Result<ExitCode> {
         options.since.is_none(),
         "--since picks jobs from a log root, and none was named"
     );
-    let (mut launches, mut troubled) = (Vec::<(PathBuf, Logs)>::new(), false);
-    for folder in &options.folders {
-        let logs = match Reader::open(folder) {
-            Ok(reader) => reader.logs,
-            Err(error) => {
-                say(&format!("{error:#}"));
-                troubled = true;
-                continue;
-            }
-        };
-        if let Some(format) = logs.format().filter(|&format| format > FORMAT) {
-            say(&format!(
-                "{} has format {format}, which is newer than this fabwrap's {FORMAT}; showing what can be read",
-                folder.display()
-            ));
-            troubled = true;
-        }
-        match launches
-            .iter_mut()
-            .find(|(_, known)| known.launch_id().is_some() && known.launch_id() == logs.launch_id())
-        {
-            Some((_, known)) => known.join(logs),
-            None => launches.push((folder.clone(), logs)),
-        }
-    }
-
+    let (mut launches, troubled) = read_launches(&options.folders);
     yardsticks::for_report(
         &options.yardsticks,
         launches.iter_mut().map(|(_, logs)| logs),
     )?;
-    let judged = launches
-        .iter()
-        .map(|(_, logs)| Job::new(logs))
-        .map(|job| (judge(&job), job));
-    let runs: Vec<(Job, Vec<Finding>)> = judged.map(|(findings, job)| (job, findings)).collect();
+    let runs = Vec::from_iter(launches.iter().map(|(_, logs)| {
+        let job = Job::new(logs);
+        let findings = judge(&job);
+        (job, findings)
+    }));
     let folders: Vec<_> = launches
         .iter()
         .map(|(folder, _)| folder.as_path())
@@ -108,6 +83,41 @@ pub fn run(options: &ReportOptions) -> Result<ExitCode> {
         .flat_map(|(_, findings)| findings)
         .any(Finding::is_above_note);
     Ok(status(troubled, has_findings))
+}
+
+/// Joins the folders of each launch, and says whether any could not be read in full.
+fn read_launches(folders: &[PathBuf]) -> (Vec<(PathBuf, Logs)>, bool) {
+    let (mut launches, mut troubled) = (Vec::<(PathBuf, Logs)>::new(), false);
+    for folder in folders {
+        let logs = match Reader::open(folder) {
+            Ok(reader) => reader.logs,
+            Err(error) => {
+                say(&format!("{error:#}"));
+                troubled = true;
+                continue;
+            }
+        };
+        if let Some(format) = logs.format().filter(|&format| format > FORMAT) {
+            say(&format!(
+                "{} has format {format}, which is newer than this fabwrap's {FORMAT}; showing what can be read",
+                folder.display()
+            ));
+            troubled = true;
+        }
+        match launches
+            .iter_mut()
+            .find(|(_, known)| known.launch_id().is_some() && known.launch_id() == logs.launch_id())
+        {
+            Some((_, known)) => known.join(logs),
+            None => launches.push((folder.clone(), logs)),
+        }
+    }
+    (launches, troubled)
+}
+
+/// The exit status of a command that has done its work.
+pub fn status_of(findings: &[Finding]) -> ExitCode {
+    status(false, findings.iter().any(Finding::is_above_note))
 }
 
 fn status(troubled: bool, has_findings: bool) -> ExitCode {

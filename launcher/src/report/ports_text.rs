@@ -8,6 +8,7 @@ use fabwrap_diagnose::{Job, text};
 use fabwrap_record::log::{Counter, Rate};
 
 use super::detail::Scope;
+use super::json::name_of;
 use super::page::Page;
 
 pub fn write(page: &mut Page, job: &Job, scope: &Scope) {
@@ -17,8 +18,12 @@ pub fn write(page: &mut Page, job: &Job, scope: &Scope) {
         .iter()
         .filter_map(|it| Some((it.from, class(job, it)?)))
     {
+        let source = match class.read_back {
+            true => "read from the adapter",
+            false => "inferred, not read back",
+        };
         let words = format!(
-            "{} (DSCP {}) from {}; {} asked for; inferred, not read back",
+            "{} (DSCP {}) from {}; {} asked for; {source}",
             class.effective,
             class.dscp(),
             class.origin,
@@ -77,8 +82,7 @@ pub fn write(page: &mut Page, job: &Job, scope: &Scope) {
 
 /// As in `symbol errors 1,870`.
 fn growth_words(counter: Counter, growth: u64) -> String {
-    let id = serde_json::to_value(counter).unwrap_or_default();
-    let name = id.as_str().unwrap_or_default().replace('_', " ");
+    let name = name_of(counter).replace('_', " ");
     match name.strip_prefix("bytes ") {
         Some(verb) => format!("{verb} {}", text::volume(growth)),
         None => format!("{name} {}", text::thousands(growth)),

@@ -9,10 +9,9 @@ use fabwrap_diagnose::job::ports::used_ports;
 use fabwrap_diagnose::job::tcp::listed_pairs;
 use fabwrap_diagnose::{Finding, Job, Level, State};
 use fabwrap_record::log::Counter;
-use serde::Serialize;
 
 use super::exposition::{Exposition, seconds};
-use super::json::slurm_job;
+use super::json::{name_of, slurm_job};
 
 /// The most series of a family that names hosts.
 pub const MOST_HOSTS: usize = 32;
@@ -24,12 +23,6 @@ pub fn report(job: &Job, findings: &[Finding]) -> String {
     write_findings(&mut out, findings);
     write_traffic(&mut out, job, findings);
     out.text
-}
-
-/// As in the JSON report.
-fn name_of(variant: impl Serialize) -> String {
-    let value = serde_json::to_value(variant).unwrap_or_default();
-    value.as_str().unwrap_or_default().into()
 }
 
 fn write_course(out: &mut Exposition, job: &Job) {

@@ -1,9 +1,7 @@
 //! Judges the jobs of a log root, with one at a time in memory.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -110,12 +108,7 @@ fn launches(folders: Vec<PathBuf>) -> Vec<Launch> {
 
 /// From the start of a log, so that folders can be grouped before any is read whole.
 fn launch_id(log: &Path) -> Option<String> {
-    const START: u64 = 64 << 10;
-    let mut options = File::options();
-    let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(log);
-    let (mut bytes, mut id) = (Vec::new(), None);
-    file.ok()?.take(START).read_to_end(&mut bytes).ok()?;
-    let first = bytes.split_inclusive(|&byte| byte == b'\n').next()?;
+    let (first, mut id) = (&crate::folder::first_line(log)?, None);
     LineReader::default().feed(first, |line| {
         if let JobEvent::Launch(launch) = line.event {
             id = Some(launch.id);

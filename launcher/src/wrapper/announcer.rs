@@ -1,7 +1,6 @@
 //! Prints findings on standard error as they arise, each once.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
 
 use fabwrap_diagnose::{Finding, Job, Level, Rule, State, text};
 
@@ -45,8 +44,7 @@ impl Announcer {
                 let times = self.times.entry(key.clone()).or_default();
                 *times += 1;
                 if *times <= MOST_REPEATS {
-                    let words = report::text::announcement(job, finding);
-                    let _ = std::io::stderr().write_all(words.as_bytes());
+                    report::text::announce(job, finding);
                 }
             }
             self.standing.insert(key);

@@ -63,7 +63,7 @@ fn claim_near(wanted: &Path, random_id: String, sharing: Option<&Sharing>) -> Re
     if fs::read_dir(&wanted)?.next().is_none() {
         folder::adopt(&wanted);
     }
-    for number in 1..ATTEMPTS {
+    for number in 1..=ATTEMPTS + 1 {
         let path: PathBuf = match number {
             1 => wanted.clone(),
             _ => OsString::from_iter([wanted.as_os_str(), format!("-{number}").as_ref()]).into(),

@@ -96,7 +96,7 @@ pub fn prepare(options: &RunOptions, form: Form, yardsticks: Vec<JobEvent>) -> R
 
 /// That of a wrapper or a task prolog further out.
 pub fn outer_launch() -> Option<Ticket> {
-    Ticket::parse(&env::var_os(launch::LAUNCH)?)
+    Ticket::inherited()
 }
 
 /// torchrun starts the ranks of one node, so under `srun` each node has a wrapper of its own.

@@ -34,9 +34,13 @@ pub struct Library {
 }
 
 impl Library {
-    /// As in `libnccl-net`.
     pub fn name(&self) -> &str {
-        let file = self.path.rsplit('/').next().unwrap_or_default();
+        Self::name_at(&self.path)
+    }
+
+    /// As in `libnccl-net`.
+    pub fn name_at(path: &str) -> &str {
+        let file = path.rsplit('/').next().unwrap_or(path);
         file.split(".so").next().unwrap_or(file)
     }
 }

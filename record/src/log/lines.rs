@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Time;
 
 /// A longer line is skipped without being held in memory. Dumps make the longest.
-pub const MAX_LINE: usize = 64 << 20;
+const MAX_LINE: usize = 64 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Line<E> {

@@ -78,7 +78,8 @@ fn hosts_arguments_variables_and_symbols_stay_text() {
     let html = sandbox.read("report.html");
     assert!(!html.contains("<img") && !html.contains(['\u{1b}', '\u{202e}']));
     browse(&page, "hostile", |browser| {
-        assert_is_all_text(browser, &["#worst", "#grid"]);
+        assert_is_all_text(browser, &["#worst"]);
+        assert_shows(browser, "#grid", &["=alert(1)>&lt;{{7*7}}"]);
         browser.click("#worst button", "");
         browser.wait_until("document.querySelector('#links table') !== null");
         let places = [

@@ -105,6 +105,8 @@ static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq
     struct ibv_cq_ex *cq = (void *)create_cq(context);
     *cq = (struct ibv_cq_ex){context, .start_poll = start_poll, .next_poll = advance, .end_poll = end_poll,
                              .read_opcode = read_opcode, .read_vendor_err = read_vendor_error};
+    /* As in mlx4, which does not clear the structure. */
+    cq->read_byte_len = cq->read_qp_num = cq->read_src_qp = (void *)1;
     if (init->wc_flags & IBV_WC_EX_WITH_BYTE_LEN) cq->read_byte_len = read_length;
     if (init->wc_flags & IBV_WC_EX_WITH_QP_NUM) cq->read_qp_num = read_number;
     if (init->wc_flags & IBV_WC_EX_WITH_SRC_QP) cq->read_src_qp = read_sender;

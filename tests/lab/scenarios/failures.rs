@@ -29,7 +29,8 @@ pub fn all() -> Vec<Scenario> {
                 assert!(report.pair(1, 2)["bytes"].as_u64() >= Some(65536));
                 assert_eq!(outcome.file("leftovers"), "");
             },
-        ).fault("rank-died", "n2"),
+        ).fault("rank-died", "n2")
+        .long(),
         scenario(
             "a_rank_is_killed_and_its_launcher_ends_the_rest",
             "start mpirun.openmpi $OPENMPI_ARGS alltoall.openmpi 1000; signal_rank KILL 3; finish",
@@ -59,6 +60,7 @@ pub fn all() -> Vec<Scenario> {
                     ["cause[rank-died]: n3 went silent, with rank 2"]
                 );
             },
-        ).fault("rank-died", "n3"),
+        ).fault("rank-died", "n3")
+        .long(),
     ]
 }

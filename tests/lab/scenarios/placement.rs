@@ -20,7 +20,8 @@ pub fn all() -> Vec<Scenario> {
                 assert!(outcome.file("err").contains("cause[cpu-overlap]"));
                 assert_eq!(report("unbound").verdict(), "");
             },
-        ),
+        )
+        .long(),
         scenario(
             "a_quota_throttles_a_rank",
             r#"own=/sys/fs/cgroup/quota; mkdir -p $own; echo '20000 100000' >$own/cpu.max

@@ -56,7 +56,8 @@ pub fn all() -> Vec<Scenario> {
                 assert_eq!(outcome.file("drained"), REIMAGED);
                 assert!(outcome.file("check-4").starts_with("ok: "));
             },
-        ),
+        )
+        .long(),
         scenario(
             "the_health_check_judges_the_limit_of_slurmd",
             "low_memlock 2 64; ".to_string()

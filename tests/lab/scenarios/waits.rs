@@ -90,7 +90,8 @@ pub fn all() -> Vec<Scenario> {
             |outcome| {
                 check_table(outcome, "stalled-pair").says(&["datagrams went out and none arrived"])
             },
-        ),
+        )
+        .long(),
         scenario(
             "one_rank_skips_a_barrier",
             format!("run {SHORT} srun --mpi=pmi2 -N4 mpi_faults.mpich skip-barrier 2"),
@@ -123,7 +124,8 @@ pub fn all() -> Vec<Scenario> {
                     "all that was sent arrived",
                 ]);
             },
-        ).fault("idle-hang", "n[1-4]"),
+        ).fault("idle-hang", "n[1-4]")
+        .long(),
         scenario(
             "ranks_are_in_different_collectives",
             format!(
@@ -141,7 +143,8 @@ pub fn all() -> Vec<Scenario> {
                     ["124", ""]
                 );
             },
-        ).fault("diverged-ranks", "n2"),
+        ).fault("diverged-ranks", "n2")
+        .long(),
         scenario(
             "one_rank_is_always_last",
             "run srun --mpi=pmi2 -N4 mpi_faults.mpich straggler 2 20 6",

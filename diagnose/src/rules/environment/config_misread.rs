@@ -7,7 +7,7 @@ use crate::job::Member;
 use crate::settings::{Origin, integer};
 use crate::{Finding, Level, Rule};
 
-pub const FIX: &str = "write each line as NAME=value, without export, quotes, blanks or a comment after it, and save the file with Unix line ends";
+const FIX: &str = "write each line as NAME=value, without export, quotes, blanks or a comment after it, and save the file with Unix line ends";
 
 /// One for each such line.
 pub fn lines(file: &SettingFile) -> impl Iterator<Item = String> {

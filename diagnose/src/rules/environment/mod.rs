@@ -176,7 +176,7 @@ impl<'j, 'a> Peers<'j, 'a> {
         if self.ranks.iter().any(is_spared) {
             self.job.placed(finding.ranks.iter().copied())
         } else {
-            text::host_list(finding.hosts.iter().map(String::as_str))
+            finding.host_list()
         }
     }
 

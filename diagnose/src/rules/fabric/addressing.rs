@@ -116,11 +116,7 @@ pub fn judge(fabric: &Fabric, findings: &mut Vec<Finding>) {
                 }
             });
             let finding = Finding::blaming(fabric.job, check.rule, fabric.step.started, blamed);
-            let summary = format!(
-                "{}: {}",
-                text::host_list(finding.hosts.iter().map(String::as_str)),
-                check.summary
-            );
+            let summary = format!("{}: {}", finding.host_list(), check.summary);
             findings.push(Finding {
                 level,
                 summary,
@@ -191,7 +187,7 @@ fn only_small_get_through(connection: &Connection) -> Option<String> {
     let first = qp
         .description
         .first_large
-        .filter(|_| qp.error().is_none_or(|error| error.status == 12))?;
+        .filter(|_| qp.error().is_none_or(|error| error.is_retry_exceeded()))?;
     // An unsignalled send leaves no completion either way, so all bytes since must be among the missing packets.
     let missing = || {
         qp.sendings
@@ -306,13 +302,24 @@ fn empty_index(fabric: &Fabric) -> Option<Finding> {
     let refused = job.ends.iter().filter(|end| {
         std::ptr::eq(job.step_of(end.rank), fabric.step) && end.qp.description.remote.is_none()
     });
-    let faults = refused.filter(|end| end.qp.description.failed_calls.iter().any(|failed| failed.call == "ibv_modify_qp")).filter_map(|end| {
-        let facts = end.port_facts().filter(|facts| facts.link == Some(Link::Ethernet) && !facts.gids.is_empty())?;
-        let mut chosen = GID_VARIABLES.iter().filter_map(|&name| Some((name, number(job[end.rank].setting(name)?)?)));
-        let (name, index) = chosen.find(|&(_, index)| facts.gids.iter().all(|entry| entry.index != index))?;
+    let fault = |end: &End| {
+        let mut failed = end.qp.description.failed_calls.iter();
+        failed.find(|it| it.call == "ibv_modify_qp")?;
+        let facts = end
+            .port_facts()
+            .filter(|facts| facts.link == Some(Link::Ethernet) && !facts.gids.is_empty())?;
+        let (name, index) = GID_VARIABLES
+            .iter()
+            .filter_map(|&name| Some((name, number(job[end.rank].setting(name)?)?)))
+            .find(|&(_, index)| facts.gids.iter().all(|entry| entry.index != index))?;
         let filled = text::ranges(facts.gids.iter().map(|entry| entry.index.into()));
-        Some((format!("{}: {name}={index}, but only entries {filled} are filled, and ibv_modify_qp failed", end.port()), end.rank))
-    });
+        let line = format!(
+            "{}: {name}={index}, but only entries {filled} are filled, and ibv_modify_qp failed",
+            end.port()
+        );
+        Some((line, end.rank))
+    };
+    let faults = refused.filter_map(fault);
     let (lines, ranks): (BTreeSet<_>, Vec<_>) = faults.unzip();
     let mut finding = Finding::blaming(job, Rule::GidInvalid, fabric.step.started, ranks);
     finding.summary = format!(

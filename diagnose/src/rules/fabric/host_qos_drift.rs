@@ -75,23 +75,42 @@ pub fn judge(fabric: &Fabric, departures: &Departures) -> Vec<Finding> {
         let wrong = departures.places(&subject).filter_map(|(_, port)| port);
         like::odd_among(like::rails(&fabric.ports), value, &wrong.collect())
     };
-    let findings = [(true, Level::Suspect), (false, Level::Note)].into_iter().filter_map(|(harmful, level)| {
+    let mut findings = Vec::new();
+    for (harmful, level) in [(true, Level::Suspect), (false, Level::Note)] {
         let facts = FACTS.iter().filter(|fact| fact.1 == harmful);
-        let differing: Vec<_> = facts.map(|&(name, _, value)| (name, odd_ones(name, value))).filter(|(_, odd)| !odd.is_empty()).collect();
-        let mut finding = fabric.suspect(Rule::HostQosDrift, differing.iter().flat_map(|(_, odd)| odd).map(|one| one.port));
-        let hosts = text::host_list(finding.hosts.iter().map(String::as_str));
+        let differing: Vec<_> = facts
+            .map(|&(name, _, value)| (name, odd_ones(name, value)))
+            .filter(|(_, odd)| !odd.is_empty())
+            .collect();
+        if differing.is_empty() {
+            continue;
+        }
+        let odd = differing.iter().flat_map(|(_, odd)| odd);
+        let mut finding = fabric.suspect(Rule::HostQosDrift, odd.map(|one| one.port));
         let names: Vec<_> = differing.iter().map(|(name, _)| *name).collect();
         finding.level = level;
-        finding.summary = format!("the QoS set-up of {hosts} is unlike other hosts' in {}", names.join(" and "));
+        finding.summary = format!(
+            "the QoS set-up of {} is unlike other hosts' in {}",
+            finding.host_list(),
+            names.join(" and ")
+        );
         for (name, odd) in &differing {
-            finding.evidence.extend(like::lines(odd, |ports, one| format!("{ports}: {name} is {} ({} on {})", one.value, one.usual, text::count(one.usual_hosts, "other host"))));
+            finding.evidence.extend(like::lines(odd, |ports, one| {
+                let (value, usual) = (&one.value, &one.usual);
+                let others = text::count(one.usual_hosts, "other host");
+                format!("{ports}: {name} is {value} ({usual} on {others})")
+            }));
         }
         finding.fix = if harmful {
-            format!("apply the host's QoS set-up (mlnx_qos shows it); until then: scontrol update nodename={} state=drain reason='RoCE QoS differs'", finding.host_argument())
+            format!(
+                "apply the host's QoS set-up (mlnx_qos shows it); until then: scontrol update nodename={} state=drain reason='RoCE QoS differs'",
+                finding.host_argument()
+            )
         } else {
-            "apply the host's QoS set-up before a job runs there that does not set its own class".into()
+            "apply the host's QoS set-up before a job runs there that does not set its own class"
+                .into()
         };
-        (!differing.is_empty()).then_some(finding)
-    });
-    findings.collect()
+        findings.push(finding);
+    }
+    findings
 }

@@ -56,11 +56,7 @@ impl<'j, 'a> Fabric<'j, 'a> {
         ports
             .iter()
             .for_each(|port| fabrics[port.step].ports.push(port));
-        for connection in job
-            .connections
-            .iter()
-            .filter(|it| it.to_port.is_none_or(|to| to.host != it.from.node.host))
-        {
+        for connection in job.connections.iter().filter(|it| it.leaves_host()) {
             fabrics[job[connection.from.rank].step]
                 .connections
                 .push(connection);

@@ -57,7 +57,7 @@ pub fn judge(fabric: &Fabric) -> Option<Finding> {
     };
     finding.summary = format!(
         "{} loses packets that other hosts do not",
-        text::host_list(finding.hosts.iter().map(String::as_str))
+        finding.host_list()
     );
     finding.evidence = text::at_most(
         3,

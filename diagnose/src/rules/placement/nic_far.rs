@@ -33,11 +33,7 @@ pub fn find<'j, 'a>(job: &'j Job<'a>) -> Vec<Far<'j, 'a>> {
         let has_sockets = job[from.rank]
             .topology()
             .is_some_and(|it| it.sockets.len() > 1);
-        if has_sockets
-            && connection
-                .to_port
-                .is_none_or(|to| to.host != from.node.host)
-        {
+        if has_sockets && connection.leaves_host() {
             let devices = sent.entry(from.rank).or_default();
             let bytes = devices.entry(from.port().device).or_default();
             *bytes = bytes.saturating_add(connection.bytes());

@@ -39,7 +39,7 @@ fn finding(job: &Job, all: &[Crowded]) -> Option<Finding> {
         finding.level = Level::Suspect;
     }
 
-    let hosts = text::host_list(finding.hosts.iter().map(String::as_str));
+    let hosts = finding.host_list();
     let threads = text::count(first.busy.threads, "busy thread");
     let cpus = text::count(first.shared.len(), "CPU");
     finding.summary = match first.rule {

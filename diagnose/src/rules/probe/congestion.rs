@@ -94,7 +94,7 @@ fn behind(run: &Run, hosts: &BTreeSet<&str>, cases: &[(&RailLog, Laggard)]) -> F
         pairs.any(|pair| pair.alone && pair.hosts.iter().any(|host| host == it.host))
     });
     let (rule, who) = match hosts.len() {
-        1 => (Rule::SlowHost, list.clone()),
+        1 => (Rule::SlowHost, list),
         _ => (Rule::SlowPair, format!("the pair {list}")),
     };
     Finding {
@@ -107,7 +107,7 @@ fn behind(run: &Run, hosts: &BTreeSet<&str>, cases: &[(&RailLog, Laggard)]) -> F
         evidence,
         fix: format!(
             "compare the traffic class, trust mode, PFC and ECN of host and switch port with the others'; until then: scontrol update nodename={} state=drain reason='slow under congestion'",
-            text::quoted(&list)
+            text::host_argument(hosts.iter().copied())
         ),
         ..run.blaming(rule, hosts.iter().copied())
     }

@@ -137,7 +137,7 @@ fn absent(run: &Run) -> Option<Finding> {
         evidence,
         fix: format!(
             "see the launcher's output for them; each rank needs the job folder, and a TCP connection to {}. --wait allows more time",
-            start.host
+            text::plain_or(&start.host, "HOST")
         ),
         ..run.blaming(Rule::MissingRanks, lost.iter().map(|it| it.host.as_str()))
     })

@@ -71,21 +71,11 @@ fn group<'a, T>(
 fn blame<T>(run: &Run, rule: Rule, place: Place, faults: &[Fault<T>]) -> (Finding, String) {
     let pairs = BTreeSet::from_iter(faults.iter().map(|it| it.hosts));
     let all = pairs.iter().flat_map(|&it| it).map(String::as_str);
-    match place {
-        Place::Host(host) => {
-            let others = text::count(pairs.len(), "other host");
-            let words = format!("between {host} and {others}");
-            (run.blaming(rule, [host]), words)
-        }
-        Place::Between(one, other) => {
-            let words = format!("between {one} and {}", other.unwrap_or(one));
-            (run.blaming(rule, all), words)
-        }
-        Place::Fabric => {
-            let words = format!("between {} of hosts", text::count(pairs.len(), "pair"));
-            (run.blaming(rule, all), words)
-        }
-    }
+    let finding = match place {
+        Place::Host(host) => run.blaming(rule, [host]),
+        Place::Between(..) | Place::Fabric => run.blaming(rule, all),
+    };
+    (finding, place.words_for_pairs(pairs.len()))
 }
 
 impl<T> Fault<'_, T> {
@@ -174,7 +164,7 @@ fn slow_finding(run: &Run, place: Place, faults: &[Slow], is_stalled: bool) -> F
         _ if is_stalled => place.advice(),
         Place::Host(host) => format!(
             "check that host's link, cable, switch port and PCIe slot, and what else runs on it; until then: scontrol update nodename={} state=drain reason='slow in fabwrap probe'",
-            text::quoted(host)
+            text::host_argument([host])
         ),
         _ => "check the links and switch ports on the path between these hosts, and what other traffic crosses it".into(),
     };

@@ -91,7 +91,7 @@ pub fn judge(traffic: &Traffic) -> Option<Finding> {
         Level::Suspect
     };
 
-    let hosts = text::host_list(finding.hosts.iter().map(String::as_str));
+    let hosts = finding.host_list();
     finding.summary = if !with_rdma.is_empty() {
         format!(
             "{hosts} fell back to TCP while {} use RDMA",

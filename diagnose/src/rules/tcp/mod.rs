@@ -137,19 +137,7 @@ impl<T> Group<'_, T> {
     /// As in `between n1 and n2`.
     fn words(&self) -> String {
         let pairs: BTreeSet<_> = self.faults.iter().map(|(it, _)| ordered(it)).collect();
-        match self.place {
-            Place::Between(one, Some(other)) if one != other => {
-                format!("between {one} and {other}")
-            }
-            Place::Between(one, _) => format!("within {one}"),
-            Place::Host(host) => {
-                format!(
-                    "between {host} and {}",
-                    text::count(pairs.len(), "other host")
-                )
-            }
-            Place::Fabric => format!("between {} of hosts", text::count(pairs.len(), "pair")),
-        }
+        self.place.words_for_pairs(pairs.len())
     }
 
     /// Where to look, given what may be wrong there.

@@ -18,15 +18,19 @@ const SWITCHES: [(&str, RulesOut); 9] = [
     }),
     ("NCCL_NET", |value| value.eq_ignore_ascii_case("socket")),
     ("UCX_TLS", |list| {
-        !allows(list, &["all", "ib", "rc", "dc", "ud", "srd"])
+        omits(list, &["all", "ib", "rc", "dc", "ud", "srd"])
+            || excludes(list, &["ib"])
+            || excludes(list, &["rc", "ud"])
     }),
     ("FI_PROVIDER", names_only_tcp),
     ("I_MPI_OFI_PROVIDER", names_only_tcp),
     ("MPIR_CVAR_OFI_USE_PROVIDER", names_only_tcp),
     ("I_MPI_FABRICS", |value| value.ends_with("tcp")),
-    ("OMPI_MCA_pml", |list| !allows(list, &["ucx", "cm"])),
+    ("OMPI_MCA_pml", |list| {
+        omits(list, &["ucx", "cm"]) || excludes(list, &["ucx"])
+    }),
     ("OMPI_MCA_btl", |list| {
-        list.split(',').any(|word| word == "tcp") && !allows(list, &["openib", "uct", "ofi"])
+        list.split(',').any(|word| word == "tcp") && omits(list, &["openib", "uct", "ofi"])
     }),
 ];
 /// These list the devices to use.
@@ -190,22 +194,27 @@ pub fn blamed_settings<'a>(findings: &[Finding]) -> impl Iterator<Item = &'a str
     })
 }
 
-/// Whether a list, or with `^` a list of exclusions, lets through something that starts with one of `wanted`.
-fn allows(list: &str, wanted: &[&str]) -> bool {
-    let mut words = list.trim_start_matches('^').split([',', ';', ':']);
-    let is_named = words.any(|word| {
-        wanted
-            .iter()
-            .any(|it| word.trim_start_matches('\\').starts_with(it))
-    });
-    list.is_empty() || is_named != list.starts_with('^')
+/// Whether it lists what may be used, and has nothing that starts with one of `wanted`.
+fn omits(list: &str, wanted: &[&str]) -> bool {
+    let is_wanted = |word: &str| wanted.iter().any(|it| word.starts_with(it));
+    !list.is_empty() && !list.starts_with('^') && !words(list).any(is_wanted)
+}
+
+/// Whether it lists what may not be used, after a `^`, and has all of `names`.
+fn excludes(list: &str, names: &[&str]) -> bool {
+    let has = |list, name: &&str| words(list).any(|word| word == *name);
+    let list = list.strip_prefix('^');
+    list.is_some_and(|list| names.iter().all(|name| has(list, name)))
+}
+
+fn words(list: &str) -> impl Iterator<Item = &str> {
+    let words = list.split([',', ';', ':']);
+    words.map(|word| word.trim_start_matches('\\'))
 }
 
 fn names_only_tcp(providers: &str) -> bool {
-    !allows(
-        providers,
-        &["verbs", "mlx", "ucx", "psm", "efa", "cxi", "opx"],
-    )
+    let over_rdma = ["verbs", "mlx", "ucx", "psm", "efa", "cxi", "opx"];
+    omits(providers, &over_rdma) || excludes(providers, &["verbs"])
 }
 
 fn opt_out(rank: &Member) -> Option<String> {

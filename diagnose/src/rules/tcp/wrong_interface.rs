@@ -117,7 +117,7 @@ pub fn judge(traffic: &Traffic) -> Option<Finding> {
     }
     finding.summary = format!(
         "ranks on {} use an address that does not lead from one host to another",
-        text::host_list(finding.hosts.iter().map(String::as_str))
+        finding.host_list()
     );
     let lines = faults
         .into_iter()

@@ -163,7 +163,7 @@ fn earlier(
     )
 }
 
-pub fn before_words(subject: &Subject, before: &[Option<String>]) -> String {
+fn before_words(subject: &Subject, before: &[Option<String>]) -> String {
     let words = before.iter().map(|value| match value {
         Some(value) => value_words(subject, value),
         None => values_words(subject, &[], ""),
@@ -242,7 +242,7 @@ fn departure<'a>(
     }
 }
 
-pub fn is_about_logging(variable: &str) -> bool {
+fn is_about_logging(variable: &str) -> bool {
     let mut words = variable.split('_');
     words.any(|word| ["DEBUG", "LOG", "VERBOSE", "SHOW"].contains(&word.to_uppercase().as_str()))
 }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fabwrap_record::log::ClassFile;
 use fabwrap_record::log::yardstick::{Expectation, Occasion, Profile, Scope, Subject, Wanted};
+use fabwrap_record::log::{ClassFile, Library};
 use wildmatch::WildMatch;
 
 use super::{Departure, place_of};
@@ -339,7 +339,7 @@ fn selects_port(scope: &Scope, port: &UsedPort) -> bool {
 }
 
 fn has_library(rank: &Member, scope: &Scope) -> bool {
-    let mut names = readings::library_paths(rank).map(readings::library_name);
+    let mut names = readings::library_paths(rank).map(Library::name_at);
     scope.libraries.is_empty()
         || names.any(|name| scope.libraries.iter().any(|start| name.starts_with(start)))
 }
@@ -375,7 +375,7 @@ fn holds(subject: &Subject, wanted: &Wanted, values: &[String]) -> bool {
     }
 }
 
-pub fn wanted_words(subject: &Subject, wanted: &Wanted) -> String {
+fn wanted_words(subject: &Subject, wanted: &Wanted) -> String {
     match wanted {
         Wanted::Any => "anything".into(),
         Wanted::Unset => values_words(subject, &[], ""),

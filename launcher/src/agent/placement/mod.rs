@@ -8,12 +8,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fabwrap_record::log::*;
-use nix::time::{ClockId, clock_gettime};
 
 use super::budget::Budget;
 use super::journal::Journal;
-use crate::host;
-use crate::processes::Stat;
+use crate::processes::{self, Stat};
+use crate::{clock, host};
 use cgroup::Cgroups;
 use threads::Threads;
 
@@ -99,7 +98,7 @@ impl Placement {
         {
             return;
         }
-        let began = own_cpu_time();
+        let began = clock::cpu_time();
         for (&pid, placed) in &mut self.processes {
             if now >= placed.review_at {
                 let mut known = placed.logged.clone();
@@ -113,7 +112,7 @@ impl Placement {
             let size = journal.write(now, NodeEvent::CpuWindow(window));
             self.log_budget.spend(size);
         }
-        let cost = own_cpu_time().saturating_sub(began);
+        let cost = clock::cpu_time().saturating_sub(began);
         self.cpu_budget.spend(cost.as_micros() as usize);
     }
 
@@ -170,8 +169,7 @@ impl Placed {
 }
 
 fn parent(pid: u32) -> Option<Parent> {
-    // A parent outside the pid namespace has number zero.
-    let parent = Some(Stat::read(pid)?.parent).filter(|&parent| parent != 0)?;
+    let parent = processes::parent(pid)?;
     Some(Parent {
         name: host::read(format!("/proc/{parent}/comm"))?,
         cpus: threads::mask(parent)?,
@@ -179,12 +177,8 @@ fn parent(pid: u32) -> Option<Parent> {
 }
 
 fn uses_gpu(pid: u32) -> bool {
-    let files = crate::processes::mapped_files(pid);
+    let files = processes::mapped_files(pid);
     files
         .iter()
         .any(|path| GPU_RUNTIMES.iter().any(|name| path.contains(name)))
-}
-
-fn own_cpu_time() -> Duration {
-    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
 }

@@ -11,14 +11,13 @@ use std::time::Duration;
 use fabwrap_record::log::*;
 use nix::errno::Errno;
 use nix::sys::socket::SockProtocol;
-use nix::time::ClockId;
 
 use super::TICK;
 use super::budget::Budget;
 use super::journal::Journal;
 use super::node::Surroundings;
 use super::process::Watched;
-use crate::netlink;
+use crate::{clock, netlink};
 use diag::Reading;
 use tracked::Tracked;
 
@@ -64,11 +63,6 @@ pub struct Sockets {
 
 fn log(journal: &mut Journal, now: Time, event: TcpEvent) -> usize {
     journal.write(now, NodeEvent::Tcp(event))
-}
-
-fn cpu_time() -> Duration {
-    let time = ClockId::CLOCK_THREAD_CPUTIME_ID.now();
-    time.map(Duration::from).unwrap_or_default()
 }
 
 impl Sockets {
@@ -165,7 +159,7 @@ impl Sockets {
 
     /// Returns the microseconds of CPU time that it took.
     fn look(&mut self, processes: &mut Processes, around: &mut Surroundings, now: Time) -> usize {
-        let began = cpu_time();
+        let began = clock::cpu_time();
         let Some(readings) = self.read(&mut around.journal, now) else {
             return 0;
         };
@@ -193,7 +187,7 @@ impl Sockets {
         self.log_blockages(around, now);
         self.log_access(processes, &mut around.journal, now);
         self.log_closed(&mut around.journal, now);
-        cpu_time().saturating_sub(began).as_micros() as usize
+        clock::cpu_time().saturating_sub(began).as_micros() as usize
     }
 
     /// This user's sockets, and those that are known.

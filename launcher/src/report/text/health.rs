@@ -62,7 +62,8 @@ pub fn blamed(findings: &[Finding]) -> BTreeSet<RankId> {
     faults.flat_map(|it| it.ranks.iter().copied()).collect()
 }
 
-fn median(mut values: Vec<u64>) -> Option<u64> {
+/// Of two in the middle the slower, unlike the rules' median.
+fn upper_median(mut values: Vec<u64>) -> Option<u64> {
     values.sort_unstable();
     values.get(values.len() / 2).copied()
 }
@@ -73,7 +74,7 @@ pub fn of_rdma<'a>(job: &Job<'a>, findings: &[Finding]) -> Vec<(Pair<'a>, Health
         let latest = windows.last().map(|window| window.at_most);
         paces.entry(traffic).or_default().extend(latest);
     }
-    let usual = BTreeMap::from_iter(paces.into_iter().map(|(key, all)| (key, median(all))));
+    let usual = BTreeMap::from_iter(paces.into_iter().map(|(key, all)| (key, upper_median(all))));
 
     let mut troubles = HashMap::<_, Health>::new();
     for connection in &job.connections {
@@ -123,7 +124,7 @@ pub fn of_tcp<'a>(job: &Job<'a>, findings: &[Finding]) -> Vec<(TcpPair<'a>, Heal
     let latest =
         |it: &TcpConnection<'a>| it.from.socket.windows.last().filter(|_| it.leaves_host());
     let windows = pairs.iter().filter_map(|pair| latest(&pair.connection));
-    let usual = median(windows.map(|window| pace(window.at_least)).collect());
+    let usual = upper_median(windows.map(|window| pace(window.at_least)).collect());
     let ranked = pairs.into_iter().map(|pair| {
         let TcpConnection { from, to } = pair.connection;
         let blockage = from

@@ -8,6 +8,7 @@ pub mod rank;
 mod verdict;
 
 use std::collections::BTreeSet;
+use std::io::Write;
 
 use anyhow::Result;
 use fabwrap_diagnose::job::dumps::{Dump, dumps};
@@ -22,13 +23,13 @@ pub use finding::Told;
 pub use particulars::{Particulars, closing_line, command_line, outcome, seen, start};
 pub use verdict::Verdict;
 
-/// What the wrapper writes to standard error.
-pub fn announcement(job: &Job, finding: &Finding) -> String {
+/// On standard error, in one write, since the job shares the stream.
+pub fn announce(job: &Job, finding: &Finding) {
     let mut told = Told::new(job, finding);
     told.headline.insert_str(0, "fabwrap: ");
     let mut page = Page::new(Look::of(&std::io::stderr()));
     told.write(&mut page);
-    page.0
+    let _ = std::io::stderr().write_all(page.0.as_bytes());
 }
 
 /// What `fabwrap dump` prints.

@@ -165,3 +165,18 @@ fn bootstrap_and_storage_are_no_fall_back() {
     job.tcp_counts(|_, to, counts| counts.sent += if to == 77 { 1 << 40 } else { 0 });
     assert_eq!(job.at(60).verdict(), "");
 }
+
+#[test]
+fn excluding_one_transport_of_several_does_not_rule_rdma_out() {
+    for (name, value) in [
+        ("UCX_TLS", "^ud"),
+        ("UCX_TLS", "^dc"),
+        ("OMPI_MCA_pml", "^cm"),
+        ("OMPI_MCA_btl", "^openib,tcp"),
+        ("FI_PROVIDER", "^efa"),
+    ] {
+        let mut job = all_on_tcp(2);
+        job.setting(0, name, value).setting(1, name, value);
+        assert!(!job.text().contains("rules RDMA out"), "{name}={value}");
+    }
+}

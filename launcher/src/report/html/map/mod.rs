@@ -96,12 +96,17 @@ fn fit(
 }
 
 impl<'m> Map<'m, '_> {
-    /// Those that matter most first, and likewise their links.
-    fn pairs(&self) -> Vec<Pair<'m>> {
+    /// For each end, the index of its host.
+    fn end_hosts(&self) -> Vec<usize> {
         let indexes: HashMap<_, _> = self.hosts.iter().copied().zip(0..).collect();
         let index = |host: Option<&str>| host.and_then(|host| indexes.get(host).copied());
         let ends = self.links.ends.iter();
-        let hosts = Vec::from_iter(ends.map(|end| index(end.host).unwrap_or(self.hosts.len())));
+        Vec::from_iter(ends.map(|end| index(end.host).unwrap_or(self.hosts.len())))
+    }
+
+    /// Those that matter most first, and likewise their links.
+    fn pairs(&self) -> Vec<Pair<'m>> {
+        let hosts = self.end_hosts();
         let mut pairs = BTreeMap::new();
         for link in &self.links.all {
             let (is_tcp, hosts) = (link.is_tcp, link.ends.map(|end| hosts[end]));
@@ -173,14 +178,12 @@ impl<'m> Map<'m, '_> {
         links.sort_unstable_by_key(|link| (link.ends[0], link.numbers[0], link.ends[1]));
         let used = BTreeSet::from_iter(links.iter().flat_map(|link| link.ends));
         let renumbered: HashMap<_, _> = used.iter().copied().zip(0_usize..).collect();
-        let hosts: HashMap<_, _> = self.hosts.iter().copied().zip(0_usize..).collect();
+        let hosts = self.end_hosts();
         let ends = || used.iter().map(|&end| &self.links.ends[end]);
-        let host = |name: Option<&str>| name.and_then(|name| hosts.get(name).copied());
         let is_blamed = |rank: RankId| self.blamed_ranks.contains(&rank);
 
         let mut columns = Columns::new();
-        let outside = self.hosts.len();
-        columns.add("endHost", ends().map(|it| host(it.host).unwrap_or(outside)))?;
+        columns.add("endHost", used.iter().map(|&end| hosts[end]))?;
         columns.add("endRank", ends().map(|it| self.rank_name(it.rank)))?;
         columns.add("endBlamed", ends().map(|it| it.rank.is_some_and(is_blamed)))?;
         columns.add("endVia", ends().map(|it| clipped(&it.via, LONGEST_NAME)))?;

@@ -58,9 +58,7 @@ impl<'a> Series<'a> {
     /// One for each size and direction, the smallest first.
     pub fn of_rdma(connection: &Connection<'a>) -> impl Iterator<Item = Self> {
         let from = connection.from;
-        let leaves_host = connection
-            .to_port
-            .is_none_or(|to| to.host != from.node.host);
+        let leaves_host = connection.leaves_host();
         let paces = from.qp.paces.iter();
         let paces = paces.filter(|_| connection.datagrams.is_none());
         paces.map(move |(traffic, windows)| Self {

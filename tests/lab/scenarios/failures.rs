@@ -17,7 +17,8 @@ pub fn all() -> Vec<Scenario> {
                     "the finding and the closing line"
                 );
             },
-        ).fault("rank-stuck", "n3"),
+        ).fault("rank-stuck", "n3")
+        .long(),
         scenario(
             "a_rank_is_killed",
             "NCCL_IB_TC=106 start srun -N4 nccl_ring 1000000; fault signal_rank KILL 1; await rank-died; pause 3; cancel; list_leftovers",

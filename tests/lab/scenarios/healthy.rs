@@ -68,8 +68,8 @@ pub fn all() -> Vec<Scenario> {
         all_to_all("mpich_under_srun", "run srun --mpi=pmi2 -N4 alltoall.mpich"),
         // Here a rank leaves MPI_Finalize before its peers have flushed, also without fabwrap. With
         // every send signalled they have nothing to flush.
-        all_to_all("open_mpi_under_srun", "UCX_RC_TX_CQ_MODERATION=0 run srun --mpi=pmix -N4 alltoall.openmpi"),
-        all_to_all("mpich_over_ssh", "run mpiexec.mpich $MPICH_ARGS alltoall.mpich").resembles(&["missing-ranks"]),
+        all_to_all("open_mpi_under_srun", "UCX_RC_TX_CQ_MODERATION=0 run srun --mpi=pmix -N4 alltoall.openmpi").long(),
+        all_to_all("mpich_over_ssh", "run mpiexec.mpich $MPICH_ARGS alltoall.mpich").resembles(&["missing-ranks"]).long(),
         all_to_all("open_mpi_over_ssh", "run mpirun.openmpi $OPENMPI_ARGS alltoall.openmpi"),
         scenario(
             "open_mpi_keeps_a_preload_where_it_was",
@@ -92,7 +92,7 @@ pub fn all() -> Vec<Scenario> {
         look_alike("one_slow_message_is_no_stall", "slow_pair 1 2 rate 4mbit; run --stall 3s srun -N2 -K verbs_pair big-write 4", 2).resembles(&["stalled-pair", "path-mtu"]),
         scenario("a_long_checkpoint_is_no_hang", "run --stall 2s --idle 4s srun --mpi=pmi2 -N4 mpi_faults.mpich checkpoint 10", |outcome| {
             assert_eq!(quiet(outcome, 4).json["dumps"], json!([]));
-        }).resembles(&["rank-stuck", "diverged-ranks"]),
+        }).resembles(&["rank-stuck", "diverged-ranks"]).long(),
         scenario("long_computing_is_no_hang", "run --stall 2s --idle 4s srun --mpi=pmi2 -N4 mpi_faults.mpich compute 10", |outcome| {
             assert_eq!(quiet(outcome, 4).json["dumps"], json!([]));
         }).resembles(&["idle-hang"]).long(),

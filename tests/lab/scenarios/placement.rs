@@ -32,7 +32,8 @@ pub fn all() -> Vec<Scenario> {
                 outcome.report().says(&["cgroup /quota allows 0.2 CPUs"]);
             },
         )
-        .fault("cpu-throttled", "n1"),
+        .fault("cpu-throttled", "n1")
+        .long(),
         scenario(
             "mpi_ranks_on_one_core_beside_a_sound_host",
             "second_cpu

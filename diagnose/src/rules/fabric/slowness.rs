@@ -46,12 +46,21 @@ struct Reading<'a> {
     time: Time,
     size: u64,
     window: &'a Window,
+    /// Like pairs' pace, and the size that they had it at, which may be smaller.
     usual: u64,
+    usual_size: u64,
 }
 
 impl Reading<'_> {
     fn is_slow(&self) -> bool {
         self.window.at_least / SLOW >= self.usual
+    }
+
+    /// Beyond doubt. Smaller bursts' pace flatters a large one, since much of their time is latency,
+    /// so this holds the whole time of one against that of the other.
+    fn is_fast(&self) -> bool {
+        (self.window.at_least / SLOW).saturating_mul(self.size)
+            < self.usual.saturating_mul(self.usual_size)
     }
 
     /// Latency may hide a low rate in a smaller burst, which then has to be fast by the larger one's yardstick.
@@ -151,6 +160,7 @@ fn readings<'a>(series: &Series<'_, 'a>, group: &[Series<'_, 'a>]) -> Vec<Readin
                 size,
                 window,
                 usual: usual.max(queued.unwrap_or(0)).max(1),
+                usual_size: like,
             }));
         }
     }
@@ -165,11 +175,9 @@ pub fn slowness<'j, 'a>(series: &Series<'j, 'a>, group: &[Series<'j, 'a>]) -> Op
     let (mut run, mut is_proved, mut sound_since) = (Vec::<Reading>::new(), false, 0);
     for window in readings.chunk_by(|one, other| one.time == other.time) {
         let slow = window.iter().rfind(|reading| reading.is_slow());
-        let refutes = |slow: &Reading| {
-            window
-                .iter()
-                .any(|reading| !reading.is_slow() && reading.refutes(slow))
-        };
+        // It takes a fast reading to outweigh a slow one of the same window.
+        let is_sound = |it: &&Reading| slow.map_or(!it.is_slow(), |_| it.is_fast());
+        let refutes = |slow: &Reading| window.iter().filter(is_sound).any(|it| it.refutes(slow));
         if slow.into_iter().chain(run.last()).any(refutes) {
             sound_since += 1;
             run.retain(|_| is_proved);

@@ -236,3 +236,20 @@ fn a_small_burst_may_wait_behind_a_large_one() {
         "cause slow-pair n[2-3] 1-2"
     );
 }
+
+#[test]
+fn a_burst_larger_than_any_yardstick_clears_a_slow_one_only_if_it_is_surely_fast() {
+    let with_large_at = |pace| {
+        let mut job = job(4, 0, |_, _, _| FAST);
+        for window in 1..=3 {
+            timed(job.at(window * 4), [1, 2], 8 << 10, 9000);
+            timed(&mut job, [1, 2], 64 << 10, pace);
+            for pair in [[0, 3], [3, 0], [0, 1], [2, 3]] {
+                timed(&mut job, pair, 8 << 10, 1000);
+            }
+        }
+        job.verdict()
+    };
+    assert_eq!(with_large_at(900), "cause slow-pair n[2-3] 1-2");
+    assert_eq!(with_large_at(150), "");
+}

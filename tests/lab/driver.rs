@@ -19,6 +19,8 @@ pub const RUNNING_LAB: &str = "FABWRAP_LAB";
 const MOST_LINES_SHOWN: usize = 60;
 const HELPERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/lab/scenario.sh");
 const SECONDS_PER_SCENARIO: &str = "240";
+/// Longer than any series. The lab ends with this process anyway, and each scenario has its own limit.
+const LIFETIME_SECONDS: &str = "86400";
 
 pub struct Scenario {
     pub name: String,
@@ -135,7 +137,8 @@ impl Lab {
             if with_stacks {
                 succeed(&mut lab("setup", "--stacks"))?;
             }
-            succeed(lab("up", &this.folder).args(["--owner", &pid.to_string()]))?;
+            let options = ["--owner", &pid.to_string(), "--lifetime", LIFETIME_SECONDS];
+            succeed(lab("up", &this.folder).args(options))?;
         }
         // Each node keeps its copy in memory.
         let stripped = this.folder.join("fabwrap");

@@ -296,15 +296,16 @@ fn lost_gid(connection: &Connection) -> Option<String> {
     })
 }
 
-/// A connection with such an index is refused before it has a peer.
+/// A connection with such an index is refused before it has a peer. The first refusal may end the
+/// job before other ranks have tried, and those whose index is empty too are named with it.
 fn empty_index(fabric: &Fabric) -> Option<Finding> {
     let job = fabric.job;
-    let refused = job.ends.iter().filter(|end| {
+    let unconnected = job.ends.iter().filter(|end| {
         std::ptr::eq(job.step_of(end.rank), fabric.step) && end.qp.description.remote.is_none()
     });
     let fault = |end: &End| {
         let mut failed = end.qp.description.failed_calls.iter();
-        failed.find(|it| it.call == "ibv_modify_qp")?;
+        let was_refused = failed.any(|it| it.call == "ibv_modify_qp");
         let facts = end
             .port_facts()
             .filter(|facts| facts.link == Some(Link::Ethernet) && !facts.gids.is_empty())?;
@@ -313,14 +314,20 @@ fn empty_index(fabric: &Fabric) -> Option<Finding> {
             .filter_map(|&name| Some((name, number(job[end.rank].setting(name)?)?)))
             .find(|&(_, index)| facts.gids.iter().all(|entry| entry.index != index))?;
         let filled = text::ranges(facts.gids.iter().map(|entry| entry.index.into()));
-        let line = format!(
-            "{}: {name}={index}, but only entries {filled} are filled, and ibv_modify_qp failed",
-            end.port()
-        );
-        Some((line, end.rank))
+        let line = format!("{name}={index}, but only entries {filled} are filled");
+        Some((was_refused, format!("{}: {line}", end.port()), end.rank))
     };
-    let faults = refused.filter_map(fault);
-    let (lines, ranks): (BTreeSet<_>, Vec<_>) = faults.unzip();
+    let faults = Vec::from_iter(unconnected.filter_map(fault));
+    let lines_where = |is_refusal: bool| {
+        let matching = faults.iter().filter(|it| it.0 == is_refusal);
+        BTreeSet::from_iter(matching.map(|it| &it.1))
+    };
+    let (refused, untried) = (lines_where(true), lines_where(false));
+    refused.first()?;
+    let lines = (refused.iter())
+        .map(|line| format!("{line}, and ibv_modify_qp failed"))
+        .chain(untried.difference(&refused).map(|line| line.to_string()));
+    let ranks = faults.iter().map(|it| it.2);
     let mut finding = Finding::blaming(job, Rule::GidInvalid, fabric.step.started, ranks);
     finding.summary = format!(
         "{} cannot connect: the GID index that was set is empty there",
@@ -329,7 +336,7 @@ fn empty_index(fabric: &Fabric) -> Option<Finding> {
     finding.evidence = text::at_most(3, "port", lines);
     finding.fix = "drop the fixed index, since tables differ between hosts and containers".into();
     finding.stops_job = !job.succeeded();
-    (!finding.ranks.is_empty()).then_some(finding)
+    Some(finding)
 }
 
 #[cfg(test)]

@@ -1,3 +1,5 @@
+use fabwrap_record::log::FailedCall;
+
 use crate::simulation::*;
 
 #[test]
@@ -110,4 +112,23 @@ fn a_gid_that_goes_while_in_use_is_named_and_another_entry_is_not() {
             .verdict(),
         ""
     );
+}
+
+#[test]
+fn an_empty_index_is_named_wherever_it_is_set_once_a_rank_was_refused() {
+    let mut job = on_fabric(3);
+    for (rank, index) in ["9", "9", "0"].into_iter().enumerate() {
+        job.setting(rank, "NCCL_IB_GID_INDEX", index)
+            .change(rank, (rank + 1) % 3, |qp| qp.remote = None);
+    }
+    assert!(!job.verdict().contains("gid-invalid"));
+    job.change(1, 2, |qp| {
+        qp.failed_calls.push(FailedCall {
+            call: "ibv_modify_qp".into(),
+            errno: 61,
+            count: 1,
+        });
+    });
+    assert!(job.verdict().starts_with("cause gid-invalid n[1-2] 0-1"));
+    assert_eq!(job.text().matches("ibv_modify_qp failed").count(), 1);
 }

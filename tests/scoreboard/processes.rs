@@ -37,7 +37,7 @@ pub const ROWS: &[Row] = &[
     ("dev_shm_is_small_and_unused", &["shm-small"], None,
      "with_small_shm 'exec sleep 1'{,}"),
     ("one_host_has_few_descriptors", &["limit-drift"], Some("h2"),
-     "build_app; ulimit -Hn 8192; on_hosts 'exec ./app'{,} 'ulimit -n 256; exec ./app'"),
+     "build_app; ulimit -n 8192; on_hosts 'exec ./app'{,} 'ulimit -n 256; exec ./app'"),
     ("ample_limits_differ", &["limit-drift"], None,
      "build_app; on_hosts 'ulimit -v '{900,900,800}'000000; exec ./app'"),
     ("a_low_limit_without_rdma", &["memlock-low"], None,

@@ -33,7 +33,7 @@ const ROWS: [Row; 12] = [
 ];
 
 fn verdict(_: &mut Stage) -> Result<()> {
-    println!("  not measured here: the lab's scenarios time it, see docs/lab.md");
+    println!("  not measured here: the scoreboard times it, see docs/accuracy.md");
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use fabwrap_record::log::{FlowPeer, GidEntry, Link, QpKind};
 
 use super::Fabric;
 use crate::job::classes::number;
-use crate::job::{Connection, End, RankId};
+use crate::job::{Connection, End, Job, RankId};
 use crate::rules::completion_errors::ever_worked;
 use crate::rules::places::route;
 use crate::{Finding, Level, Rule, State, text};
@@ -296,6 +296,22 @@ fn lost_gid(connection: &Connection) -> Option<String> {
     })
 }
 
+/// Says so if a variable points this end at an empty entry of its port's table.
+fn points_at_empty_entry(job: &Job, end: &End) -> Option<String> {
+    let facts = end
+        .port_facts()
+        .filter(|facts| facts.link == Some(Link::Ethernet) && !facts.gids.is_empty())?;
+    let (name, index) = GID_VARIABLES
+        .iter()
+        .filter_map(|&name| Some((name, number(job[end.rank].setting(name)?)?)))
+        .find(|&(_, index)| facts.gids.iter().all(|entry| entry.index != index))?;
+    let filled = text::ranges(facts.gids.iter().map(|entry| entry.index.into()));
+    Some(format!(
+        "{}: {name}={index}, but only entries {filled} are filled",
+        end.port()
+    ))
+}
+
 /// A connection with such an index is refused before it has a peer. The first refusal may end the
 /// job before other ranks have tried, and those whose index is empty too are named with it.
 fn empty_index(fabric: &Fabric) -> Option<Finding> {
@@ -303,31 +319,22 @@ fn empty_index(fabric: &Fabric) -> Option<Finding> {
     let unconnected = job.ends.iter().filter(|end| {
         std::ptr::eq(job.step_of(end.rank), fabric.step) && end.qp.description.remote.is_none()
     });
-    let fault = |end: &End| {
+    let was_refused = |end: &&End| {
         let mut failed = end.qp.description.failed_calls.iter();
-        let was_refused = failed.any(|it| it.call == "ibv_modify_qp");
-        let facts = end
-            .port_facts()
-            .filter(|facts| facts.link == Some(Link::Ethernet) && !facts.gids.is_empty())?;
-        let (name, index) = GID_VARIABLES
-            .iter()
-            .filter_map(|&name| Some((name, number(job[end.rank].setting(name)?)?)))
-            .find(|&(_, index)| facts.gids.iter().all(|entry| entry.index != index))?;
-        let filled = text::ranges(facts.gids.iter().map(|entry| entry.index.into()));
-        let line = format!("{name}={index}, but only entries {filled} are filled");
-        Some((was_refused, format!("{}: {line}", end.port()), end.rank))
+        failed.any(|it| it.call == "ibv_modify_qp")
     };
-    let faults = Vec::from_iter(unconnected.filter_map(fault));
-    let lines_where = |is_refusal: bool| {
-        let matching = faults.iter().filter(|it| it.0 == is_refusal);
-        BTreeSet::from_iter(matching.map(|it| &it.1))
-    };
-    let (refused, untried) = (lines_where(true), lines_where(false));
-    refused.first()?;
+    let refused: BTreeSet<_> = (unconnected.clone().filter(was_refused))
+        .filter_map(|end| points_at_empty_entry(job, end))
+        .collect();
+    if refused.is_empty() {
+        return None;
+    }
+    let (affected, ranks): (BTreeSet<_>, Vec<_>) = unconnected
+        .filter_map(|end| Some((points_at_empty_entry(job, end)?, end.rank)))
+        .unzip();
     let lines = (refused.iter())
         .map(|line| format!("{line}, and ibv_modify_qp failed"))
-        .chain(untried.difference(&refused).map(|line| line.to_string()));
-    let ranks = faults.iter().map(|it| it.2);
+        .chain(affected.difference(&refused).cloned());
     let mut finding = Finding::blaming(job, Rule::GidInvalid, fabric.step.started, ranks);
     finding.summary = format!(
         "{} cannot connect: the GID index that was set is empty there",

@@ -134,6 +134,9 @@ pub struct RunOptions {
     /// Keep the job's metrics in a file there, for node_exporter's textfile collector, or none
     #[arg(long, env = "FABWRAP_METRICS_DIR", value_name = "DIR")]
     pub metrics_dir: Option<OsString>,
+    /// Record the program's arguments whole, but for those that look secret
+    #[arg(long, env = "FABWRAP_RECORD_ARGUMENTS", value_parser = BoolishValueParser::new())]
+    pub record_arguments: bool,
     /// Ask mlx5 adapters for each connection's real class, and to confirm a stall. Not yet run on hardware
     #[arg(long, env = "FABWRAP_QUERY_ADAPTER", value_parser = BoolishValueParser::new())]
     pub query_adapter: bool,

@@ -5,6 +5,7 @@ mod backoff;
 mod check;
 mod cli;
 mod clock;
+mod command_line;
 mod config;
 mod dump_request;
 mod explain;

@@ -17,6 +17,8 @@ pub struct Ticket {
     pub thresholds: Thresholds,
     /// Whether a wrapper asks for dumps. If not, each agent decides by itself.
     pub has_wrapper: bool,
+    /// `--record-arguments`.
+    pub records_arguments: bool,
     pub folder: PathBuf,
 }
 
@@ -31,8 +33,9 @@ impl Ticket {
         let Thresholds { stall, idle } = self.thresholds;
         let (stacks, stall, idle) = (u8::from(self.stacks), stall.as_millis(), idle.as_millis());
         let (queries, wrapper) = (self.queries as u8, u8::from(self.has_wrapper));
+        let arguments = u8::from(self.records_arguments);
         let mut value = OsString::from(format!(
-            "{},{stacks},{queries},{stall},{idle},{wrapper},",
+            "{},{stacks},{queries},{stall},{idle},{wrapper},{arguments},",
             self.id
         ));
         value.push(&self.folder);
@@ -40,10 +43,10 @@ impl Ticket {
     }
 
     pub fn parse(value: &OsStr) -> Option<Self> {
-        let mut fields = value.as_bytes().splitn(7, |&byte| byte == b',');
+        let mut fields = value.as_bytes().splitn(8, |&byte| byte == b',');
         let mut text = || str::from_utf8(fields.next()?).ok();
         let (id, _stacks, _queries, stall, idle) = (text()?, text()?, text()?, text()?, text()?);
-        let has_wrapper = text()? == "1";
+        let (has_wrapper, records_arguments) = (text()? == "1", text()? == "1");
         let duration = |text: &str| text.parse().ok().map(Duration::from_millis);
         Some(Self {
             id: id.into(),
@@ -54,6 +57,7 @@ impl Ticket {
                 idle: duration(idle)?,
             },
             has_wrapper,
+            records_arguments,
             folder: OsStr::from_bytes(fields.next()?).into(),
         })
     }
@@ -71,6 +75,7 @@ mod tests {
             queries: Queries::Check,
             thresholds: Thresholds::default(),
             has_wrapper: true,
+            records_arguments: true,
             folder: "/a,b c/d".into(),
         };
         assert_eq!(Ticket::parse(&ticket.value()), Some(ticket));

@@ -9,14 +9,14 @@ use anyhow::{Context, Result};
 use fabwrap_record::launch::{self, Claim};
 use fabwrap_record::log::{FORMAT, JOB_LOG, JobEvent, Launch, Launcher, Thresholds};
 use fabwrap_record::numbering::{self, Fingerprint};
-use fabwrap_record::{secrets, settings};
+use fabwrap_record::settings;
 
 use super::job_folder::{self, Sharing};
 use super::job_key::JobKey;
 use super::launchers::{self, Doubt, Injection};
 use crate::cli::{OnHang, RunOptions};
 use crate::ticket::Ticket;
-use crate::{agent, folder, host, limits, say, shim};
+use crate::{agent, command_line, folder, host, limits, say, shim};
 
 /// What the command is.
 #[derive(Clone, Copy, PartialEq)]
@@ -152,6 +152,7 @@ fn start(
             idle: options.idle,
         },
         has_wrapper: kind != Launcher::Exec || needs_supervisor(options),
+        records_arguments: options.record_arguments,
         folder: folder.path,
     };
     if !folder.is_own {
@@ -162,7 +163,7 @@ fn start(
     let mut launch = Launch {
         format: FORMAT,
         id: ticket.id.clone(),
-        command: secrets::mask_command(options.command.iter().map(|word| word.to_string_lossy())),
+        command: command_line::of_launch(&options.command, kind, options.record_arguments),
         launcher: kind,
         host: host::name(),
         pid: std::process::id(),

@@ -55,6 +55,7 @@ pub struct Node {
     launch: String,
     /// The log's file name, by which requests address this agent.
     name: String,
+    records_arguments: bool,
     around: Surroundings,
     processes: BTreeMap<u32, Watched>,
     processes_seen: u32,
@@ -86,6 +87,7 @@ impl Node {
             id: launch,
             stacks,
             thresholds,
+            records_arguments,
             folder,
             ..
         } = ticket;
@@ -105,6 +107,7 @@ impl Node {
         Ok(Self {
             launch,
             name,
+            records_arguments,
             around: Surroundings {
                 journal,
                 ports: Ports::default(),

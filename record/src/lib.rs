@@ -6,6 +6,7 @@
 
 #[cfg(feature = "log")]
 pub mod call_watch;
+pub mod container;
 pub mod handshake;
 pub mod launch;
 #[cfg(feature = "log")]
@@ -15,3 +16,4 @@ pub mod numbering;
 pub mod secrets;
 pub mod settings;
 pub mod shared;
+pub mod srun;

@@ -15,7 +15,7 @@ check_binary() {
 check_shim() {
   local library version
   for library in $(readelf --wide --dynamic "$1" | sed -n 's/.*(NEEDED).*\[\(.*\)\]$/\1/p'); do
-    [[ $library == @(libc.so.6|libdl.so.2|ld-linux-*) ]] || die "the shim needs $library"
+    [[ $library == @(libc.so.6|ld-linux-*) ]] || die "the shim needs $library"
   done
   # Versions without a number, such as GLIBC_ABI_DT_RELR, sort last and are all newer.
   version=$(readelf --wide --version-info "$1" | sed -n 's/.*Name: GLIBC_\([^ ]*\).*/\1/p' |

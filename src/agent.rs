@@ -6,6 +6,7 @@
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use fabwrap_record::handshake::UNSEEN;
 use fabwrap_record::launch::{self, hash, hexadecimal};
 use fabwrap_record::numbering::{SLURM_JOB, SLURM_STEP};
 
@@ -42,17 +43,30 @@ pub enum IfAbsent {
 
 /// Sends `message`, with the descriptor `attachment` if given, and returns the agent's pid.
 pub fn tell(message: &[u8], attachment: Option<c_int>, mut if_absent: IfAbsent) -> Option<u32> {
-    if if_absent == IfAbsent::Start {
-        NAME.store(socket_name()?, Relaxed);
+    let deadline = sys::now() + (PATIENCE >> (HALVINGS_PER_MISS * misses()));
+    let ask = |name, if_absent| {
+        NAME.store(name, Relaxed);
+        exchange(name, message, attachment, if_absent, deadline)
+    };
+    let agent = if if_absent == IfAbsent::Start {
         // The agent would be this process's child, and each would wait for the other to end. A
         // running one can be that only if the process has children.
         if spawn::adopts_orphans() {
             (!spawn::has_children()).then_some(())?;
             if_absent = IfAbsent::GiveUp;
         }
-    }
-    let deadline = sys::now() + (PATIENCE >> (HALVINGS_PER_MISS * misses()));
-    let agent = exchange(message, attachment, if_absent, deadline);
+        // Containers may share the network, and so the names, without seeing each other's pids.
+        let common = socket_name()?;
+        let namespace = sys::status(c"/proc/self/ns/pid").map_or(0, |it| it.st_ino);
+        let own = hash(common, &namespace.to_ne_bytes());
+        match ask(own, IfAbsent::GiveUp).or_else(|| ask(common, if_absent)) {
+            Some(UNSEEN) => ask(own, if_absent),
+            agent => agent,
+        }
+    } else {
+        ask(NAME.load(Relaxed), if_absent)
+    };
+    let agent = agent.filter(|&pid| pid != UNSEEN);
     if agent.is_some() {
         set_misses(0);
     } else if sys::now() >= deadline {
@@ -62,12 +76,13 @@ pub fn tell(message: &[u8], attachment: Option<c_int>, mut if_absent: IfAbsent) 
 }
 
 fn exchange(
+    name: u64,
     message: &[u8],
     attachment: Option<c_int>,
     if_absent: IfAbsent,
     deadline: u64,
 ) -> Option<u32> {
-    let address = Address::new(NAME.load(Relaxed));
+    let address = Address::new(name);
     for _ in 0..ATTEMPTS {
         let socket = new_socket()?;
         let agent = connect(socket, &address, if_absent, deadline).and_then(|()| {

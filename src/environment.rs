@@ -20,6 +20,23 @@ pub struct Variable {
     pub value: &'static [u8],
 }
 
+/// Not before libc's constructor has run.
+pub fn is_set_up() -> bool {
+    !current().is_null()
+}
+
+pub fn current() -> *const *mut c_char {
+    // SAFETY: a plain read of libc's pointer.
+    unsafe { environ }
+}
+
+/// # Safety
+/// `variables` must be valid for good.
+pub unsafe fn replace(variables: *const *mut c_char) {
+    // SAFETY: a program may set libc's pointer to an array of its own.
+    unsafe { environ = variables };
+}
+
 /// From now on the program may have threads.
 pub fn expect_changes() {
     MAY_CHANGE.store(true, Relaxed);
@@ -33,8 +50,7 @@ impl Readable {
     fn has(&mut self, address: usize) -> bool {
         let page = address & !(sys::PAGE - 1);
         let is_known = || page == self.0 || !MAY_CHANGE.load(Relaxed);
-        let is_readable =
-            page != 0 && (is_known() || sys::keeping_errno(|| sys::is_readable(page)));
+        let is_readable = page != 0 && (is_known() || sys::is_readable(page));
         if is_readable {
             self.0 = page;
         }
@@ -45,8 +61,7 @@ impl Readable {
 /// Another thread's `setenv` frees the array under a reader, and `malloc` then writes over it. That
 /// may cost a variable here, and must not cost the process.
 pub fn all() -> impl Iterator<Item = Variable> {
-    // SAFETY: a plain read of libc's pointer.
-    let mut next = unsafe { environ };
+    let mut next = current();
     let (mut array, mut strings) = (Readable::default(), Readable::default());
     let starts = core::iter::from_fn(move || {
         // SAFETY: the word is aligned and readable.

@@ -37,6 +37,7 @@ mod loader;
 mod agent;
 mod calls;
 mod environment;
+mod exec;
 mod hello;
 mod index;
 mod mlx5;
@@ -52,7 +53,7 @@ mod verbs;
 static CONSTRUCTOR: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
-    sys::keeping_errno(loader::on_load);
+    loader::start();
     if loader::is_glibc() {
         process::on_load();
         verbs::watch_forks();

@@ -69,7 +69,7 @@ pub fn start(moment: Moment) -> Option<&'static Session> {
         let agent = process::register(Role::Communicates {
             memory: prepared.map(|(_, fd)| fd),
         });
-        if moment == Moment::BeforeMpiInit || !may_have_chosen_tracer() {
+        if moment == Moment::BeforeMpiInit || !loader::may_have_chosen_tracer() {
             process::allow_tracer(agent.unwrap_or(0));
         }
     }
@@ -85,10 +85,6 @@ pub fn start(moment: Moment) -> Option<&'static Session> {
         }
     }
     own()
-}
-
-fn may_have_chosen_tracer() -> bool {
-    loader::has_any(&[c"PMPI_Init", c"uct_md_open", c"fi_getinfo", c"psm2_init"])
 }
 
 fn prepare(pid: u32) -> Option<(*mut Session, c_int)> {

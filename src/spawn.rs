@@ -29,7 +29,8 @@ struct Plan {
     variables: [*const c_char; 5],
     listener: c_int,
     agent_stack: *mut u8,
-    running: AtomicBool,
+    /// Stays false under valgrind, which gives the children copies of this memory.
+    has_failed: AtomicBool,
 }
 
 /// Whether this process is a subreaper, or the first of a container.
@@ -66,7 +67,7 @@ pub fn start_agent(listener: c_int) -> Option<()> {
             variables,
             listener,
             agent_stack: second.as_mut_ptr_range().end,
-            running: AtomicBool::new(false),
+            has_failed: AtomicBool::new(false),
         };
         let (all, mut before) = (u64::MAX, 0u64);
         // SAFETY: with signals blocked the children run only the two functions below, each on its
@@ -88,7 +89,9 @@ pub fn start_agent(listener: c_int) -> Option<()> {
                 argument,
             );
             if child > 0 {
-                let _ = syscall!(SYS_wait4, child, 0, libc::__WCLONE);
+                let _ = syscall!(SYS_wait4, child, 0, libc::__WALL);
+            } else {
+                plan.has_failed.store(true, SeqCst);
             }
             let _ = syscall!(
                 SYS_rt_sigprocmask,
@@ -98,7 +101,7 @@ pub fn start_agent(listener: c_int) -> Option<()> {
                 8
             );
         }
-        plan.running.load(SeqCst).then_some(())
+        (!plan.has_failed.load(SeqCst)).then_some(())
     })
 }
 
@@ -106,12 +109,10 @@ extern "C" fn go_between(argument: *mut c_void) -> c_int {
     // SAFETY: see `start_agent`.
     unsafe {
         let plan = &*argument.cast::<Plan>();
-        (plan.clone)(
-            become_agent,
-            plan.agent_stack,
-            LIKE_VFORK | libc::SIGCHLD,
-            argument,
-        );
+        let flags = LIKE_VFORK | libc::SIGCHLD;
+        if (plan.clone)(become_agent, plan.agent_stack, flags, argument) < 0 {
+            plan.has_failed.store(true, SeqCst);
+        }
     }
     0
 }
@@ -125,14 +126,13 @@ extern "C" fn become_agent(argument: *mut c_void) -> c_int {
         let _ = syscall!(SYS_dup3, plan.listener, 0);
         let _ = syscall!(SYS_fcntl, 0, libc::F_SETFD, 0);
         let [program, ..] = plan.arguments;
-        plan.running.store(true, SeqCst);
         let _ = syscall!(
             SYS_execve,
             program,
             plan.arguments.as_ptr(),
             plan.variables.as_ptr()
         );
-        plan.running.store(false, SeqCst);
+        plan.has_failed.store(true, SeqCst);
     }
     127
 }

@@ -1,9 +1,9 @@
 //! System calls, made directly.
 //!
 //! libc's named wrappers are cancellation points, and sanitizers and other preloads replace them
-//! with versions that may not be ready while the shim runs.
+//! with versions that may not be ready while the shim runs. None of these changes `errno`.
 
-use core::ffi::c_int;
+use core::ffi::{CStr, c_int};
 
 pub const MILLISECOND: u64 = 1_000_000;
 /// The smallest page size of the supported architectures.
@@ -22,10 +22,28 @@ pub(crate) use syscall;
 #[inline]
 pub unsafe fn call(number: libc::c_long, arguments: &[usize]) -> Result<usize, c_int> {
     let at = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    let result: usize;
     // SAFETY: up to the caller.
-    match unsafe { libc::syscall(number, at(0), at(1), at(2), at(3), at(4), at(5)) } {
-        -1 => Err(errno()),
-        result => Ok(result as usize),
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        core::arch::asm!(
+            "syscall",
+            inlateout("rax") number as usize => result,
+            in("rdi") at(0), in("rsi") at(1), in("rdx") at(2),
+            in("r10") at(3), in("r8") at(4), in("r9") at(5),
+            lateout("rcx") _, lateout("r11") _, options(nostack),
+        );
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!(
+            "svc 0",
+            in("x8") number, inlateout("x0") at(0) => result,
+            in("x1") at(1), in("x2") at(2), in("x3") at(3), in("x4") at(4), in("x5") at(5),
+            options(nostack),
+        );
+    }
+    match result.wrapping_neg() {
+        error @ 1..4096 => Err(error as c_int),
+        _ => Ok(result),
     }
 }
 
@@ -104,6 +122,35 @@ pub fn wait_for_input(fd: c_int, nanoseconds: u64) -> bool {
     unsafe { syscall!(SYS_ppoll, &raw mut watched, 1, &raw mut limit) == Ok(1) }
 }
 
+pub fn open(path: &CStr, flags: c_int) -> Option<c_int> {
+    // SAFETY: the path is a C string.
+    let fd = unsafe {
+        syscall!(
+            SYS_openat,
+            libc::AT_FDCWD,
+            path.as_ptr(),
+            flags | libc::O_CLOEXEC
+        )
+    };
+    Some(fd.ok()? as c_int)
+}
+
+/// Follows links.
+pub fn status(path: &CStr) -> Option<libc::stat> {
+    // SAFETY: the path is a C string, and libc's structure is the kernel's on both architectures.
+    unsafe {
+        let mut status: libc::stat = core::mem::zeroed();
+        syscall!(
+            SYS_newfstatat,
+            libc::AT_FDCWD,
+            path.as_ptr(),
+            &raw mut status
+        )
+        .ok()?;
+        Some(status)
+    }
+}
+
 pub fn close(fd: c_int) {
     // SAFETY: callers pass only descriptors that the shim opened.
     let _ = unsafe { syscall!(SYS_close, fd) };
@@ -169,10 +216,11 @@ pub fn back<T: ?Sized>(part: &T) -> bool {
     pages.all(is_readable)
 }
 
-/// Whether the word at `address`, which is not zero, can be read.
+/// Whether the page of `address` can be read. Memory checkers have no objection to this way to ask.
 pub fn is_readable(address: usize) -> bool {
-    // SAFETY: the mask is only read, and the invalid action is refused after that.
-    unsafe { syscall!(SYS_rt_sigprocmask, -1isize, address, 0, 8) != Err(libc::EFAULT) }
+    // SAFETY: to find a futex that may be shared, the kernel faults its page in. Anyone who waits
+    // on that very word must put up with waking for no reason anyway.
+    unsafe { syscall!(SYS_futex, (address | (PAGE - 1)) - 3, libc::FUTEX_WAKE, 0).is_ok() }
 }
 
 /// Whether the aligned word at `place` can be written, or `None` if the kernel will not say.

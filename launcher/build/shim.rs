@@ -3,12 +3,21 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-/// Before glibc 2.34 the real dlsym is in libdl, which must then stay loaded.
-pub const LIBDL: &str = "-Wl,--push-state,--no-as-needed,-l:libdl.so.2,--pop-state";
+/// On x86-64 these have an older version that behaves otherwise, whose callers must not get the
+/// shim's. All other exports have no version.
+const VERSIONS_X86_64: &str = "GLIBC_2.15 { posix_spawn; posix_spawnp; };";
+const VERSIONS_AARCH64: &str = "GLIBC_2.17 { posix_spawn; posix_spawnp; };";
 
 /// Leaves `libfabwrap.so` in `out`, and a digest of it in `FABWRAP_SHIM_DIGEST`.
 pub fn build(out: &Path) {
     let archive = archive(out, "fabwrap-shim", &["src", "record/src", "Cargo.toml"]);
+
+    let versions = out.join("versions.map");
+    let script = match env::var("CARGO_CFG_TARGET_ARCH").as_deref() {
+        Ok("x86_64") => VERSIONS_X86_64,
+        _ => VERSIONS_AARCH64,
+    };
+    fs::write(&versions, script).expect("OUT_DIR is writable");
 
     // rustc's own link step cannot take a version script with every linker.
     let library = out.join("libfabwrap.so");
@@ -16,10 +25,9 @@ pub fn build(out: &Path) {
         .args(["-shared", "-nostartfiles", "-o"])
         .arg(&library)
         .args(["-Xlinker", "--version-script", "-Xlinker"])
-        .arg(root().join("src/exports.map"))
+        .arg(versions)
         .arg("-Wl,--undefined=dlsym,--gc-sections,--strip-debug,-z,defs,-z,now,-z,nodelete,-z,noexecstack")
-        .arg(archive)
-        .arg(LIBDL));
+        .arg(archive));
     publish_digest("FABWRAP_SHIM_DIGEST", &library);
 }
 

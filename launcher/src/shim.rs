@@ -12,13 +12,13 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
+use fabwrap_record::launch::SHIM_PREFIX;
 use nix::sys::statfs::statfs;
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 use crate::{folder, variables};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libfabwrap.so"));
-const PREFIX: &str = "libfabwrap-";
 const CACHE: &str = "FABWRAP_CACHE";
 /// `statfs` types of NFS, Lustre, GPFS, BeeGFS, CephFS, PanFS, WekaFS, 9P and FUSE.
 const SHARED_FILE_SYSTEMS: [u64; 9] = [
@@ -36,7 +36,7 @@ const SHARED_FILE_SYSTEMS: [u64; 9] = [
 pub fn is_shim(path: &str) -> bool {
     path.rsplit('/')
         .next()
-        .is_some_and(|name| name.starts_with(PREFIX))
+        .is_some_and(|name| name.starts_with(SHIM_PREFIX))
 }
 
 /// `LD_PRELOAD` with the shim first, so that it also sees calls which another preload ends.
@@ -56,27 +56,8 @@ pub fn without_shim(preload: &OsStr) -> OsString {
     Vec::from_iter(others).join(":".as_ref())
 }
 
-/// An image that is cut down to one program's libraries may lack `libdl`, without which the loader
-/// would refuse to start that program.
-pub fn ensure_it_loads() -> Result<()> {
-    let multiarch = format!("lib/{}-linux-gnu", env::consts::ARCH);
-    let folders = ["/", "/usr"]
-        .map(|root| [&multiarch, "lib64", "lib"].map(|name| Path::new(root).join(name)));
-    let has = |library| {
-        folders
-            .iter()
-            .flatten()
-            .any(|folder| folder.join(library).exists())
-    };
-    ensure!(
-        has("libdl.so.2") || !has("libc.so.6"),
-        "the shim needs glibc's libdl.so.2, which is not installed here"
-    );
-    Ok(())
-}
-
 pub fn lay(job_folder: &Path) -> Result<PathBuf> {
-    let name = format!("{PREFIX}{}.so", env!("FABWRAP_SHIM_DIGEST"));
+    let name = format!("{SHIM_PREFIX}{}.so", env!("FABWRAP_SHIM_DIGEST"));
     if variables::path(CACHE).is_none()
         && let Some(path) = installed(&name)
     {

@@ -6,6 +6,9 @@
 /// Well under the kernel's default socket buffer, so that a message is never split.
 pub const MAX_MESSAGE: usize = 128 * 1024;
 
+/// The answer to a process outside the agent's pid namespace, which must find another agent.
+pub const UNSEEN: u32 = 0;
+
 /// Changes with any change to these messages or to [`crate::shared`].
 pub const VERSION: u64 = 1;
 

@@ -12,6 +12,9 @@ pub const HOST: &str = "FABWRAP_HOST";
 /// Stands in for `/sys`.
 pub const SYSFS: &str = "FABWRAP_SYSFS";
 
+/// How the shim's file name starts.
+pub const SHIM_PREFIX: &str = "libfabwrap-";
+
 /// The hidden subcommand that runs the agent, with the listening socket as standard input.
 pub const AGENT_COMMAND: &core::ffi::CStr = c"__agent";
 

@@ -153,37 +153,19 @@ macro_rules! role {
     };
 }
 
-/// One exported name. The second entry point is for `dlsym` and for libraries opened later.
-macro_rules! export {
-    ($wanted:ident, $($part:expr),+) => {{
-        static ROUTE: Route = Route::new(concat!($($part),+));
-        trampoline!(
-            #[cfg_attr(fabwrap_shim, unsafe(export_name = concat!($($part),+)))]
-            export => handler(ROUTE, Route::FOR_EVERYONE)
-        );
-        trampoline!(bound => handler(ROUTE, Route::BOUND));
-        if $wanted(&ROUTE) {
-            return Some((&ROUTE, bound as *const () as usize));
-        }
-    }};
-}
-
-/// Open MPI's Fortran bindings and some of MPICH's call the `PMPI_` names, as do profiling tools.
-macro_rules! exports {
-    ($wanted:ident, Mpi, $name:ident $($suffix:ident)?) => {
-        export!($wanted, stringify!($name));
-        export!($wanted, "P", stringify!($name));
-        $(
-            export!($wanted, stringify!($name), stringify!($suffix));
-            export!($wanted, "P", stringify!($name), stringify!($suffix));
-        )?
+macro_rules! watched {
+    (Mpi) => {
+        Watched::Mpi { has_twin: false }
     };
-    ($wanted:ident, Nccl, $name:ident) => {
-        export!($wanted, stringify!($name));
+    (Mpi _c) => {
+        Watched::Mpi { has_twin: true }
+    };
+    (Nccl) => {
+        Watched::Nccl
     };
 }
 
-/// Exports the functions, and defines their `NAMES` by number and `route` to find one.
+/// Defines the functions' `HOOKS`, by number.
 macro_rules! functions {
     ($($family:ident {
         $($action:ident $name:ident $([$suffix:ident])? ($($role:tt),*);)*
@@ -191,27 +173,34 @@ macro_rules! functions {
         #[allow(non_camel_case_types)]
         enum Number { $($($name,)*)* }
 
-        pub static NAMES: [[u8; NAME_BYTES]; [$($(Number::$name,)*)*].len()] =
-            [$($(padded(stringify!($name)),)*)*];
+        pub static HOOKS: [Hook; [$($(Number::$name,)*)*].len()] = [$($({
+            const FUNCTION: Function = Function::new(
+                Number::$name as u8,
+                Family::$family,
+                Action::$action,
+                &[$(role!($role)),*],
+            );
+            const _: () = assert!(stringify!($name).len() < NAME_BYTES);
+            static BINDINGS: Bindings = Binding::all_free();
 
-        /// The first route that is `wanted`, with its second entry point.
-        pub fn route(wanted: &dyn Fn(&Route) -> bool) -> Option<(&'static Route, usize)> {
-            $($({
-                const FUNCTION: Function = Function::new(
-                    Number::$name as u8,
-                    Family::$family,
-                    Action::$action,
-                    &[$(role!($role)),*],
-                );
+            handler!(handler(frame) {
+                // SAFETY: only this function's trampolines come here.
+                unsafe { observe(Arguments { function: &FUNCTION, frame }) }
+            });
+            trampolines!(entries => handler(BINDINGS));
 
-                handler!(handler(frame) {
-                    // SAFETY: only this function's trampolines come here.
-                    unsafe { observe(Arguments { function: &FUNCTION, frame }) }
-                });
-
-                exports!(wanted, $family, $name $($suffix)?);
-            })*)*
-            None
-        }
+            let first = entries as *const ();
+            Hook {
+                name: c_name!($name),
+                watched: watched!($family $($suffix)?),
+                entries: [
+                    first,
+                    first.wrapping_byte_add(ENTRY_BYTES),
+                    first.wrapping_byte_add(2 * ENTRY_BYTES),
+                    first.wrapping_byte_add(3 * ENTRY_BYTES),
+                ],
+                bindings: &BINDINGS,
+            }
+        },)*)*];
     };
 }

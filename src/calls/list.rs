@@ -7,9 +7,9 @@ use fabwrap_record::shared::calls::{MAX_FUNCTIONS, NAME_BYTES};
 
 use super::function::{Action, Arguments, Family, Function, Role};
 use super::observe::observe;
-use crate::loader::{Route, padded};
+use crate::loader::{Binding, Bindings, ENTRY_BYTES, Hook, Watched};
 
-const _: () = assert!(NAMES.len() <= MAX_FUNCTIONS);
+const _: () = assert!(HOOKS.len() <= MAX_FUNCTIONS);
 
 functions! {
     Mpi {

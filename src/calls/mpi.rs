@@ -4,7 +4,7 @@ use core::ffi::{CStr, c_int};
 use core::mem::transmute;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 
-use crate::loader::{Loaded, Object};
+use crate::loader::Object;
 
 /// A communicator, group or request. MPICH's are zero-extended.
 pub type Handle = usize;
@@ -40,14 +40,9 @@ static ADDRESSES: [AtomicUsize; SYMBOLS.len()] = [const { AtomicUsize::new(0) };
 static IS_OPEN_MPI: AtomicBool = AtomicBool::new(false);
 static OPEN_MPI_NULL_REQUEST: AtomicUsize = AtomicUsize::new(0);
 
-/// Succeeds if `definer` is the process's one watched MPI, or a profiling tool in front of it.
-pub fn adopt(definer: &Object, loaded: Loaded) -> Option<()> {
-    // A layer that translates between ABIs has this function too, but not the marks below.
-    let [telltale, ..] = SYMBOLS;
-    let library = match definer.find(telltale) {
-        Some(_) => definer,
-        None => loaded.at_start_with(telltale)?,
-    };
+/// Succeeds if `library` is the process's one watched MPI. A profiling tool in front of it is none,
+/// and is seen by the calls that it makes in turn.
+pub fn adopt(library: &Object) -> Option<()> {
     // The `mpi.h` of each ABI refers to its mark, so every library of that ABI has it. Builds for
     // the standard ABI of MPI 5 may have it too.
     let open_mpi = library.find(c"ompi_mpi_comm_world").is_some();

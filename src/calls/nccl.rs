@@ -61,7 +61,9 @@ pub unsafe fn note_split(
     }
     let ask = |name: &CStr| {
         type Query = unsafe extern "C" fn(Handle, *mut c_int) -> c_int;
-        let query = loader::sibling_definition(c"ncclCommSplit", arguments.frame.real, name)?;
+        let real = arguments.frame.real;
+        // SAFETY: the call is under way.
+        let query = unsafe { loader::sibling_definition(c"ncclCommSplit", real, name) }?;
         let mut answer = 0;
         // SAFETY: both queries have that type, and the communicator is ready.
         let result = unsafe { core::mem::transmute::<usize, Query>(query)(handle, &mut answer) };

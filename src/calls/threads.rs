@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::*;
 
 use fabwrap_record::shared::calls::{CallBoard, ThreadCalls};
 
-use super::list::NAMES;
+use super::list::HOOKS;
 use crate::session::{self, Moment};
 use crate::sys::{self, syscall};
 
@@ -79,8 +79,10 @@ fn has_ended(tid: u32) -> bool {
 fn open(board: &CallBoard) -> Option<()> {
     if board.open.load(Acquire) == 0 {
         sys::back(&board.names).then_some(())?;
-        for (cell, &byte) in board.names.as_flattened().iter().zip(NAMES.as_flattened()) {
-            cell.store(byte, Relaxed);
+        for (cells, hook) in board.names.iter().zip(&HOOKS) {
+            for (cell, &byte) in cells.iter().zip(hook.name.to_bytes()) {
+                cell.store(byte, Relaxed);
+            }
         }
         board.open.store(1, Release);
     }

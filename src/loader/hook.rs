@@ -1,124 +1,184 @@
-use core::ffi::{CStr, c_char};
-use core::sync::atomic::{AtomicUsize, Ordering::*};
+//! A watched function, and the real ones that its entry points lead to.
 
-use super::list::{self, Loaded};
-use super::object::same_name;
-use super::route::Route;
+use core::ffi::{CStr, c_char};
+use core::ptr::{from_ref, null_mut};
+use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
+
+use super::list::Loaded;
+use super::object::{Definition, Object};
 use crate::{calls, mlx5, verbs};
 
-/// How many copies of a library, loaded at the same time, one verb can be watched in.
-pub const BINDINGS: usize = 4;
+/// How many real functions one hook can watch at a time: those of several copies of a library, or
+/// the `PMPI_` and large-count twins of one.
+const BINDINGS: usize = 4;
+/// What makes a library the real libibverbs, and not a tool in front of it.
+const MARK_OF_VERBS: &CStr = c"ibv_query_port";
 
-/// A verb that the shim exports.
 pub struct Hook {
     pub name: &'static CStr,
-    /// The symbol version whose signature the hook has.
-    pub version: &'static CStr,
-    /// Each of these entry points forwards to the address at the same index of `reals`.
+    pub watched: Watched,
+    /// Each of these forwards to the binding at the same index.
     pub entries: [*const (); BINDINGS],
-    pub reals: &'static [AtomicUsize; BINDINGS],
-    /// Stands in when no library defines the function.
-    pub missing: *const (),
+    pub bindings: &'static Bindings,
 }
 
 // SAFETY: the raw pointers are addresses of functions.
 unsafe impl Sync for Hook {}
 
-/// Any export that stands in front of a library's function.
-#[derive(Clone, Copy)]
-pub(super) enum Hooked {
-    Verb(&'static Hook),
-    /// With the entry point that leads to the bound function.
-    Call(&'static Route, usize),
+#[derive(Clone, Copy, PartialEq)]
+pub enum Watched {
+    /// Also as `PMPI_`, and with `_c` if it has a twin for large counts.
+    Mpi {
+        has_twin: bool,
+    },
+    Nccl,
+    /// With the symbol version whose signature the hook has.
+    Verbs(&'static CStr),
+    /// Only where adapters may be queried.
+    Ucx,
 }
 
-impl Hooked {
+pub type Bindings = [Binding; BINDINGS];
+
+/// Entry points read the first field.
+#[repr(C)]
+pub struct Binding {
+    pub real: AtomicUsize,
+    /// The function's library, and the libibverbs that it keeps loaded.
+    libraries: [AtomicPtr<Object>; 2],
+}
+
+impl Binding {
+    pub const fn all_free() -> Bindings {
+        [const {
+            Self {
+                real: AtomicUsize::new(0),
+                libraries: [const { AtomicPtr::new(null_mut()) }; 2],
+            }
+        }; BINDINGS]
+    }
+
+    /// Nobody can still be using an entry point whose library has been unloaded.
+    fn is_free(&self, loaded: Loaded) -> bool {
+        let [library, _] = &self.libraries;
+        !(loaded.all()).any(|it| it.id() == library.load(Relaxed) as usize)
+    }
+}
+
+impl Hook {
     /// # Safety
-    /// Both must be C strings where they are not null.
-    pub unsafe fn named(name: *const c_char, version: *const c_char) -> Option<Self> {
-        if name.is_null() {
-            return None;
-        }
+    /// `name` must be null or a C string.
+    pub unsafe fn named(name: *const c_char) -> Option<&'static Self> {
+        // Every reference of every object comes here, and most end at their first letter.
         // SAFETY: up to the caller.
-        unsafe {
-            let verb = verbs::HOOKS.iter().chain(mlx5::HOOKS).find(|hook| {
-                same_name(name, hook.name)
-                    && (version.is_null() || same_name(version, hook.version))
-            });
-            verb.map(Self::Verb).or_else(|| {
-                let (route, entry) = calls::route_named(name)?;
-                Some(Self::Call(route, entry))
-            })
-        }
-    }
-
-    pub fn of(name: &CStr) -> Option<Self> {
-        // SAFETY: a C string and null.
-        unsafe { Self::named(name.as_ptr(), core::ptr::null()) }
-    }
-
-    pub fn name(self) -> &'static CStr {
-        match self {
-            Self::Verb(hook) => hook.name,
-            Self::Call(route, _) => route.name(),
-        }
-    }
-
-    pub fn export(self) -> Option<usize> {
-        list::shim()?.find(self.name())
-    }
-
-    /// Whether the arguments of the function at `real` are what the hook takes them for.
-    pub fn understands(self, loaded: Loaded, real: usize) -> bool {
-        let library = loaded.with_function_at(self.name(), real);
-        library.is_some_and(|library| match self {
-            Self::Verb(_) => true,
-            Self::Call(..) => calls::understands(self.name(), library, loaded),
+        let name = unsafe {
+            let first = name.cast::<u8>().as_ref()?;
+            matches!(first, b'M' | b'P' | b'n' | b'i' | b'm' | b'u').then_some(())?;
+            CStr::from_ptr(name).to_bytes()
+        };
+        let (hooks, name): (&[Self], _) = match name {
+            [b'M', b'P', b'I', b'_', ..] | [b'n', b'c', b'c', b'l', ..] => (&calls::HOOKS, name),
+            [b'P', b'M', b'P', b'I', b'_', ..] => (&calls::HOOKS, name.get(1..)?),
+            [b'i', b'b', b'v', b'_', ..] => (verbs::HOOKS, name),
+            [b'm', b'l', b'x', b'5', ..] | [b'u', b'c', b'p', b'_', ..] => (mlx5::HOOKS, name),
+            _ => return None,
+        };
+        hooks.iter().find(|hook| {
+            let has_twin = hook.watched == Watched::Mpi { has_twin: true };
+            let rest = name.strip_prefix(hook.name.to_bytes());
+            rest.is_some_and(|rest| rest.is_empty() || (has_twin && rest == b"_c"))
         })
     }
 
-    /// An entry point that forwards to exactly `real`, or `real` itself if it cannot be watched.
-    pub fn bind(self, loaded: Loaded, real: usize) -> usize {
-        // Nobody can still be using an entry point whose library has been unloaded.
-        let is_free = |bound| bound == 0 || loaded.with_function_at(self.name(), bound).is_none();
-        let take = |cell: &AtomicUsize| {
-            let update = |bound| (bound == real || is_free(bound)).then_some(real);
-            cell.fetch_update(AcqRel, Acquire, update).is_ok()
-        };
-        let entry = match self {
-            _ if !self.understands(loaded, real) => None,
-            Self::Verb(hook) => {
-                let mut bindings = hook.reals.iter().zip(hook.entries);
-                (bindings.find(|(cell, _)| take(cell))).map(|(_, entry)| entry as usize)
+    /// The real function, if `address` is an entry point.
+    pub fn behind_entry(address: usize) -> Option<usize> {
+        let hooks = calls::HOOKS.iter().chain(verbs::HOOKS).chain(mlx5::HOOKS);
+        let mut ways = hooks.flat_map(|hook| hook.entries.iter().zip(hook.bindings));
+        let (_, binding) = ways.find(|&(&entry, _)| entry as usize == address)?;
+        Some(binding.real.load(Acquire))
+    }
+
+    /// An entry point for `real`, if that is some library's function `name`.
+    pub fn entry_for(&self, loaded: Loaded, name: &CStr, real: usize) -> Option<usize> {
+        let (library, definition) = loaded.all().find_map(|library| {
+            let mut definitions = library.definitions(name);
+            Some((library, definitions.find(|it| it.address == Some(real))?))
+        })?;
+        self.bind(loaded, library, name, definition)
+    }
+
+    /// An entry point that forwards to exactly `definition`. One function always gets the same, so
+    /// that pointers to it compare as they did.
+    pub fn bind(
+        &self,
+        loaded: Loaded,
+        library: &Object,
+        name: &CStr,
+        definition: Definition,
+    ) -> Option<usize> {
+        let real = definition.address?;
+        let mut verbs = None;
+        let is_understood = match self.watched {
+            Watched::Mpi { .. } => calls::adopt_mpi(library).is_some(),
+            Watched::Nccl => true,
+            Watched::Ucx => mlx5::may_query(),
+            Watched::Verbs(version) => {
+                verbs = loaded.kept_by(library).find(|it| it.defines(MARK_OF_VERBS));
+                definition.version().is_none_or(|it| it == version)
+                    && (verbs.is_some() || loaded.only_one_with(name).is_some())
             }
-            Self::Call(route, entry) => take(&route.bound).then_some(entry),
         };
-        entry.unwrap_or(real)
+        is_understood.then_some(())?;
+        let mut ways = self.bindings.iter().zip(self.entries);
+        let (binding, entry) = (ways.clone().find(|(it, _)| it.real.load(Relaxed) == real))
+            .or_else(|| ways.find(|(it, _)| it.is_free(loaded)))?;
+        for (cell, object) in binding.libraries.iter().zip([Some(library), verbs]) {
+            cell.store(
+                object.map_or(null_mut(), |it| from_ref(it).cast_mut()),
+                Relaxed,
+            );
+        }
+        binding.real.store(real, Release);
+        Some(entry as usize)
+    }
+
+    /// # Safety
+    /// The function at `real` must stay loaded for as long as the result is used.
+    pub unsafe fn libraries_of(&self, real: usize) -> impl Iterator<Item = &Object> {
+        let binding = (self.bindings.iter()).find(|it| it.real.load(Acquire) == real);
+        let cells = binding.into_iter().flat_map(|it| &it.libraries);
+        // SAFETY: up to the caller.
+        cells.filter_map(|cell| unsafe { cell.load(Relaxed).as_ref() })
     }
 }
 
-/// Exports each function and lists them all in `HOOKS`.
-///
-/// `observer` gets the real function and the arguments. `otherwise` is the result when no library
-/// defines the function, as for a weak reference in a program that does not use it.
+/// For [`c_name!`] only.
+pub const fn c_name(text: &'static str) -> &'static CStr {
+    match CStr::from_bytes_with_nul(text.as_bytes()) {
+        Ok(name) => name,
+        Err(_) => c"",
+    }
+}
+
+macro_rules! c_name {
+    ($name:ident) => {
+        $crate::loader::c_name(concat!(stringify!($name), "\0"))
+    };
+}
+
+/// Lists functions with a fixed signature in `HOOKS`. `observer` gets the real function and the
+/// arguments.
 macro_rules! hooks {
     ($(
-        $version:literal fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty
-            => $observer:path, otherwise $missing:expr;
+        $watched:ident $(($version:literal))? fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty
+            => $observer:path;
     )*) => {
         $(mod $name {
-            use core::sync::atomic::AtomicUsize;
-
             use super::*;
 
             type Real = unsafe extern "C" fn($($type),*) -> $result;
 
-            pub const NAME: &core::ffi::CStr =
-                match core::ffi::CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
-                    Ok(name) => name,
-                    Err(_) => c"",
-                };
-            pub static REALS: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
+            pub static BINDINGS: $crate::loader::Bindings = $crate::loader::Binding::all_free();
 
             #[inline(never)]
             unsafe fn forward(real: usize, $($argument: $type),*) -> $result {
@@ -127,38 +187,24 @@ macro_rules! hooks {
                 unsafe { $observer(core::mem::transmute::<usize, Real>(real), $($argument),*) }
             }
 
-            static ROUTE: $crate::loader::Route = $crate::loader::Route::new(stringify!($name));
-
-            // A verb's target is always jumped to, so the handler is never reached.
-            trampoline!(
-                #[cfg_attr(fabwrap_shim, unsafe(no_mangle))]
-                $name => missing(ROUTE, $crate::loader::Route::FOR_EVERYONE)
-            );
-
-            pub extern "C" fn missing() -> $result {
-                $missing
-            }
-
+            #[allow(clippy::indexing_slicing, reason = "the index is a constant")]
             pub unsafe extern "C" fn entry<const N: usize>($($argument: $type),*) -> $result {
-                match REALS.get(N) {
-                    // SAFETY: `Hooked::bind` filled the cell before it gave out this entry point.
-                    Some(real) => unsafe { forward($crate::loader::real_function(real), $($argument),*) },
-                    None => $missing,
-                }
+                let real = $crate::loader::real_function(const { &BINDINGS[N].real });
+                // SAFETY: `Hook::bind` filled the cell before it gave out this entry point.
+                unsafe { forward(real, $($argument),*) }
             }
         })*
 
         pub static HOOKS: &[$crate::loader::Hook] = &[$($crate::loader::Hook {
-            name: $name::NAME,
-            version: $version,
+            name: c_name!($name),
+            watched: $crate::loader::Watched::$watched $(($version))?,
             entries: [
                 $name::entry::<0> as *const (),
                 $name::entry::<1> as *const (),
                 $name::entry::<2> as *const (),
                 $name::entry::<3> as *const (),
             ],
-            reals: &$name::REALS,
-            missing: $name::missing as *const (),
+            bindings: &$name::BINDINGS,
         }),*];
     };
 }

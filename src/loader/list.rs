@@ -1,22 +1,21 @@
-//! The loader's list of objects, and the two ways to keep it still.
+//! The loader's list of objects, and when it stands still.
 //!
-//! glibc has two locks. `dlopen`, `dlclose` and `dlsym` hold the *load lock* throughout, also
-//! while constructors run, and a forked child gets it back free. The *list lock* is held only
-//! briefly, but a child that is forked meanwhile finds it taken for ever.
+//! glibc has two locks. `dlopen`, `dlclose` and `dlsym` hold the *load lock* throughout, also while
+//! constructors run, and a forked child gets it back free. `dl_iterate_phdr` takes the *list lock*,
+//! which a child that is forked meanwhile finds taken for ever. The shim never takes that one.
 
 use core::cell::Cell;
-use core::ffi::{CStr, c_int, c_void};
+use core::ffi::{CStr, c_char, c_int, c_void};
 use core::marker::PhantomData;
 use core::mem::transmute;
 use core::ptr::{NonNull, null};
-use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::dlsym::Lookup;
 use super::object::{Dynamic, Object};
 use crate::sys;
 
-/// The process in which the shim was loaded. Any other is a forked child.
-static LOADED_IN: AtomicU32 = AtomicU32::new(0);
+/// `dlvsym`, or `dlsym` with an argument that it ignores.
+pub type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> *mut c_void;
 
 /// `r_debug`, where debuggers find the list.
 #[repr(C)]
@@ -24,6 +23,7 @@ struct Rendezvous {
     version: c_int,
     first: *const Object,
     breakpoint: usize,
+    /// Zero unless objects are being mapped or unmapped.
     state: c_int,
     loader_base: usize,
 }
@@ -42,132 +42,146 @@ pub fn is_glibc() -> bool {
     _r_debug().is_some()
 }
 
-pub fn note_start() {
-    LOADED_IN.store(sys::pid(), Relaxed);
-}
-
 fn rendezvous() -> Option<*const Rendezvous> {
     let glibc = _r_debug().map(|it| it.as_ptr().cast_const());
     // SAFETY: musl sets the pointer before any code runs.
     glibc.or_else(|| Some(unsafe { _dl_debug_addr()?.read() }))
 }
 
-/// Proof that no object is unloaded during `'a`.
+/// The start of the list, with proof that none of it is unloaded during `'a`.
 #[derive(Clone, Copy)]
-pub struct Loaded<'a>(PhantomData<&'a Object>);
+pub struct Loaded<'a> {
+    count: usize,
+    lifetime: PhantomData<&'a Object>,
+}
+
+/// Without a lock, only a search that ends among the objects that came with the program is safe.
+const WHOLE: Loaded = Loaded {
+    count: usize::MAX,
+    lifetime: PhantomData,
+};
 
 impl<'a> Loaded<'a> {
     /// In the order of loading.
-    pub(super) fn all(self) -> impl Iterator<Item = &'a Object> + Clone {
+    pub fn all(self) -> impl Iterator<Item = &'a Object> + Clone {
         // SAFETY: the loader keeps the list valid.
-        unsafe {
+        let objects = unsafe {
             let first = rendezvous().and_then(|it| (*it).first.as_ref());
             core::iter::successors(first, |object| object.next.as_ref())
-        }
+        };
+        objects.take(self.count)
     }
 
-    pub(super) fn behind_shim(self) -> impl Iterator<Item = &'a Object> + Clone {
-        self.all().skip_while(|it| !is_shim(it)).skip(1)
+    /// Those that did not come with the program.
+    pub fn opened(self) -> impl Iterator<Item = &'a Object> {
+        self.all().skip(at_start().count)
     }
 
-    /// The object that `address` is in, if it is in any.
-    pub(super) fn around(self, address: usize) -> Option<&'a Object> {
-        let below = self.all().filter(|it| it.base <= address);
-        below.max_by_key(|it| it.base)
+    pub fn behind_shim(self) -> impl Iterator<Item = &'a Object> {
+        let is_shim = |it: &Object| it.dynamic == &raw const _DYNAMIC;
+        self.all().skip_while(move |it| !is_shim(it)).skip(1)
     }
 
-    /// The library whose function `name` is at `address`.
-    pub(super) fn with_function_at(self, name: &CStr, address: usize) -> Option<&'a Object> {
-        self.behind_shim().find(|it| it.find(name) == Some(address))
+    /// The object whose code `address` is in. Linkers put the dynamic section after the code.
+    pub fn around(self, address: usize) -> Option<&'a Object> {
+        let spans = |it: &&Object| (it.base..it.dynamic as usize).contains(&address);
+        self.all().filter(spans).min_by_key(|it| it.dynamic)
     }
 
-    pub(super) fn only_one_with(self, name: &CStr) -> Option<&'a Object> {
-        let mut libraries = self.behind_shim().filter(|it| it.defines(name));
+    pub fn only_one_with(self, name: &CStr) -> Option<&'a Object> {
+        let mut libraries = self.all().filter(|it| it.defines(name));
         libraries.next().filter(|_| libraries.next().is_none())
     }
 
-    /// The dynamic loader's own entry.
-    pub(super) fn loader(self) -> Option<&'a Object> {
-        // SAFETY: the field is set before any code runs.
-        let base = unsafe { (*rendezvous()?).loader_base };
-        self.all().find(|it| it.base == base)
+    /// Such an object is in every scope, and is never unloaded.
+    pub fn came_with_program(self, object: &Object) -> bool {
+        at_start().all().any(|it| it == object)
+    }
+
+    /// Objects that `user` can see and that stay loaded as long as it does, nearest first.
+    pub fn kept_by(self, user: &'a Object) -> impl Iterator<Item = &'a Object> {
+        let linked = self.opened().filter(move |it| user.needs(it));
+        [user].into_iter().chain(linked).chain(at_start().all())
+    }
+
+    /// Where `user` would find `name` now, if no knowledge of the loader's scopes is needed to say.
+    pub fn certain_source(self, user: &'a Object, name: &CStr) -> Option<&'a Object> {
+        let library = self.only_one_with(name)?;
+        (library == user || self.came_with_program(library) || user.needs(library))
+            .then_some(library)
     }
 }
 
-fn is_shim(object: &Object) -> bool {
-    object.dynamic == &raw const _DYNAMIC
-}
-
-/// Needs no lock: the search ends among the objects loaded at start, which are never unloaded.
-pub fn shim() -> Option<&'static Object> {
-    Loaded(PhantomData).all().find(|it| is_shim(it))
-}
-
-/// Only for a function that libc or libdl has, so that this too needs no lock and no call of libc.
-pub fn library_with(name: &CStr) -> Option<&'static Object> {
-    let mut libraries = Loaded(PhantomData).behind_shim();
-    libraries.find(|it| it.defines(name))
-}
-
-/// For hooked calls, which a constructor may be waiting for and which must leave `dlerror` alone.
+/// The objects that came with the program, which need no lock.
 ///
-/// A forked child goes without the lock, and so must not unload a library at the same moment.
-pub fn without_waiting<T>(work: impl FnOnce(Loaded) -> Option<T>) -> Option<T> {
-    unsafe extern "C" fn run(_: *mut libc::dl_phdr_info, _: usize, work: *mut c_void) -> c_int {
-        // SAFETY: `work` is the one below.
-        unsafe { (*work.cast::<Work>())() };
-        1
+/// A constructor may open libraries before the shim first runs, so the list cannot just be counted.
+/// They are the list up to the loader, and all that is needed from there.
+pub fn at_start() -> Loaded<'static> {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    if COUNT.load(Relaxed) == 0 {
+        // SAFETY: the field is set before any code runs.
+        let loader = rendezvous().map(|it| unsafe { (*it).loader_base });
+        let certain = WHOLE.all().position(|it| Some(it.base) == loader);
+        let certain = certain.unwrap_or(0) + 1;
+        let needed = WHOLE.all().skip(certain).take_while(|it| was_needed(it));
+        COUNT.store(certain + needed.count(), Relaxed);
     }
-    run_once(work, |mut work| {
-        let loaded_in = LOADED_IN.load(Relaxed);
-        if loaded_in != 0 && loaded_in != sys::pid() {
-            return work();
-        }
-        // SAFETY: `work` outlives the call, which is the only public way to the list lock.
-        unsafe { libc::dl_iterate_phdr(Some(run), (&raw mut work).cast()) };
-    })
+    Loaded {
+        count: COUNT.load(Relaxed),
+        lifetime: PhantomData,
+    }
 }
 
-/// For use within `dlsym` only, which takes the load lock and resets `dlerror` anyway. No other
-/// thread is then half way through loading an object.
+/// Whether `library` was loaded for the sake of an earlier object.
+fn was_needed(library: &Object) -> bool {
+    let earlier = WHOLE.all().take_while(|&it| it != library);
+    let mut names = earlier.clone().flat_map(Object::needed);
+    names.any(|name| library.answers_to(name) && !earlier.clone().any(|it| it.answers_to(name)))
+}
+
+/// Only for a function of libc or libdl, which whoever calls it keeps loaded. Calls nothing in libc.
+pub fn behind_shim(name: &CStr) -> Option<&'static Object> {
+    WHOLE.behind_shim().find(|it| it.find(name).is_some())
+}
+
+/// `None` while the list has an object that is only half there, as it has for a child that was
+/// forked at such a moment, or for a `malloc` that the loader calls.
+///
+/// # Safety
+/// This thread must hold the load lock for as long as the result is used.
+pub unsafe fn within_load<'a>() -> Option<Loaded<'a>> {
+    // SAFETY: the structure is the loader's, and lasts.
+    (unsafe { (&raw const (*rendezvous()?).state).read_volatile() } == 0).then_some(WHOLE)
+}
+
+/// Runs `work` under the load lock. Like any `dlsym`, it resets `dlerror`.
 pub fn between_loads<T>(work: impl FnOnce(Loaded) -> Option<T>) -> Option<T> {
-    run_once(work, |mut work| {
-        if let Some(dlsym) = glibc_dlsym() {
-            let outer = pending().replace((&raw mut work).cast());
-            // SAFETY: the name is a C string, and `work` outlives the call.
-            unsafe { dlsym(libc::RTLD_DEFAULT, c"dlsym_fabwrap".as_ptr(), null(), 0) };
-            pending().set(outer);
-        }
-        // musl never unloads a library. With glibc the work is done by now.
-        work();
-    })
-}
-
-/// Does its job on the first call, and nothing on later ones.
-type Work<'a> = &'a mut dyn FnMut();
-
-fn run_once<T>(work: impl FnOnce(Loaded) -> Option<T>, run: impl FnOnce(Work)) -> Option<T> {
+    let dlsym = loaders_own(c"dlsym")?;
     let (mut work, mut result) = (Some(work), None);
-    sys::keeping_errno(|| {
-        run(&mut || {
-            if let Some(work) = work.take() {
-                result = work(Loaded(PhantomData));
-            }
-        });
+    // SAFETY: only `run_pending` calls this.
+    let mut run =
+        || result = (work.take().zip(unsafe { within_load() })).and_then(|(work, it)| work(it));
+    let mut run: Work = &mut run;
+    let outer = pending().replace((&raw mut run).cast());
+    // SAFETY: that is the function's type, the name is a C string, and `run` outlives the call.
+    sys::keeping_errno(|| unsafe {
+        transmute::<usize, Lookup>(dlsym)(libc::RTLD_DEFAULT, c"dlsym_fabwrap".as_ptr(), null())
     });
+    pending().set(outer);
     result
 }
 
-/// Not another preload's, which might call the shim's again.
-fn glibc_dlsym() -> Option<Lookup> {
-    static ADDRESS: AtomicUsize = AtomicUsize::new(0);
-    if ADDRESS.load(Relaxed) == 0 && is_glibc() {
-        let mut libraries = Loaded(PhantomData).behind_shim();
-        let libdl = libraries.find(|it| it.defines(c"dlinfo") && it.defines(c"dlsym"))?;
-        ADDRESS.store(libdl.find(c"dlsym")?, Relaxed);
-    }
-    // SAFETY: the address is null or that of `dlsym`.
-    unsafe { transmute::<usize, Option<Lookup>>(ADDRESS.load(Relaxed)) }
+type Work<'a> = &'a mut dyn FnMut();
+
+/// Whether `function` is glibc's `dlsym` or `dlvsym`, and not another preload's.
+pub fn is_loaders_own(function: usize) -> bool {
+    [c"dlsym", c"dlvsym"]
+        .map(loaders_own)
+        .contains(&Some(function))
+}
+
+fn loaders_own(name: &CStr) -> Option<usize> {
+    behind_shim(c"dlinfo").filter(|_| is_glibc())?.find(name)
 }
 
 per_thread! {

@@ -1,34 +1,33 @@
 //! How hooks get between a caller and the real function.
 //!
-//! A linked caller binds to the shim's export. NCCL and MVAPICH2 instead ask `dlvsym` or `dlsym`
-//! for a function in a library that they opened, which ignores preloads, so those are hooked too.
+//! The shim exports no name of a library that it watches, so a program links and loads as it would
+//! without it. Once the loader has made its choices, [`divert`] points references at entry points
+//! that forward to exactly what was chosen. [`dlsym`] does the same for look-ups, by which NCCL and
+//! MVAPICH2 find verbs. Wherever the choice is in doubt, the call goes unobserved.
 
+#[macro_use]
+mod export;
 #[macro_use]
 mod trampoline;
 #[macro_use]
 mod hook;
-mod diversion;
+mod arrivals;
+mod divert;
 mod dlsym;
+mod lazy;
 mod list;
 mod object;
-mod references;
-mod route;
-mod scope;
+mod patch;
 
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicUsize, Ordering, fence};
 
-pub use diversion::Diversion;
-pub use hook::Hook;
-pub use list::{Loaded, is_glibc};
-pub use object::{Object, same_name};
-pub use route::{Route, padded};
-pub use trampoline::{Frame, REGISTERS, resolve_keeping_arguments};
-
-pub fn on_load() {
-    list::note_start();
-    references::sweep_at_start();
-}
+pub use arrivals::{may_have_chosen_tracer, start};
+pub use export::{Call, Next, Outcome, enter};
+pub use hook::{Binding, Bindings, Hook, Watched, c_name};
+pub use list::is_glibc;
+pub use object::Object;
+pub use trampoline::{ENTRY_BYTES, Frame, REGISTERS};
 
 /// The real function of an entry point, which was stored before the entry point was given out.
 ///
@@ -40,21 +39,18 @@ pub fn real_function(cell: &AtomicUsize) -> usize {
     cell.load(Ordering::Relaxed)
 }
 
-/// Whether any library behind the shim defines one of `names`, whatever its scope.
-pub fn has_any(names: &[&CStr]) -> bool {
-    let has = |object: &Object| names.iter().any(|name| object.defines(name));
-    list::without_waiting(|loaded| loaded.behind_shim().any(has).then_some(())).is_some()
+/// `name` from the library whose function `known` is at `address`, or from its libibverbs.
+///
+/// # Safety
+/// This thread must be in a call of that function, which shows that the library is loaded.
+pub unsafe fn sibling_definition(known: &CStr, address: usize, name: &CStr) -> Option<usize> {
+    // SAFETY: up to the caller.
+    let mut libraries = unsafe { Hook::named(known.as_ptr())?.libraries_of(address) };
+    libraries.find_map(|library| library.find(name))
 }
 
-/// `name` from the library whose function `known` is at `address`, or else as that one sees it.
-pub fn sibling_definition(known: &CStr, address: usize, name: &CStr) -> Option<usize> {
-    list::without_waiting(|loaded| {
-        let library = loaded.with_function_at(known, address)?;
-        (library.find(name)).or_else(|| loaded.serving(name, library)?.find(name))
-    })
-}
-
-/// `name`, if exactly one library defines it.
+/// `name`, if exactly one library defines it. Like `dlsym`, it waits for other threads' loads and
+/// resets `dlerror`, so it is only for what the user has asked for.
 pub fn only_definition(name: &CStr) -> Option<usize> {
-    list::without_waiting(|loaded| loaded.only_one_with(name)?.find(name))
+    list::between_loads(|loaded| loaded.only_one_with(name)?.find(name))
 }

@@ -1,13 +1,13 @@
-//! Entry points that find the real function, and hand it to a handler with the arguments as words.
+//! Entry points that hand the real function to a handler, with the arguments as words.
 //!
 //! The same name has other argument types in each MPI. Whole words pass through unchanged whatever
 //! they are, as long as none is a float. That leaves the float registers free to carry two more
-//! values to the handler without moving any argument. A call that is not watched is a plain jump.
+//! values to the handler without moving any argument.
 
 use core::mem::transmute;
 
-use super::route::resolve;
-
+/// How far apart the entry points of one function are.
+pub const ENTRY_BYTES: usize = 32;
 /// How many arguments travel in registers.
 #[cfg(target_arch = "x86_64")]
 pub const REGISTERS: usize = 6;
@@ -87,106 +87,47 @@ macro_rules! handler {
     };
 }
 
-/// Defines `$name`, which follows the target at `$offset` in `$route`, or else resolves the route.
-macro_rules! trampoline {
-    ($(#[$attribute:meta])* $name:ident => $handler:ident($route:ident, $offset:expr)) => {
-        $(#[$attribute])*
+/// Defines `$name`, at which an entry point for each of `$bindings` follows the other.
+macro_rules! trampolines {
+    ($name:ident => $handler:ident($bindings:ident)) => {
         #[unsafe(naked)]
         unsafe extern "C" fn $name() {
             #[cfg(target_arch = "x86_64")]
             core::arch::naked_asm!(
                 ".cfi_startproc",
-                "endbr64",
-                "mov rax, [rip + {route} + {offset}]",
-                "test rax, rax",
-                "jle 3f",
+                ".irp index, 0, 1, 2, 3",
                 "2:",
+                "endbr64",
+                "movq xmm0, qword ptr [rip + {bindings} + \\index * {size}]",
                 "lea r11, [rsp + 8]",
-                "movq xmm0, rax",
                 "movq xmm1, r11",
                 "jmp {handler}",
-                "3:",
-                "jl 4f",
-                "lea rax, [rip + {route}]",
-                "call {resolve}",
-                "test rax, rax",
-                "jg 2b",
-                "4:",
-                "btr rax, 63",
-                "jmp rax",
+                ".org 2b + {spacing}, 0xcc",
+                ".endr",
                 ".cfi_endproc",
-                handler = sym $handler, route = sym $route, offset = const $offset,
-                resolve = sym $crate::loader::resolve_keeping_arguments,
+                handler = sym $handler, bindings = sym $bindings,
+                size = const size_of::<$crate::loader::Binding>(),
+                spacing = const $crate::loader::ENTRY_BYTES,
             );
             #[cfg(target_arch = "aarch64")]
             core::arch::naked_asm!(
                 ".cfi_startproc",
-                "adrp x9, {route}",
-                "add x9, x9, :lo12:{route}",
-                "add x16, x9, #{offset}",
-                "ldar x16, [x16]",
-                "cbnz x16, 2f",
-                "mov x10, x30", ".cfi_register x30, x10",
-                "bl {resolve}",
-                "mov x30, x10", ".cfi_restore x30",
+                ".irp index, 0, 1, 2, 3",
                 "2:",
-                "tbnz x16, #63, 3f",
-                "mov x9, sp",
-                "fmov d0, x16",
-                "fmov d1, x9",
+                "adrp x16, {bindings} + \\index * {size}",
+                // See `real_function`.
+                "dmb ishld",
+                "ldr d0, [x16, :lo12:{bindings} + \\index * {size}]",
+                "mov x16, sp",
+                "fmov d1, x16",
                 "b {handler}",
-                "3:",
-                "and x16, x16, #0x7fffffffffffffff",
-                "br x16",
+                ".org 2b + {spacing}",
+                ".endr",
                 ".cfi_endproc",
-                handler = sym $handler, route = sym $route, offset = const $offset,
-                resolve = sym $crate::loader::resolve_keeping_arguments,
+                handler = sym $handler, bindings = sym $bindings,
+                size = const size_of::<$crate::loader::Binding>(),
+                spacing = const $crate::loader::ENTRY_BYTES,
             );
         }
     };
-}
-
-/// For trampolines only. Turns the route in `rax` into a target there, or on AArch64 the route in
-/// `x9` and the caller in `x10` into a target in `x16`.
-#[unsafe(naked)]
-pub unsafe extern "C" fn resolve_keeping_arguments() {
-    #[cfg(target_arch = "x86_64")]
-    core::arch::naked_asm!(
-        ".cfi_startproc",
-        ".irp register, rdi, rsi, rdx, rcx, r8, r9",
-        "push \\register", ".cfi_adjust_cfa_offset 8",
-        ".endr",
-        "mov rdi, rax",
-        "mov rsi, [rsp + 56]",
-        "call {resolve}",
-        ".irp register, r9, r8, rcx, rdx, rsi, rdi",
-        "pop \\register", ".cfi_adjust_cfa_offset -8",
-        ".endr",
-        "ret",
-        ".cfi_endproc",
-        resolve = sym resolve,
-    );
-    #[cfg(target_arch = "aarch64")]
-    core::arch::naked_asm!(
-        ".cfi_startproc",
-        "stp x10, x30, [sp, #-80]!", ".cfi_def_cfa_offset 80",
-        ".cfi_offset x10, -80", ".cfi_offset x30, -72",
-        "stp x0, x1, [sp, #16]",
-        "stp x2, x3, [sp, #32]",
-        "stp x4, x5, [sp, #48]",
-        "stp x6, x7, [sp, #64]",
-        "mov x0, x9",
-        "mov x1, x10",
-        "bl {resolve}",
-        "mov x16, x0",
-        "ldp x0, x1, [sp, #16]",
-        "ldp x2, x3, [sp, #32]",
-        "ldp x4, x5, [sp, #48]",
-        "ldp x6, x7, [sp, #64]",
-        "ldp x10, x30, [sp], #80", ".cfi_def_cfa_offset 0",
-        ".cfi_restore x10", ".cfi_restore x30",
-        "ret",
-        ".cfi_endproc",
-        resolve = sym resolve,
-    );
 }

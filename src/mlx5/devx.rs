@@ -16,7 +16,7 @@ use crate::verbs::abi::{Context, IBV_QPS_RESET, Qp};
 use crate::verbs::context;
 use crate::verbs::set_up::{created, enter, key_of, watch};
 use crate::verbs::slots::{self, Key};
-use crate::verbs::source::{self, Library};
+use crate::verbs::source::{self, Freshness, Library, Port};
 
 const IBV_QPS_INIT: u32 = 1;
 const IBV_QPS_RTR: u32 = 2;
@@ -211,9 +211,7 @@ unsafe fn modify(
         slot.direct.add(mark::DEVX);
         enter(slot, state);
         if state == IBV_QPS_RTS {
-            query::at_connection(session, slot, object, || {
-                crate::loader::sibling_definition(library.0, library.1, query_function)
-            });
+            query::at_connection(session, slot, object, || library.function(query_function));
         }
         slot.revision.fetch_add(1, Release);
         Some(())
@@ -225,16 +223,21 @@ fn source(
     session: &Session,
     slot: &QpSlot,
     library: Library,
-    port: u8,
-    gid_index: u8,
+    (number, gid_index): (u8, u8),
+    freshness: Freshness,
 ) -> Option<u16> {
-    let context = context::pointer(Key::of(slot).context())?;
+    let port = Port {
+        context: context::pointer(Key::of(slot).context())?,
+        library,
+        number,
+    };
     // SAFETY: a live queue pair's context is open, and libmlx5 is linked with its libibverbs.
-    Some(unsafe { source::of_port(session, context, library, port, gid_index) })
+    Some(unsafe { source::of_port(session, port, gid_index, freshness) })
 }
 
 fn note_port(session: &Session, slot: &QpSlot, library: Library, command: Command) -> Option<()> {
-    let source = source(session, slot, library, command.byte(PORT)?, 0)?;
+    let freshness = Freshness::for_port_of(slot);
+    let source = source(session, slot, library, (command.byte(PORT)?, 0), freshness)?;
     slot.source.store(source.into(), Relaxed);
     Some(())
 }
@@ -250,7 +253,8 @@ fn note_peer(session: &Session, slot: &QpSlot, library: Library, command: Comman
     let port = initialised
         .filter(|&port| port != 0)
         .or(command.byte(PORT))?;
-    let source = source(session, slot, library, port, command.byte(GID_INDEX)?)?;
+    let address = (port, command.byte(GID_INDEX)?);
+    let source = source(session, slot, library, address, Freshness::Now)?;
     // RoCE always has a route header, so the flag for it is left clear.
     let is_roce =
         described(source.into()).is_some_and(|it| it.link_layer == IBV_LINK_LAYER_ETHERNET);

@@ -11,7 +11,7 @@ mod progress;
 mod query;
 mod verbs_objects;
 
-use core::ffi::{c_int, c_void};
+use core::ffi::{c_int, c_uint, c_void};
 use core::sync::atomic::Ordering::*;
 
 use fabwrap_record::shared::{MAX_QUEUE_PAIRS, QpSlot, mark};
@@ -19,11 +19,10 @@ use fabwrap_record::shared::{MAX_QUEUE_PAIRS, QpSlot, mark};
 use crate::index::Index;
 use crate::session::Session;
 use crate::verbs::abi::{Context, Device, Qp, QpInitEx};
-use crate::verbs::no_library;
 use memory::{Region, RegionRequest};
 use verbs_objects::{Objects, VendorInit};
 
-pub use progress::diversion;
+pub use progress::may_query;
 pub use verbs_objects::{inherit, modified_by_verbs};
 
 /// Private to the process; starts as zeroes.
@@ -60,26 +59,27 @@ fn publish_doorbell(slot: &QpSlot, record: Option<usize>) {
         .add(mark::DIRECT | for_sends.map_or(0, |_| mark::HAS_DOORBELL));
 }
 
-// A new hook also needs its version in exports.map.
 hooks! {
-    c"MLX5_1.7" fn mlx5dv_open_device(device: *mut Device, attr: usize) -> *mut Context
-        => verbs_objects::open_device, otherwise no_library();
-    c"MLX5_1.3" fn mlx5dv_create_qp(context: *mut Context, init: *mut QpInitEx, vendor: *mut VendorInit) -> *mut Qp
-        => verbs_objects::create_qp, otherwise no_library();
-    c"MLX5_1.2" fn mlx5dv_init_obj(objects: *mut Objects, kinds: u64) -> c_int
-        => verbs_objects::init_obj, otherwise libc::ENOSYS;
-    c"MLX5_1.8" fn mlx5dv_devx_qp_modify(qp: *mut Qp, input: *const u8, size: usize, output: *mut u8, room: usize) -> c_int
-        => devx::modify_qp, otherwise libc::ENOSYS;
-    c"MLX5_1.7" fn mlx5dv_devx_obj_create(context: *mut Context, input: *const u8, size: usize, output: *mut u8, room: usize) -> *mut Object
-        => devx::create, otherwise no_library();
-    c"MLX5_1.7" fn mlx5dv_devx_obj_modify(object: *mut Object, input: *const u8, size: usize, output: *mut u8, room: usize) -> c_int
-        => devx::modify_object, otherwise libc::ENOSYS;
-    c"MLX5_1.7" fn mlx5dv_devx_obj_destroy(object: *mut Object) -> c_int
-        => devx::destroy, otherwise libc::ENOSYS;
-    c"MLX5_1.7" fn mlx5dv_devx_umem_reg(context: *mut Context, start: usize, size: usize, access: u32) -> *mut Region
-        => memory::register, otherwise no_library();
-    c"MLX5_1.19" fn mlx5dv_devx_umem_reg_ex(context: *mut Context, request: *mut RegionRequest) -> *mut Region
-        => memory::register_ex, otherwise no_library();
-    c"MLX5_1.7" fn mlx5dv_devx_umem_dereg(region: *mut Region) -> c_int
-        => memory::deregister, otherwise libc::ENOSYS;
+    Verbs(c"MLX5_1.7") fn mlx5dv_open_device(device: *mut Device, attr: usize) -> *mut Context
+        => verbs_objects::open_device;
+    Verbs(c"MLX5_1.3") fn mlx5dv_create_qp(context: *mut Context, init: *mut QpInitEx, vendor: *mut VendorInit) -> *mut Qp
+        => verbs_objects::create_qp;
+    Verbs(c"MLX5_1.2") fn mlx5dv_init_obj(objects: *mut Objects, kinds: u64) -> c_int
+        => verbs_objects::init_obj;
+    Verbs(c"MLX5_1.8") fn mlx5dv_devx_qp_modify(qp: *mut Qp, input: *const u8, size: usize, output: *mut u8, room: usize) -> c_int
+        => devx::modify_qp;
+    Verbs(c"MLX5_1.7") fn mlx5dv_devx_obj_create(context: *mut Context, input: *const u8, size: usize, output: *mut u8, room: usize) -> *mut Object
+        => devx::create;
+    Verbs(c"MLX5_1.7") fn mlx5dv_devx_obj_modify(object: *mut Object, input: *const u8, size: usize, output: *mut u8, room: usize) -> c_int
+        => devx::modify_object;
+    Verbs(c"MLX5_1.7") fn mlx5dv_devx_obj_destroy(object: *mut Object) -> c_int
+        => devx::destroy;
+    Verbs(c"MLX5_1.7") fn mlx5dv_devx_umem_reg(context: *mut Context, start: usize, size: usize, access: u32) -> *mut Region
+        => memory::register;
+    Verbs(c"MLX5_1.19") fn mlx5dv_devx_umem_reg_ex(context: *mut Context, request: *mut RegionRequest) -> *mut Region
+        => memory::register_ex;
+    Verbs(c"MLX5_1.7") fn mlx5dv_devx_umem_dereg(region: *mut Region) -> c_int
+        => memory::deregister;
+    Ucx fn ucp_worker_progress(worker: *mut c_void) -> c_uint
+        => progress::progress;
 }

@@ -15,7 +15,7 @@ const NO_DESTINATION: u16 = u16::MAX;
 
 pub struct Lookup {
     /// An address handle's pointer, above the 16-bit index of its destination. A handle that is
-    /// destroyed stays until the allocator gives its address to another.
+    /// destroyed keeps its cell, with no destination, for the next one at its address.
     handles: [AtomicU64; 65_536],
     destinations: Index<65_536>,
     flows: Index<131_072>,
@@ -36,6 +36,22 @@ pub fn note_handle(session: &Session, handle: usize, path: Path) {
     {
         session.shared.head.status.note_overflow();
     }
+}
+
+/// The next handle at this address may be made in a way that is not seen.
+pub fn forget_handle(session: &Session, handle: usize) {
+    if let Some(cell) = cell_of(session, handle) {
+        cell.fetch_or(NO_DESTINATION.into(), Release);
+    }
+}
+
+#[inline(always)]
+fn cell_of(session: &Session, handle: usize) -> Option<&AtomicU64> {
+    let tag = (handle as u64) << 16;
+    let cells = probe(&session.lookups.datagrams.handles, scatter(tag >> 16));
+    let entries = cells.map(|cell| (cell, cell.load(Relaxed)));
+    let mut used = entries.take_while(|&(_, entry)| entry != 0);
+    Some(used.find(|(_, entry)| entry & !0xffff == tag)?.0)
 }
 
 fn destination_of(session: &Session, path: Path) -> Option<u16> {
@@ -65,12 +81,7 @@ pub fn outbound(
     handle: usize,
     peer_number: u32,
 ) -> Option<&'static Flow> {
-    let tag = (handle as u64) << 16;
-    let entries = probe(&session.lookups.datagrams.handles, scatter(tag >> 16))
-        .map(|cell| cell.load(Acquire));
-    let destination = entries
-        .take_while(|&entry| entry != 0)
-        .find(|entry| entry & !0xffff == tag)? as u16;
+    let destination = cell_of(session, handle)?.load(Acquire) as u16;
     (destination != NO_DESTINATION).then(|| flow(session, slot, Some(destination), peer_number))?
 }
 

@@ -322,7 +322,7 @@ unsafe fn extended(qp: *mut Qp, library: Library) -> Option<(&'static QpSlot, *c
     if slot.flags.load(Relaxed) & flag::EXTENDED == 0 {
         return None;
     }
-    let Some(convert) = loader::sibling_definition(library.0, library.1, c"ibv_qp_to_qp_ex") else {
+    let Some(convert) = library.function(c"ibv_qp_to_qp_ex") else {
         slot.flags.fetch_or(flag::POSTS_UNSEEN, Relaxed);
         return None;
     };

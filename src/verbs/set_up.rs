@@ -11,7 +11,7 @@ use fabwrap_record::shared::{Call, QpSlot, flag};
 
 use super::abi::*;
 use super::slots::{self, Key};
-use super::source::{self, Library};
+use super::source::{self, Freshness, Library, Port};
 use super::{context, datagram, extended_poll, extended_send};
 use crate::session::{self, Moment, Session};
 use crate::{mlx5, sys};
@@ -108,12 +108,30 @@ pub unsafe fn create_ah(
     // SAFETY: see the top of the file.
     let handle = unsafe { real(pd, attr) };
     created(Call::CreateAh, handle, |session| {
-        let library = Library(c"ibv_create_ah", real as usize);
         // SAFETY: the library has accepted both pointers.
-        let path = unsafe { source::path(session, (*pd).context, library, (*attr).port, &*attr) };
+        let path = unsafe {
+            let port = Port {
+                context: (*pd).context,
+                library: Library(c"ibv_create_ah", real as usize),
+                number: (*attr).port,
+            };
+            source::path(session, port, &*attr, Freshness::Recent)
+        };
         datagram::note_handle(session, handle as usize, path);
         None
     })
+}
+
+pub unsafe fn destroy_ah(
+    real: unsafe extern "C" fn(*mut c_void) -> c_int,
+    handle: *mut c_void,
+) -> c_int {
+    // First, since another thread may get the address at once.
+    if let Some(session) = session::current() {
+        datagram::forget_handle(session, handle as usize);
+    }
+    // SAFETY: see the top of the file.
+    unsafe { real(handle) }
 }
 
 pub unsafe fn create_qp(
@@ -245,9 +263,15 @@ unsafe fn note_path(
     attr: &QpAttr,
     mask: u32,
 ) {
+    let port = |number| Port {
+        context,
+        library,
+        number,
+    };
     if mask & IBV_QP_PORT != 0 {
+        let freshness = Freshness::for_port_of(slot);
         // SAFETY: the context is open.
-        let source = unsafe { source::of_port(session, context, library, attr.port, 0) };
+        let source = unsafe { source::of_port(session, port(attr.port), 0, freshness) };
         slot.source.store(source.into(), Relaxed);
     }
     if mask & IBV_QP_AV != 0 {
@@ -255,19 +279,10 @@ unsafe fn note_path(
         let initialised = sources
             .get(slot.source.load(Relaxed) as usize)
             .and_then(|cell| cell.get());
-        let port = initialised
-            .map(|source| source.port)
-            .filter(|&port| port != 0);
+        let number = initialised.map(|it| it.port).filter(|&it| it != 0);
+        let port = port(number.unwrap_or(attr.path.port));
         // SAFETY: the context is open.
-        let path = unsafe {
-            source::path(
-                session,
-                context,
-                library,
-                port.unwrap_or(attr.path.port),
-                &attr.path,
-            )
-        };
+        let path = unsafe { source::path(session, port, &attr.path, Freshness::Now) };
         slot.source.store(path.source.into(), Relaxed);
         slot.path.set(path);
     }

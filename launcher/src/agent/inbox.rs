@@ -4,7 +4,7 @@ use std::io::IoSliceMut;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::time::{Duration, Instant};
 
-use fabwrap_record::handshake::MAX_MESSAGE;
+use fabwrap_record::handshake::{MAX_MESSAGE, UNSEEN};
 use nix::errno::Errno;
 use nix::sys::socket::{self, ControlMessageOwned, MsgFlags, SockFlag, sockopt};
 
@@ -19,7 +19,7 @@ pub struct Inbox {
 /// A process that waits for the agent's answer.
 pub struct Caller {
     socket: OwnedFd,
-    /// According to the kernel. Zero if it is outside the agent's pid namespace.
+    /// According to the kernel. One outside the agent's pid namespace has zero, and is turned away.
     pub pid: u32,
 }
 
@@ -31,8 +31,12 @@ pub struct Delivery {
 
 impl Caller {
     pub fn answer(self) {
-        let pid = std::process::id().to_ne_bytes();
-        let _ = socket::send(self.socket.as_raw_fd(), &pid, MsgFlags::MSG_NOSIGNAL);
+        self.send(std::process::id());
+    }
+
+    fn send(self, word: u32) {
+        let flags = MsgFlags::MSG_NOSIGNAL;
+        let _ = socket::send(self.socket.as_raw_fd(), &word.to_ne_bytes(), flags);
     }
 
     fn read(&self) -> Result<(Vec<u8>, Option<OwnedFd>), Errno> {
@@ -84,6 +88,7 @@ impl Inbox {
         let mut deliveries = Vec::new();
         for (caller, since) in std::mem::take(&mut self.callers) {
             match caller.read() {
+                Ok(_) if caller.pid == 0 => caller.send(UNSEEN),
                 Ok((message, attachment)) if !message.is_empty() => deliveries.push(Delivery {
                     caller,
                     message,

@@ -45,7 +45,6 @@ fn needs_supervisor(options: &RunOptions) -> bool {
 
 /// `yardsticks` follow the launch in the job's log.
 pub fn prepare(options: &RunOptions, form: Form, yardsticks: Vec<JobEvent>) -> Result<Prepared> {
-    shim::ensure_it_loads()?;
     let (kind, program) = match form {
         Form::Launcher => launchers::identify(&options.command),
         Form::Rank => (Launcher::Exec, Default::default()),

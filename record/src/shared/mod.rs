@@ -25,6 +25,7 @@ pub use tally::Tally;
 pub use timing::{LARGE, Probe, Sample, Stopwatch};
 
 pub const MAX_QUEUE_PAIRS: usize = 65_536;
+pub const MAX_SOURCES: usize = 512;
 const POLL_QUESTIONS: usize = 4096;
 
 /// The start of the shared memory; queue-pair slots follow it.
@@ -33,7 +34,7 @@ pub struct Head {
     pub status: Status,
     pub polls: PollQuestions,
     /// The local ends that queue pairs and datagrams leave from.
-    pub sources: Table<SourceCell, 512>,
+    pub sources: Table<SourceCell, MAX_SOURCES>,
     /// Where datagrams are sent.
     pub destinations: Table<PathCell, 32_768>,
     pub flows: Table<Flow, 65_536>,

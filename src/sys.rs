@@ -118,8 +118,9 @@ pub fn wait_for_input(fd: c_int, nanoseconds: u64) -> bool {
         tv_sec: (nanoseconds / (1000 * MILLISECOND)) as _,
         tv_nsec: (nanoseconds % (1000 * MILLISECOND)) as _,
     };
-    // SAFETY: both structures are writable.
-    unsafe { syscall!(SYS_ppoll, &raw mut watched, 1, &raw mut limit) == Ok(1) }
+    let (watched, limit) = (&raw mut watched, &raw mut limit);
+    // SAFETY: both structures are writable. It goes through libc so that tests can add up the waits.
+    keeping_errno(|| unsafe { libc::syscall(libc::SYS_ppoll, watched, 1usize, limit, 0usize) == 1 })
 }
 
 pub fn open(path: &CStr, flags: c_int) -> Option<c_int> {

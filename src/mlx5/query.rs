@@ -168,7 +168,7 @@ pub fn forbid(session: &Session, slot: &QpSlot) {
         while in_use.load(SeqCst) == core::ptr::from_ref(slot) as usize
             && user.load(SeqCst) != sys::thread()
         {
-            sys::keeping_errno(|| sys::wait_for_input(-1, MILLISECOND / 10));
+            sys::wait_for_input(-1, MILLISECOND / 10);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -39,6 +39,15 @@ pub fn installed(programs: &[&str]) -> bool {
     let test = thread::current().name().unwrap_or("a test").to_owned();
     leave_out(&format!("{test}, since {missing} is not installed"));
     false
+}
+
+/// Says so if it does not.
+pub fn exists(path: &str) -> bool {
+    let exists = Path::new(path).exists();
+    if !exists {
+        leave_out(&format!("a test that needs {path}"));
+    }
+    exists
 }
 
 /// A test's own folder. There is one at a time, since waiting ranks spin.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fabwrap_record::log::{CallKind, Calls, Communicator, Rank};
 
-use crate::job::{Bench, Job};
+use crate::job::{Bench, Job, exists, installed};
 use crate::{each_mpi, peers};
 
 const WORLD: &str = "MPI_COMM_WORLD";
@@ -65,6 +65,34 @@ fn each_fortran_binding_is_seen_once() {
             let bench = Bench::new();
             bench.shell(&format!("mpif90.{mpi} {binding} $P/skip_barrier.F90"));
             assert_skips_barrier(&mut bench.start(&format!("mpiexec.{mpi} -n 2 ./a.out")));
+        }
+    }
+}
+
+#[test]
+fn mpi4py_is_seen() {
+    // Debian builds it for its own Python and Open MPI.
+    if installed(&["mpiexec.openmpi"]) && exists("/usr/lib/python3/dist-packages/mpi4py") {
+        let command = "mpiexec.openmpi -n 2 /usr/bin/python3 skip_barrier.py";
+        let bench = Bench::new();
+        bench.shell("cp $P/skip_barrier.py .");
+        assert_skips_barrier(&mut bench.start(command));
+    }
+}
+
+#[test]
+fn a_program_that_is_clean_under_valgrind_stays_so() {
+    if installed(&["mpicc.mpich", "mpiexec.mpich", "valgrind"]) {
+        let bench = Bench::new();
+        bench.shell("mpicc.mpich -o clean $P/clean.c");
+        let valgrind = "valgrind -q --error-exitcode=9 --log-file=complaints ./clean";
+        // Alone, the program has no rank number, and starts the agent from under valgrind.
+        for launcher in ["mpiexec.mpich -n 1", ""] {
+            let command = format!("{launcher} {valgrind} && cat complaints");
+            let bare = bench.shell(&format!("UCX_TLS=self,sm {command}"));
+            let wrapped = bench.start(&command).finish();
+            assert_eq!(wrapped.lines().count(), bare.lines().count(), "{wrapped}");
+            assert!(bench.shell("cat job/nodes/*").contains(r#""counted":true"#));
         }
     }
 }

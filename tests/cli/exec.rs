@@ -95,15 +95,17 @@ fn without_a_wrapper_the_agent_dumps_by_itself_and_on_request() {
 }
 
 #[test]
-fn in_an_image_that_cannot_load_the_shim_the_program_runs_unwatched() {
+fn an_image_needs_no_library_but_those_of_its_program() {
     let image =
         "for file in /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*'); do cp --parents $file .; done
                  cp $(command -v fabwrap) .; unshare --map-root-user --root=. /bin/sh -c true";
     if let Some(sandbox) = Sandbox::prepared(image, "a test that needs user namespaces") {
-        let output =
-            sandbox.run("unshare --map-root-user --root=. /fabwrap exec -- /bin/sh -c 'exit 3'");
-        assert_eq!(output.status.code(), Some(3));
-        assert!(output.err.contains("libdl.so.2"), "{}", output.err);
+        let enter = "mkdir proc; mount --rbind /proc proc; HOME=/ exec unshare --root=.";
+        let output = sandbox.run(&format!(
+            "RANK=0 WORLD_SIZE=1 unshare -rm sh -c '{enter} /fabwrap exec -- /bin/sh -c \"exit 3\"'"
+        ));
+        assert_eq!(output.status.code(), Some(3), "{}", output.err);
+        sandbox.report().saw_all(1);
     }
 }
 
@@ -179,7 +181,7 @@ fn ranks_are_seen_inside_apptainer() {
     // An image with a shell, whose only view of the host is the working folder and the binary.
     let script = format!(
         r#"set -e; mkdir image work; cd work
-           for file in /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*') /lib/*-gnu/libdl.so.2; do cp --parents $file ../image; done
+           for file in /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*'); do cp --parents $file ../image; done
            mkdir -p ../image/{{proc,sys,dev,tmp,etc,work,opt}}; touch ../image/opt/fabwrap ../image/etc/{{passwd,group}}
            for rank in 0 1; do
              PATH=$PATH:{folder} RANK=$rank WORLD_SIZE=2 apptainer --silent exec --userns --no-home --bind $PWD:/work,$(command -v fabwrap):/opt/fabwrap \

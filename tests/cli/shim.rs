@@ -1,5 +1,7 @@
 //! The built library must load into any process.
 
+use std::collections::BTreeSet;
+
 use crate::sandbox::Sandbox;
 
 const SHIM: &str = ".cache/fabwrap/libfabwrap-*.so";
@@ -17,7 +19,7 @@ fn it_needs_only_an_old_c_library_and_cannot_abort() {
     assert!(needed.clone().count() > 0);
     needed.for_each(|name| {
         assert!(
-            ["libc.so.6]", "libdl.so.2]"].contains(&name) || name.starts_with("ld-linux"),
+            name == "libc.so.6]" || name.starts_with("ld-linux"),
             "{name}"
         )
     });
@@ -42,28 +44,15 @@ fn it_needs_only_an_old_c_library_and_cannot_abort() {
 }
 
 #[test]
-fn it_exports_nothing_but_its_hooks() {
+fn it_exports_no_name_that_a_program_could_be_without() {
     let names = Sandbox::new().output(&format!(
-        "fabwrap true; nm -D --defined-only --format=just-symbols {SHIM}"
+        "fabwrap true; nm -D --defined-only --format=just-symbols {SHIM} | grep -v ^GLIBC_"
     ));
-    let hooks = [
-        "ibv_",
-        "IBVERBS_",
-        "mlx5dv_",
-        "MLX5_",
-        "MPI_",
-        "PMPI_",
-        "nccl",
-        "dlsym",
-        "dlvsym",
-        "__asan_default_options",
-    ];
-    let others: Vec<_> = names
-        .lines()
-        .filter(|name| !hooks.iter().any(|prefix| name.starts_with(prefix)))
-        .collect();
-    assert_eq!(others, [""; 0]);
-    assert!(names.contains("ibv_modify_qp@@IBVERBS_1.1"));
+    let names: BTreeSet<_> = names.lines().flat_map(|it| it.split('@').next()).collect();
+    let of_libc = "dladdr dladdr1 dlsym dlvsym execl execle execlp execv execve execvp execvpe \
+                   fexecve popen posix_spawn posix_spawnp system";
+    let own = ["__asan_default_options", "__gmon_start__", "dlsym_fabwrap"];
+    assert_eq!(names, of_libc.split_whitespace().chain(own).collect());
 }
 
 #[test]

@@ -130,6 +130,21 @@ fn a_number_that_is_reused_or_on_two_devices_keeps_its_peers_apart() {
 }
 
 #[test]
+fn a_connection_after_a_change_of_lids_is_joined_by_the_new_ones() {
+    if let Some(report) = run("new_addresses") {
+        each_posts(&report, 1, [1000, 1, 1]);
+        each_posts(&report, 2, [2000, 1, 1]);
+    }
+}
+
+#[test]
+fn a_destroyed_address_handle_leads_to_no_peer() {
+    if let Some(report) = run("reused_handle") {
+        each_posts(&report, 1, [100, 1, 0]);
+    }
+}
+
+#[test]
 fn receives_count_for_the_queue_pair_that_completes_them() {
     let Some(report) = run("receives") else {
         return;

@@ -13,9 +13,11 @@ fn a_library_with_local_scope_is_found_only_by_those_who_need_it() {
             "2 2 2",
         )
         .had_ranks(1);
-    programs
-        .prints("./host now:./lib1.so now:./uses2.so call:looked_up", "2")
-        .had_ranks(1);
+    // With a rival, only the loader knows what a plug-in's look-up finds.
+    for (rival, ranks) in [("", 1), ("now:./lib1.so", 0)] {
+        let command = format!("./host {rival} now:./uses2.so call:looked_up");
+        programs.prints(&command, "2").had_ranks(ranks);
+    }
 }
 
 #[test]
@@ -62,7 +64,7 @@ fn each_plug_in_reaches_its_own_copy_also_by_a_tail_call() {
                 &format!("./host {one} {two} {calls} {one} {calls}"),
                 "2 2 2 2 1 1 1 1",
             )
-            .had_ranks(1);
+            .had_ranks((mode == "now").into());
     }
 }
 
@@ -181,5 +183,75 @@ fn an_indirect_function_is_called() {
         "./host lazy:./uses1.so",
     ] {
         programs.prints(&format!("{host} {calls}"), "3 3 3");
+    }
+}
+
+#[test]
+fn a_lazy_call_is_watched_and_stays_where_it_first_went() {
+    let programs = Programs::with("");
+    let steps = "lazy:./uses1.so call:nccl global:./lib2.so lazy:./uses1.so call:nccl call:verb";
+    programs
+        .prints(&format!("./host {steps}"), "1 1 2")
+        .had_ranks(1);
+}
+
+#[test]
+fn a_global_copy_counts_from_its_load_and_not_from_the_next_look_up() {
+    let programs = Programs::with("shared tail1.so -O2 $P/plug_in.c ./lib1.so -ldl");
+    for (steps, expected) in [
+        ("now:./tail1.so keep:nccl global:./lib2.so", "1"),
+        ("lazy:./tail1.so keep:nccl global:./lib2.so", "2"),
+        (
+            "now:./lib2.so now:./uses1.so global:./lib2.so now:./uses1.so keep:nccl",
+            "1",
+        ),
+        ("lazy:./uses1.so keep:nccl now:./lib2.so", "1"),
+        (
+            "lazy:./uses1.so keep:nccl now:./lib2.so global:./lib2.so",
+            "2",
+        ),
+    ] {
+        programs.prints(&format!("./host {steps} kept"), expected);
+    }
+}
+
+#[test]
+fn a_global_library_lives_exactly_as_long_as_a_user_that_is_not_linked_to_it() {
+    let programs = Programs::with("shared unlinked.so $P/plug_in.c -ldl");
+    for mode in ["now", "lazy"] {
+        for call in ["call:verb", "call:nccl", "call:looked_up"] {
+            let user = format!("{mode}:./unlinked.so {call}");
+            let steps = format!(
+                "global:./lib1.so {user} now:./lib1.so close close loaded:./lib1.so \
+                 {user} close close loaded:./lib1.so"
+            );
+            programs.prints(&format!("./host {steps}"), "1 loaded 1 gone");
+        }
+    }
+}
+
+#[test]
+fn a_plug_in_that_prefers_its_own_libraries_gets_them() {
+    let programs = Programs::with("cc -o linked $P/host.c -Wl,--no-as-needed ./lib1.so -ldl");
+    let calls = "call:nccl call:verb call:looked_up";
+    for (mode, expected) in [("deep", "2 2 2"), ("lazy", "1 1 1")] {
+        programs.prints(&format!("./linked {mode}:./uses2.so {calls}"), expected);
+    }
+}
+
+#[test]
+fn a_caller_of_an_older_version_of_a_verb_gets_that() {
+    let programs = Programs::with(
+        "echo 'IBVERBS_1.0 { ibv_*; };' >old
+         shared lib1.so -DNUMBER=1 $P/library.c -Wl,--version-script=old
+         shared old.so $P/verbs_only.c ./lib1.so -ldl
+         shared lib1.so -DNUMBER=1 $P/library.c; shared versionless.so $P/verbs_only.c ./lib1.so -ldl
+         echo 'IBVERBS_1.0 { local: old_*; }; IBVERBS_1.1 { ibv_*; };' >both
+         shared lib1.so -DNUMBER=1 -DWITH_OLD_VERB $P/library.c -Wl,--version-script=both",
+    );
+    for mode in ["now", "lazy"] {
+        for (user, expected) in [("old", "-1"), ("versionless", "-1"), ("uses1", "1")] {
+            programs.prints(&format!("./host {mode}:./{user}.so call:verb"), expected);
+        }
     }
 }

@@ -1,6 +1,8 @@
 //! A program must load, look up and call the same functions with the shim as without it.
 
+mod children;
 mod libraries;
+mod linking;
 mod process;
 #[path = "../support/report.rs"]
 mod report;

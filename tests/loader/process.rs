@@ -15,6 +15,39 @@ fn neither_a_repeated_call_nor_a_forked_child_needs_the_list_lock() {
 }
 
 #[test]
+fn the_shim_never_takes_the_list_lock() {
+    // This library ends the process if anything asks for that lock.
+    let programs = Programs::with(
+        "echo 'void dl_iterate_phdr(void) { __builtin_trap(); }' | shared no_list.so -xc -
+         shared starts.so $P/constructor.c ./lib1.so -pthread
+         cc -o forbids $P/host.c -Wl,--no-as-needed ./no_list.so -ldl",
+    );
+    let steps = "now:./starts.so call:nccl lazy:./uses1.so call:verb call:looked_up";
+    programs
+        .prints(&format!("./forbids {steps}"), "11 1 1")
+        .had_ranks(1);
+}
+
+#[test]
+fn ranks_in_sibling_pid_namespaces_are_all_recorded() {
+    let unshare = "unshare --user --map-current-user --pid --fork --mount-proc --kill-child";
+    let Some(sandbox) = Sandbox::prepared(&format!("{unshare} true"), "a test in a pid namespace")
+    else {
+        return;
+    };
+    // Each stays until all have started, so that the first one's agent is there for the others.
+    let rank = "touch up$RANK; until [ -e up2 ]; do sleep 0.1; done";
+    std::fs::write(sandbox.path("rank"), rank).unwrap();
+    sandbox.output(&format!(
+        "timeout 80 fabwrap bash -c 'for n in 0 1 2; do
+             {unshare} sh -c \"RANK=$n WORLD_SIZE=3 sh rank; true\" &
+             until [ -e up$n ]; do sleep 0.1; done
+         done; wait'"
+    ));
+    sandbox.report().saw_all(3);
+}
+
+#[test]
 fn a_musl_program_runs_unobserved() {
     if Sandbox::prepared("musl-gcc --version", "a test that needs musl-tools").is_none() {
         return;

@@ -137,6 +137,9 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *own, s
 
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *path) { return calloc(1, sizeof(struct ibv_ah)); }
 
+/* The memory stays, so that a test can use the address again. */
+int ibv_destroy_ah(struct ibv_ah *handle) { return 0; }
+
 /* As mlx5 does, it rewrites wr_complete. */
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask) {
     enum ibv_qp_state next = attributes->qp_state;

@@ -3,6 +3,7 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -186,6 +187,31 @@ static void equal_numbers(void) {
     }
 }
 
+/* The subnet manager moves every port between two connections. */
+static void new_addresses(void) {
+    struct ibv_cq_ex *cq = make_queue(&pd, NAMED);
+    struct ibv_qp_init_attr_ex init = {.qp_type = IBV_QPT_RC};
+    struct ibv_ah_attr path = path_to(2);
+    char lid[8];
+    send_one(connected(cq, IBV_QPT_RC), 1000);
+    sprintf(lid, "%d", atoi(getenv("LID")) + 30);
+    setenv("LID", lid, 1);
+    path.dlid += 30;
+    send_one(connect_to(make_pair(&pd, cq, init), path), 2000);
+    assert(drain(cq) == 2);
+}
+
+/* A handle that is made unseen gets the address of one that was destroyed. */
+static void reused_handle(void) {
+    struct ibv_qp_ex *qp = connected(make_queue(&pd, NAMED), IBV_QPT_UD);
+    struct ibv_ah_attr path = path_to(1);
+    struct ibv_sge buffer = {.length = 100};
+    struct ibv_send_wr *bad, request = {.sg_list = &buffer, 1, IBV_WR_SEND, .wr.ud = {ibv_create_ah(&pd, &path), NUMBER}};
+    RETURNS(ibv_post_send(&qp->qp_base, &request, &bad), 0);
+    assert(!ibv_destroy_ah(request.wr.ud.ah));
+    RETURNS(ibv_post_send(&qp->qp_base, &request, &bad), 0);
+}
+
 /* Two queue pairs share their receives, and have 1 and 3. A third, which is unreliable, has its own. */
 static void receives(void) {
     struct ibv_cq_ex *cq = make_queue(&pd, NAMED);
@@ -238,6 +264,8 @@ int main(int argc, char **argv) {
     WAY(datagrams);
     WAY(threads);
     WAY(equal_numbers);
+    WAY(new_addresses);
+    WAY(reused_handle);
     WAY(receives);
     WAY(nameless);
     WAY(stays);

@@ -1,5 +1,8 @@
 /* host STEP...: prints the result of each call. The steps are
  *   now:PATH lazy:PATH global:PATH   open a library, which becomes the current one
+ *   deep:PATH                        the same, lazily and with RTLD_DEEPBIND
+ *   try:PATH                         print whether it can be opened with RTLD_NOW
+ *   keep:NAME, kept                  look a function up, and call it later
  *   program, default                 make the program's handle or RTLD_DEFAULT the current one
  *   close                            close the current one
  *   loaded:PATH                      print whether a library is loaded
@@ -38,12 +41,17 @@ static void call(void *handle, const char *name, int pending) {
 
 int main(int argc, char **argv) {
     void *handle = RTLD_DEFAULT;
+    int (*kept)(void) = NULL;
     alarm(60);
     for (int at = 1; at < argc; at++) {
         char *step = strtok(argv[at], ":"), *word = strtok(NULL, "");
         if (!strcmp(step, "now")) handle = open_library(word, RTLD_NOW);
         else if (!strcmp(step, "lazy")) handle = open_library(word, RTLD_LAZY);
         else if (!strcmp(step, "global")) handle = open_library(word, RTLD_NOW | RTLD_GLOBAL);
+        else if (!strcmp(step, "deep")) handle = open_library(word, RTLD_LAZY | RTLD_DEEPBIND);
+        else if (!strcmp(step, "try")) printf("%s ", dlopen(word, RTLD_NOW) ? "opens" : strrchr(dlerror(), ' ') + 1);
+        else if (!strcmp(step, "keep")) kept = dlsym(handle, word);
+        else if (!strcmp(step, "kept")) printf("%d ", kept());
         else if (!strcmp(step, "program")) handle = open_library(NULL, RTLD_NOW);
         else if (!strcmp(step, "default")) handle = RTLD_DEFAULT;
         else if (!strcmp(step, "close")) dlclose(handle);

@@ -265,7 +265,7 @@ pub enum ReportFormat {
 #[derive(Args)]
 pub struct StackOptions {
     #[arg(long)]
-    pub stop_threads: bool,
+    pub frames: bool,
     pub pids: Vec<u32>,
 }
 

@@ -1,4 +1,4 @@
-//! Dump time and time held, beside gdb and eu-stack on the same processes.
+//! Dump time and the longest pause, beside gdb and eu-stack on the same processes.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;

@@ -59,6 +59,13 @@ impl Maps {
         mappings.filter(move |mapping| mapping.file.as_ref() == Some(file))
     }
 
+    /// Where the first byte of this file is mapped, other than as code.
+    pub fn start_of_data(&self, path: &Path) -> Option<u64> {
+        let is_it = |m: &&Mapping| m.file.as_ref().is_some_and(|file| file.path == path);
+        let mut mappings = self.mappings.iter().filter(is_it);
+        Some(mappings.find(|m| m.offset == 0 && !m.executable)?.start)
+    }
+
     pub fn code_files(&self) -> impl Iterator<Item = &Path> {
         let code = self.mappings.iter().filter(|mapping| mapping.executable);
         code.filter_map(|mapping| Some(mapping.file.as_ref()?.path.as_path()))

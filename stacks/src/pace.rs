@@ -1,7 +1,7 @@
-//! Keeps the workers out of each other's way: one that loses its CPU keeps a thread stopped for
-//! longer. Every wait here runs out, because any worker may be stuck for good.
+//! Has the workers take turns, so that they take little CPU from the job at any moment. Every wait
+//! here runs out, because any worker may be stuck for good.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 /// A panic over one process must not take the others with it.
@@ -41,42 +41,6 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         if lock(&self.0.taken_at).take_if(|at| *at == self.1).is_some() {
             self.0.freed.notify_one();
-        }
-    }
-}
-
-/// Counts the workers that still take samples.
-#[derive(Default)]
-pub struct Samplers {
-    count: Mutex<usize>,
-    none_left: Condvar,
-}
-
-pub struct Sampling(Arc<Samplers>);
-
-impl Sampling {
-    const PATIENCE: Duration = Duration::from_millis(200);
-
-    pub fn begin(samplers: &Arc<Samplers>) -> Self {
-        *lock(&samplers.count) += 1;
-        Self(samplers.clone())
-    }
-
-    /// Lets the others take their last samples before the heavy work starts.
-    pub fn finish(self) {
-        let samplers = self.0.clone();
-        drop(self);
-        let (count, none_left) = (lock(&samplers.count), &samplers.none_left);
-        drop(none_left.wait_timeout_while(count, Self::PATIENCE, |count| *count > 0));
-    }
-}
-
-impl Drop for Sampling {
-    fn drop(&mut self) {
-        let mut count = lock(&self.0.count);
-        *count -= 1;
-        if *count == 0 {
-            self.0.none_left.notify_all();
         }
     }
 }

@@ -15,7 +15,11 @@ impl Problems {
         self.0.entry(text.into()).or_default();
     }
 
+    /// The main thread goes without its id, so that the same line of many ranks is shown once.
     pub fn add_for(&mut self, task: Task, text: impl Into<String>) {
+        if task.tid == task.pid {
+            return self.add(format!("main thread: {}", text.into()));
+        }
         self.0.entry(text.into()).or_default().insert(task.tid);
     }
 
@@ -24,10 +28,9 @@ impl Problems {
         if task::is_gone(error) || task.status().is_none_or(|status| status.has_ended()) {
             return;
         }
-        let text = match task.tracer() {
-            Some(tracer) => format!("cannot be stopped: already traced by process {tracer}"),
-            None if error.kind() == io::ErrorKind::PermissionDenied => forbidden(),
-            None => format!("no stack: {error}"),
+        let text = match error.kind() {
+            io::ErrorKind::PermissionDenied => forbidden(),
+            _ => format!("no stack: {error}"),
         };
         self.add_for(task, text);
     }
@@ -48,6 +51,20 @@ fn line(text: &str, tids: &BTreeSet<u32>) -> String {
             "threads {listed} and {} more: {text}",
             all - MAX_LISTED_THREADS
         ),
+    }
+}
+
+/// Why running threads cannot be sampled, and what would allow it.
+pub fn no_profiler(error: &io::Error) -> String {
+    let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+    match (error.kind(), level.trim().parse::<i32>()) {
+        (io::ErrorKind::PermissionDenied, Ok(level @ 3..)) => {
+            format!("kernel.perf_event_paranoid is {level}, and sampling needs 2 or less")
+        }
+        (io::ErrorKind::PermissionDenied, _) => {
+            "a security policy, such as a container's, forbids perf_event_open".to_owned()
+        }
+        _ => format!("perf_event_open cannot be used: {error}"),
     }
 }
 

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use crate::maps::Maps;
 use crate::module::Detail;
-use crate::pace::Sampling;
 use crate::problems::Problems;
 use crate::sample::Sampler;
 use crate::schedule::Call;
@@ -22,8 +21,7 @@ const MAX_FRAMES: usize = 100_000;
 struct Watched {
     thread: Thread,
     first_cpu_time: Duration,
-    always_uninterruptible: bool,
-    stacks: Vec<Vec<Place>>,
+    stacks: Vec<Trace>,
 }
 
 struct Process<'a> {
@@ -39,7 +37,6 @@ struct Process<'a> {
 pub fn examine(
     pid: u32,
     call: &Call,
-    sampling: Sampling,
     publish: impl Fn(ProcessStacks, &'static str),
 ) -> ProcessStacks {
     let options = &call.options;
@@ -58,7 +55,7 @@ pub fn examine(
         if tasks.is_empty() {
             break;
         }
-        if options.stop_threads {
+        if options.frames {
             publish(process.result(Detail::Addresses), "taking stacks");
             process.sample(tasks);
         }
@@ -74,12 +71,11 @@ pub fn examine(
         };
         thread::sleep(next.saturating_duration_since(Instant::now()));
     }
-    if !options.stop_threads {
+    if !options.frames {
         return process.result(Detail::Addresses);
     }
 
     publish(process.result(Detail::Addresses), "reading function names");
-    sampling.finish();
     let mut result = process.result(Detail::Names);
     if options.python && process.maps.as_ref().is_some_and(python::is_loaded) {
         publish(result, "waiting for py-spy");
@@ -91,7 +87,7 @@ pub fn examine(
 }
 
 impl Process<'_> {
-    /// Notes each thread's state, before we disturb it. Returns those that live.
+    /// Notes each thread's state. Returns those that live.
     fn observe(&mut self) -> Vec<Task> {
         let mut tasks = match task::list(self.pid) {
             Ok(tasks) => tasks,
@@ -121,10 +117,8 @@ impl Process<'_> {
         let watched = self.threads.entry(task).or_insert_with(|| Watched {
             thread: Thread::default(),
             first_cpu_time: status.cpu_time,
-            always_uninterruptible: true,
             stacks: Vec::new(),
         });
-        watched.always_uninterruptible &= status.state == 'D';
         watched.thread = Thread {
             tid: task.tid,
             name: status.name,
@@ -151,7 +145,7 @@ impl Process<'_> {
         for (task, trace) in self.sampler.sample(tasks, &maps, &mut self.problems) {
             self.note_doubts(task, &trace);
             if let Some(watched) = self.threads.get_mut(&task) {
-                watched.stacks.push(trace.places);
+                watched.stacks.push(trace);
             }
         }
         self.maps = Some(maps);
@@ -195,16 +189,13 @@ impl Process<'_> {
         let mut threads = Vec::new();
         for (&task, watched) in &self.threads {
             let mut thread = watched.thread.clone();
-            if watched.always_uninterruptible {
-                problems.add_for(task, "cannot be stopped: in an uninterruptible wait");
-            }
             for stack in &watched.stacks {
                 if total >= MAX_FRAMES {
                     problems.add_for(task, format!("samples dropped after {MAX_FRAMES} frames"));
                     break;
                 }
-                let mut frames = Vec::new();
-                for &place in stack {
+                let mut frames = Vec::from_iter(stack.hooked_call.as_deref().map(hook_frame));
+                for &place in &stack.places {
                     let describe = || places.describe(place, detail, &root);
                     frames.extend_from_slice(described.entry(place).or_insert_with(describe));
                 }
@@ -221,8 +212,16 @@ impl Process<'_> {
         ProcessStacks {
             pid: self.pid,
             threads,
-            held: self.sampler.held,
             problems,
         }
+    }
+}
+
+/// Stands for the shim's hook and all that it has called.
+fn hook_frame(function: &str) -> Frame {
+    Frame {
+        function: Some(function.to_owned()),
+        module: Some("libfabwrap".to_owned()),
+        ..Frame::default()
     }
 }

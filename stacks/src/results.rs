@@ -11,7 +11,7 @@ pub struct Options {
     pub samples: u32,
     pub interval: Duration,
     /// Without it there are no frames at all: only state, kernel wait and CPU time.
-    pub stop_threads: bool,
+    pub frames: bool,
     pub python: bool,
     /// For the whole call. A process that is not done by then is reported as far as it got.
     pub deadline: Duration,
@@ -22,7 +22,7 @@ impl Default for Options {
         Self {
             samples: 3,
             interval: Duration::from_millis(100),
-            stop_threads: true,
+            frames: true,
             python: true,
             deadline: Duration::from_secs(20),
         }
@@ -34,8 +34,6 @@ pub struct ProcessStacks {
     pub pid: u32,
     /// The main thread first.
     pub threads: Vec<Thread>,
-    /// An upper bound on the longest that any thread was stopped for one sample.
-    pub held: Duration,
     /// What could not be collected, and why.
     pub problems: Vec<String>,
 }

@@ -1,100 +1,190 @@
-//! One stack from each thread of a process, by the gentlest means that gives a whole one.
+//! One stack from each thread of a process, by the best means that the thread and the kernel allow.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
-use crate::capture::{self, Outcome};
+use crate::capture::{self, HookedCall, Profiler, StackWatch};
 use crate::maps::Maps;
 use crate::problems::Problems;
-use crate::task::Task;
-use crate::unwind::{End, Places, Trace, unwind};
+use crate::task::{self, Task};
+use crate::unwind::{Places, Search, Trace, unwind};
 
-/// For a thread that falls asleep as we go to stop it, and wakes as we go to read it.
-const ATTEMPTS: usize = 10;
+/// A thread must get a CPU in order to be sampled, which takes a while on a crowded node.
+const PATIENCE: Duration = Duration::from_millis(500);
+const RING_PATIENCE: Duration = Duration::from_millis(100);
+const NAP: Duration = Duration::from_micros(500);
+/// A thread that polls MPI is between two calls at some looks, and is best seen in one.
+const LOOKS_FOR_A_CALL: u32 = 16;
 
 pub struct Sampler<'a> {
     pub places: Places<'a>,
-    pub held: Duration,
     deadline: Instant,
     /// Not worth waiting for again.
-    unstoppable: BTreeSet<Task>,
+    given_up: BTreeSet<Task>,
+    /// Where the threads' stacks begin. Read when first needed in a sample.
+    tops: Option<Vec<u64>>,
+}
+
+/// A thread that has no stack yet in this sample.
+struct Pending {
+    task: Task,
+    method: Method,
+    /// When the method was chosen.
+    since: Instant,
+    looks: u32,
+}
+
+enum Method {
+    Undecided,
+    Profile(Profiler),
+    Watch {
+        call: Option<HookedCall>,
+        stack: io::Result<StackWatch>,
+        why: String,
+    },
 }
 
 impl<'a> Sampler<'a> {
     pub fn new(places: Places<'a>, deadline: Instant) -> Self {
         Self {
             places,
-            held: Duration::ZERO,
             deadline,
-            unstoppable: BTreeSet::new(),
+            given_up: BTreeSet::new(),
+            tops: None,
         }
     }
 
     pub fn sample(
         &mut self,
-        mut tasks: Vec<Task>,
+        tasks: Vec<Task>,
         maps: &Maps,
         problems: &mut Problems,
     ) -> BTreeMap<Task, Trace> {
-        let mut traces = BTreeMap::new();
-        for _ in 0..ATTEMPTS {
-            tasks.retain(|&task| self.read_sleeper(task, maps, &mut traces));
-            tasks.retain(|task| !self.unstoppable.contains(task));
-            tasks = self.stop(&tasks, maps, &mut traces, problems);
-            tasks.retain(|task| !traces.contains_key(task));
-        }
-        for task in tasks {
-            problems.add_for(task, "a sample was missed: it kept waking and sleeping");
-        }
-        traces
-    }
-
-    /// Returns whether a stop might give more.
-    fn read_sleeper(
-        &mut self,
-        task: Task,
-        maps: &Maps,
-        traces: &mut BTreeMap<Task, Trace>,
-    ) -> bool {
-        // If the cause is permission, the stop is refused too and says so.
-        let Ok(Some(snapshot)) = capture::peek(task, maps) else {
-            return true;
+        self.tops = None;
+        let begin = |task| Pending {
+            task,
+            method: Method::Undecided,
+            since: Instant::now(),
+            looks: 0,
         };
-        let trace = unwind(&snapshot, maps, &mut self.places);
-        let doubtful = trace.inferred || trace.end == End::Lost;
-        traces.insert(task, trace);
-        doubtful
+        let mut pending: Vec<_> = tasks.into_iter().map(begin).collect();
+        let mut traces = BTreeMap::new();
+        loop {
+            pending.retain_mut(|one| {
+                match self.look(one, maps, problems) {
+                    Ok(Some(trace)) => drop(traces.insert(one.task, trace)),
+                    Ok(None) if self.is_worth_waiting_for(one) => return true,
+                    Ok(None) => traces.extend(self.give_up(one, maps, problems)),
+                    Err(error) => problems.add_refusal(one.task, &error),
+                }
+                false
+            });
+            if pending.is_empty() {
+                return traces;
+            }
+            thread::sleep(NAP);
+        }
     }
 
-    /// Returns the tasks that were left alone because they sleep.
-    fn stop(
+    fn look(
         &mut self,
-        tasks: &[Task],
+        one: &mut Pending,
         maps: &Maps,
-        traces: &mut BTreeMap<Task, Trace>,
         problems: &mut Problems,
-    ) -> Vec<Task> {
-        let outcomes = capture::hold(tasks, maps, self.deadline, Task::may_be_stopped);
-        let outcomes = outcomes.unwrap_or_else(|error| {
-            problems.add(format!("cannot stop running threads: {error}"));
-            Vec::new()
-        });
-        let mut asleep = Vec::new();
-        for (task, outcome) in outcomes {
-            match outcome {
-                Outcome::Copied(snapshot, held) => {
-                    self.held = self.held.max(held);
-                    traces.insert(task, unwind(&snapshot, maps, &mut self.places));
-                }
-                Outcome::Asleep => asleep.push(task),
-                Outcome::DidNotStop => {
-                    self.unstoppable.insert(task);
-                    let text = "did not stop in time: it is busy in the kernel, or gets no CPU";
-                    problems.add_for(task, text);
-                }
-                Outcome::Failed(error) => problems.add_refusal(task, &error),
-            }
+    ) -> io::Result<Option<Trace>> {
+        one.looks += 1;
+        if let Some(snapshot) = capture::peek(one.task, maps)? {
+            return Ok(Some(unwind(&snapshot, maps, &mut self.places)));
         }
-        asleep
+        if matches!(one.method, Method::Undecided) {
+            self.decide(one, maps)?;
+        }
+        Ok(match &one.method {
+            Method::Undecided => None,
+            Method::Profile(profiler) => profiler
+                .sample()
+                .map(|snapshot| unwind(&snapshot, maps, &mut self.places)),
+            Method::Watch { call, stack, why } => {
+                let trace = call.as_ref().and_then(|call| self.in_call(call, maps));
+                let trace = trace.or_else(|| {
+                    let is_due = call.is_none() || one.looks > LOOKS_FOR_A_CALL;
+                    let changes = stack.as_ref().ok().filter(|_| is_due)?.changes();
+                    self.search(maps).running(&changes)
+                });
+                problems.add(format!(
+                    "running threads lack their innermost frames: {why}"
+                ));
+                trace
+            }
+        })
+    }
+
+    fn decide(&mut self, one: &mut Pending, maps: &Maps) -> io::Result<()> {
+        let task = one.task;
+        let why = match Profiler::start(task) {
+            Ok(Some(profiler)) => {
+                (one.method, one.since) = (Method::Profile(profiler), Instant::now());
+                return Ok(());
+            }
+            Ok(None) if one.since.elapsed() < RING_PATIENCE => return Ok(()),
+            Ok(None) => "too many ran at once for perf_event_open's buffers".to_owned(),
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Err(error),
+            Err(error) => crate::problems::no_profiler(&error),
+        };
+        let tops = self.tops.get_or_insert_with(|| {
+            let tasks = task::list(task.pid).unwrap_or_default();
+            tasks.into_iter().filter_map(Task::stack_top).collect()
+        });
+        one.method = Method::Watch {
+            call: HookedCall::find(task, maps),
+            stack: StackWatch::start(task, tops, maps),
+            why,
+        };
+        (one.since, one.looks) = (Instant::now(), 0);
+        Ok(())
+    }
+
+    fn is_worth_waiting_for(&self, one: &Pending) -> bool {
+        let is_hopeless = self.given_up.contains(&one.task) && one.looks > 2 * LOOKS_FOR_A_CALL;
+        !is_hopeless && Instant::now() < self.deadline.min(one.since + PATIENCE)
+    }
+
+    /// The call that a thread is in can be seen even if it gets no CPU.
+    fn give_up(
+        &mut self,
+        one: &Pending,
+        maps: &Maps,
+        problems: &mut Problems,
+    ) -> Option<(Task, Trace)> {
+        self.given_up.insert(one.task);
+        let call = HookedCall::find(one.task, maps);
+        if let Some(trace) = call.and_then(|call| self.in_call(&call, maps)) {
+            return Some((one.task, trace));
+        }
+        let why = match &one.method {
+            _ if Instant::now() >= self.deadline => "time ran out".to_owned(),
+            Method::Watch {
+                stack: Err(error), ..
+            } => format!("it runs, and {error}"),
+            Method::Watch { .. } => {
+                "it loops without changing its stack, works in the kernel or gets no CPU".to_owned()
+            }
+            _ => "it works in the kernel or gets no CPU".to_owned(),
+        };
+        problems.add_for(one.task, format!("no stack: {why}"));
+        None
+    }
+
+    fn in_call(&mut self, call: &HookedCall, maps: &Maps) -> Option<Trace> {
+        let call = call.copy(maps)?;
+        let mut trace = self.search(maps).callers(call.sp, &call.memory)?;
+        trace.hooked_call = Some(call.function);
+        Some(trace)
+    }
+
+    fn search<'s>(&'s mut self, maps: &'s Maps) -> Search<'s, 'a> {
+        let places = &mut self.places;
+        Search { maps, places }
     }
 }

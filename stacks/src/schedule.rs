@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
 use crate::module::Modules;
-use crate::pace::{Samplers, Sampling, Turns, lock};
+use crate::pace::{Turns, lock};
 use crate::{Options, ProcessStacks, process};
 
 const MAX_DEADLINE: Duration = Duration::from_secs(3600);
@@ -47,8 +47,8 @@ impl Draft {
 /// Takes the stacks of all threads of `pids`, and calls `each` once for every distinct pid, as
 /// soon as that process is done.
 ///
-/// Call this in a process that exits afterwards and is not the targets' parent. A worker that is
-/// blocked in the kernel at the deadline is left behind, and a parent's `wait` would see the stops.
+/// Call this in a process that exits afterwards: a worker that is blocked in the kernel at the
+/// deadline is left behind.
 pub fn take(pids: &[u32], options: &Options, mut each: impl FnMut(ProcessStacks)) {
     let began = Instant::now();
     let time = options.deadline.min(MAX_DEADLINE);
@@ -60,17 +60,15 @@ pub fn take(pids: &[u32], options: &Options, mut each: impl FnMut(ProcessStacks)
         sample_turn: Turns::new(Duration::from_millis(50)),
         python_turn: Turns::new(Duration::from_millis(200)),
     });
-    let samplers = Arc::new(Samplers::default());
     let pids: BTreeSet<u32> = pids.iter().copied().collect();
-    let workers: Vec<_> = pids.iter().map(|_| Sampling::begin(&samplers)).collect();
     let (done, finished) = mpsc::channel();
     let mut drafts = BTreeMap::new();
-    for (pid, sampling) in pids.into_iter().zip(workers) {
+    for pid in pids {
         let mut stacks = ProcessStacks {
             pid,
             ..ProcessStacks::default()
         };
-        match start(stacks.clone(), call.clone(), sampling, done.clone()) {
+        match start(stacks.clone(), call.clone(), done.clone()) {
             Ok(draft) => drop(drafts.insert(pid, draft)),
             Err(error) => {
                 stacks.problems = vec![format!("cannot start a thread to examine it: {error}")];
@@ -96,7 +94,6 @@ pub fn take(pids: &[u32], options: &Options, mut each: impl FnMut(ProcessStacks)
 fn start(
     stacks: ProcessStacks,
     call: Arc<Call>,
-    sampling: Sampling,
     done: Sender<u32>,
 ) -> io::Result<Arc<Mutex<Draft>>> {
     let pid = stacks.pid;
@@ -108,7 +105,7 @@ fn start(
         // After a panic the last draft stands, and its step tells where it happened.
         let _ = panic::catch_unwind(AssertUnwindSafe(|| {
             let interim = |stacks, step| publish(stacks, Some(step));
-            publish(process::examine(pid, &call, sampling, interim), None);
+            publish(process::examine(pid, &call, interim), None);
         }));
         let _ = done.send(pid);
     };

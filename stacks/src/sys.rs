@@ -1,9 +1,13 @@
 //! The system calls that std lacks. All unsafe code is here.
 
-use std::ffi::c_void;
-use std::{io, mem, ptr};
+use std::fs::File;
+use std::os::fd::FromRawFd;
+use std::sync::atomic::{AtomicU64, Ordering::Acquire};
+use std::{io, mem, ptr, slice};
 
-use crate::arch::RawRegisters;
+use fabwrap_record::shared::calls::ThreadCalls;
+use memmap2::{MmapOptions, MmapRaw};
+use perf_event_open_sys::bindings as perf;
 
 fn check(result: libc::c_long) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
@@ -29,86 +33,71 @@ pub fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> io::Result<usiz
     check(unsafe { libc::process_vm_readv(tid as i32, &local, 1, &remote, 1, 0) } as _)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stop {
-    /// The stop that we asked for.
-    Interrupt,
-    /// The whole process is stopped, as by SIGSTOP.
-    Group,
-    /// The thread was about to take this signal.
-    Signal(i32),
+/// A copy of the cell at this address in another process.
+pub fn read_thread_calls(tid: u32, address: u64) -> Option<ThreadCalls> {
+    let mut bytes = [0; size_of::<ThreadCalls>()];
+    let is_whole = read_memory(tid, address, &mut bytes).ok()? == bytes.len();
+    // SAFETY: the cell holds only atomic integers, for which any bytes are valid.
+    is_whole.then(|| unsafe { bytes.as_ptr().cast::<ThreadCalls>().read_unaligned() })
 }
 
-/// A thread that the calling thread traces, until [`Tracee::detach`] or the calling thread's end.
-pub struct Tracee(libc::pid_t);
+pub fn page_size() -> usize {
+    // SAFETY: sysconf takes a plain number, and always knows this one.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
 
-impl Tracee {
-    pub fn seize(tid: u32) -> io::Result<Self> {
-        // SAFETY: the request does not touch our memory.
-        check(unsafe { libc::ptrace(libc::PTRACE_SEIZE, tid as i32, 0usize, 0usize) })?;
-        Ok(Self(tid as i32))
-    }
+pub fn memlock_limit() -> u64 {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: the kernel fills in the structure that we lend it.
+    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
+    limit.rlim_cur
+}
 
-    /// Asks for a stop. No signal is sent, so none is left over if the tracer dies.
-    pub fn interrupt(self) -> io::Result<Self> {
-        // SAFETY: the request does not touch our memory.
-        check(unsafe { libc::ptrace(libc::PTRACE_INTERRUPT, self.0, 0usize, 0usize) })?;
-        Ok(self)
-    }
+/// The address that a thread has registered for its robust mutexes.
+pub fn robust_list(tid: u32) -> Option<u64> {
+    let (mut head, mut length) = (0u64, 0usize);
+    // SAFETY: the kernel writes one word to each of the two variables.
+    check(unsafe { libc::syscall(libc::SYS_get_robust_list, tid, &mut head, &mut length) }).ok()?;
+    (head != 0).then_some(head)
+}
 
-    /// Whether it has stopped yet. Fails if it has ended.
-    pub fn poll(&self) -> io::Result<Option<Stop>> {
-        // Collecting a stop would clear its signal, which would then be lost if we were killed.
-        let flags = libc::WSTOPPED | libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
-        // SAFETY: all zeros is a valid siginfo_t. waitid fills in the fields read here, or leaves
-        // them zero.
-        let (pid, code, status) = unsafe {
-            let mut info: libc::siginfo_t = mem::zeroed();
-            check(libc::waitid(libc::P_PID, self.0 as _, &mut info, flags).into())?;
-            (info.si_pid(), info.si_code, info.si_status())
+/// A perf event on one thread, with the buffer that it writes to.
+pub struct PerfRing {
+    mapping: MmapRaw,
+    _event: File,
+}
+
+impl PerfRing {
+    /// `bytes` is a power of two, and a whole number of pages.
+    pub fn open(mut event: perf::perf_event_attr, tid: u32, bytes: usize) -> io::Result<Self> {
+        let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: the kernel reads the attributes, and the descriptor that it returns is ours alone.
+        let event = unsafe {
+            let fd = perf_event_open_sys::perf_event_open(&mut event, tid as i32, -1, -1, flags);
+            File::from_raw_fd(check(fd.into())? as i32)
         };
-        if pid == 0 {
-            return Ok(None);
-        }
-        if code != libc::CLD_TRAPPED {
-            return Err(io::Error::from_raw_os_error(libc::ESRCH));
-        }
-        Ok(Some(match (status >> 8, status & 0xff) {
-            (0, signal) => Stop::Signal(signal),
-            (_, libc::SIGTRAP) => Stop::Interrupt,
-            _ => Stop::Group,
-        }))
+        // Mapped for writing, the ring keeps its records until they are acknowledged: here never.
+        let mapping = MmapOptions::new()
+            .len(page_size() + bytes)
+            .map_raw(&event)?;
+        Ok(Self {
+            mapping,
+            _event: event,
+        })
     }
 
-    pub fn registers(&self) -> io::Result<RawRegisters> {
-        let mut registers = RawRegisters::default();
-        let mut vector = libc::iovec {
-            iov_base: registers.0.as_mut_ptr().cast(),
-            iov_len: size_of::<RawRegisters>(),
-        };
-        let set = libc::NT_PRSTATUS as usize;
-        let data: *mut c_void = (&raw mut vector).cast();
-        // SAFETY: the kernel writes at most `iov_len` bytes to an array of integers.
-        check(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, self.0, set, data) })?;
-        if vector.iov_len != size_of::<RawRegisters>() {
-            return Err(io::Error::other("it is not a 64-bit program"));
+    /// All that have been written.
+    pub fn records(&self) -> &[u8] {
+        let (start, page) = (self.mapping.as_mut_ptr(), page_size());
+        let head = mem::offset_of!(perf::perf_event_mmap_page, data_head);
+        // SAFETY: the first page holds `data_head`, and the records follow it. The kernel does not
+        // write below the head again, since the tail stays at zero.
+        unsafe {
+            let head = AtomicU64::from_ptr(start.add(head).cast()).load(Acquire) as usize;
+            slice::from_raw_parts(start.add(page), head.min(self.mapping.len() - page))
         }
-        Ok(registers)
-    }
-
-    /// Sets one word of [`RawRegisters`].
-    pub fn set_register(&self, index: usize, value: u64) -> io::Result<()> {
-        // SAFETY: both arguments are plain numbers to the kernel.
-        check(unsafe { libc::ptrace(libc::PTRACE_POKEUSER, self.0, index * 8, value) }).map(drop)
-    }
-
-    /// Lets it go on as it would have: with its signal, or back into its group's stop.
-    pub fn detach(self, stop: Stop) {
-        let signal = match stop {
-            Stop::Signal(signal) => signal as usize,
-            Stop::Interrupt | Stop::Group => 0,
-        };
-        // SAFETY: the request does not touch our memory. It fails only if the thread was killed.
-        unsafe { libc::ptrace(libc::PTRACE_DETACH, self.0, 0usize, signal) };
     }
 }

@@ -6,22 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::arch::{self, Registers};
+use crate::sys;
 
 /// USER_HZ is 100 on every architecture that we build for.
 const TICK_MILLISECONDS: u64 = 10;
-
-/// Calls that the kernel resumes after a stop, with their timeouts intact.
-const RESUMABLE_CALLS: &[i64] = &[
-    libc::SYS_futex,
-    libc::SYS_nanosleep,
-    libc::SYS_clock_nanosleep,
-    libc::SYS_ppoll,
-    libc::SYS_pselect6,
-    libc::SYS_wait4,
-    libc::SYS_waitid,
-    libc::SYS_rt_sigsuspend,
-    libc::SYS_restart_syscall,
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Task {
@@ -89,30 +77,37 @@ impl Task {
         (!name.is_empty() && name != "0").then_some(name)
     }
 
-    pub fn tracer(self) -> Option<u32> {
+    /// The last number in a line of its status file.
+    fn status_number(self, label: &str) -> Option<u32> {
         let status = self.text("status").ok()?;
-        let mut lines = status.lines();
-        let pid = lines.find_map(|line| line.strip_prefix("TracerPid:"))?;
-        pid.trim().parse().ok().filter(|&pid| pid != 0)
+        let numbers = status.lines().find_map(|line| line.strip_prefix(label))?;
+        numbers.split_whitespace().next_back()?.parse().ok()
+    }
+
+    pub fn tracer(self) -> Option<u32> {
+        self.status_number("TracerPid:").filter(|&pid| pid != 0)
+    }
+
+    /// Its id in its own pid namespace. Kernels before 4.1 do not tell.
+    pub fn own_tid(self) -> u32 {
+        self.status_number("NSpid:").unwrap_or(self.tid)
+    }
+
+    /// An address just above its outermost frame.
+    pub fn stack_top(self) -> Option<u64> {
+        if self.tid != self.pid {
+            // The list is in glibc's `struct pthread`, which is at the top of the thread's stack.
+            return sys::robust_list(self.tid);
+        }
+        const START_STACK: usize = 25;
+        let stat = self.text("stat").ok()?;
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+        fields.nth(START_STACK)?.parse().ok()
     }
 
     /// `None` while it runs. This needs the same permission as ptrace.
     pub fn asleep(self) -> io::Result<Option<Asleep>> {
         Ok(parse_syscall(&self.text("syscall")?))
-    }
-
-    /// Whether a stop would go unnoticed by the program, as far as can be told beforehand.
-    pub fn may_be_stopped(self) -> bool {
-        let Ok(Some(Asleep { call, .. })) = self.asleep() else {
-            return true;
-        };
-        match self.status().map(|status| status.state) {
-            Some('T') => true,
-            Some('S' | 'R') => {
-                RESUMABLE_CALLS.contains(&call) || arch::OLD_RESUMABLE_CALLS.contains(&call)
-            }
-            _ => false,
-        }
     }
 }
 

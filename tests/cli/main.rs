@@ -1,6 +1,7 @@
 //! The binary as a user meets it, on this machine alone and without root.
 
 mod docs;
+mod dumps;
 mod environment;
 mod examples;
 mod exec;

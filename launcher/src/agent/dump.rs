@@ -32,12 +32,12 @@ pub struct Dumper {
 }
 
 impl Dumper {
-    pub fn start(stop_threads: bool) -> std::io::Result<Self> {
+    pub fn start(frames: bool) -> std::io::Result<Self> {
         let (orders, queue) = channel::<Order>();
         let (done, results) = channel();
         std::thread::Builder::new().spawn(move || {
             for (mut dump, pids) in queue {
-                dump.stacks = table(&dump.processes, &pids, take_stacks(&pids, stop_threads));
+                dump.stacks = table(&dump.processes, &pids, take_stacks(&pids, frames));
                 let _ = done.send(dump);
             }
         })?;
@@ -104,11 +104,11 @@ fn state(process: &Watched) -> ProcessDump {
 }
 
 /// The child's side: one line for each process, as soon as it is done.
-pub fn print_stacks(StackOptions { stop_threads, pids }: &StackOptions) -> Result<()> {
+pub fn print_stacks(StackOptions { frames, pids }: &StackOptions) -> Result<()> {
     // Symbol tables count toward the job's memory limit. If that is reached, this process should go and no rank.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let options = stacks::Options {
-        stop_threads: *stop_threads,
+        frames: *frames,
         deadline: DEADLINE,
         ..stacks::Options::default()
     };
@@ -121,11 +121,11 @@ pub fn print_stacks(StackOptions { stop_threads, pids }: &StackOptions) -> Resul
 }
 
 /// What the child delivered, and why it would not have delivered the rest.
-fn take_stacks(pids: &[u32], stop_threads: bool) -> (Vec<stacks::ProcessStacks>, String) {
+fn take_stacks(pids: &[u32], frames: bool) -> (Vec<stacks::ProcessStacks>, String) {
     let mut command = Command::new("/proc/self/exe");
     command
         .arg("__stacks")
-        .args(stop_threads.then_some("--stop-threads"))
+        .args(frames.then_some("--frames"))
         .args(pids.iter().map(u32::to_string));
     let mut child = match command.stdout(Stdio::piped()).spawn() {
         Ok(child) => child,
@@ -218,7 +218,7 @@ fn table(
         processes.push(ProcessStacks {
             process,
             threads: threads.collect(),
-            held_microseconds: found.held.as_micros() as u64,
+            held_microseconds: 0,
             problems: found.problems,
         });
     }

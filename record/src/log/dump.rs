@@ -67,7 +67,7 @@ pub struct Stacks {
 pub struct ProcessStacks {
     pub process: ProcessId,
     pub threads: Vec<Thread>,
-    /// The longest that it was held for one sample.
+    /// The longest that it was stopped for one sample. Zero, except in logs of releases that stopped threads.
     pub held_microseconds: u64,
     /// What could not be collected, and why.
     pub problems: Vec<String>,

@@ -13,36 +13,62 @@ pub const CODE_ADDRESS_MASK: u64 = (1 << 48) - 1;
 /// Where glibc's `struct pthread` keeps the kernel's thread id.
 pub const PTHREAD_TID_OFFSET: u64 = 0xd0;
 pub const CALL_ARGUMENTS: &[Register] = &[];
-pub const OLD_RESUMABLE_CALLS: &[i64] = &[];
+/// A call leaves its return address in x30, which the callee saves beside the frame pointer.
+pub const HAS_LINK_REGISTER: bool = true;
+/// How many words below the caller's stack pointer a return address is looked for.
+pub const RETURN_ADDRESS_REACH: usize = 256;
 
-/// The kernel's `user_pt_regs`: x0 to x30, sp, pc and pstate.
-pub struct RawRegisters(pub [u64; 34]);
+/// In perf's numbering, which is DWARF's: x0 to x30 and sp. Then pc.
+pub const PERF_REGISTERS: u64 = (1 << 33) - 1;
 
-impl Default for RawRegisters {
-    fn default() -> Self {
-        Self([0; 34])
+pub fn from_perf(values: [u64; 33]) -> Registers {
+    let [by_dwarf_number @ .., pc] = values;
+    let mut registers = Registers::at(pc, 0);
+    for (number, value) in (0..).zip(by_dwarf_number) {
+        registers.set(Register(number), Some(value));
     }
-}
-
-impl RawRegisters {
-    pub fn by_dwarf_number(&self) -> Registers {
-        let mut registers = Registers::at(self.0[32], 0);
-        for (number, &value) in (0..).zip(&self.0[..REGISTER_COUNT]) {
-            registers.set(Register(number), Some(value));
-        }
-        registers
-    }
-
-    /// Here the kernel has decided against a restart before the tracer sees the thread.
-    pub fn undo_interruption(&self) -> Option<(usize, u64)> {
-        None
-    }
+    registers
 }
 
 pub fn locals_size(_function: u64, _memory: &Memory) -> Option<u64> {
     None
 }
 
-pub fn callee_before(_address: u64, _memory: &Memory) -> Option<Callee> {
-    None
+/// `None` if no call instruction ends at this address.
+pub fn callee_before(address: u64, memory: &Memory) -> Option<Callee> {
+    let call = address.checked_sub(4).filter(|call| call % 4 == 0)?;
+    let code = instruction(call, memory)?;
+    let is_bl = code >> 26 == 0b10_0101;
+    // blr, and its forms that authenticate the pointer.
+    let is_blr = code & 0xfeff_f000 == 0xd63f_0000;
+    if !is_bl {
+        return is_blr.then_some(Callee::Unknown);
+    }
+    let target = call.wrapping_add_signed(signed(code, 26) * 4);
+    Some(Callee::At(through_stub(target, memory).unwrap_or(target)))
+}
+
+/// Where a PLT entry leads. It starts with `adrp x16, PAGE` and `ldr x17, [x16, OFFSET]`.
+fn through_stub(stub: u64, memory: &Memory) -> Option<u64> {
+    const BTI_C: u32 = 0xd503_245f;
+    let has_landing_pad = instruction(stub, memory)? == BTI_C;
+    let at = stub.wrapping_add(4 * u64::from(has_landing_pad));
+    let adrp = instruction(at, memory).filter(|code| code & 0x9f00_001f == 0x9000_0010)?;
+    let ldr = instruction(at.wrapping_add(4), memory)?;
+    if ldr & 0xffc0_03ff != 0xf940_0211 {
+        return None;
+    }
+    let pages = signed(adrp >> 5, 19) * 4 + i64::from(adrp >> 29 & 3);
+    let page = (at & !0xfff).wrapping_add_signed(pages << 12);
+    let slot = page.wrapping_add(u64::from(ldr >> 10 & 0xfff) * 8);
+    Some(memory.word(slot)? & CODE_ADDRESS_MASK)
+}
+
+fn instruction(address: u64, memory: &Memory) -> Option<u32> {
+    memory.array(address).map(u32::from_le_bytes)
+}
+
+/// The lowest `bits` as a signed number.
+fn signed(field: u32, bits: u32) -> i64 {
+    ((field << (32 - bits)) as i32 >> (32 - bits)).into()
 }

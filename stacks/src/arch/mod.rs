@@ -14,7 +14,7 @@ mod native;
 
 pub use native::*;
 
-/// By DWARF number. A thread that was not stopped shows only a few.
+/// By DWARF number. A thread that sleeps shows only a few.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Registers {
     pub pc: u64,
@@ -48,7 +48,6 @@ impl Registers {
 
 /// What the instruction before a return address calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(target_arch = "aarch64", allow(dead_code))]
 pub enum Callee {
     At(u64),
     Unknown,

@@ -21,58 +21,22 @@ pub const CALL_ARGUMENTS: &[Register] = &[
     X86_64::R9,
 ];
 
-/// Resumable calls that newer architectures do not have.
-pub const OLD_RESUMABLE_CALLS: &[i64] = &[libc::SYS_poll, libc::SYS_select, libc::SYS_pause];
+/// A call pushes its return address.
+pub const HAS_LINK_REGISTER: bool = false;
+/// How many words below the caller's stack pointer a return address can lie.
+pub const RETURN_ADDRESS_REACH: usize = 1;
 
-/// Calls that have done nothing if they fail with EINTR.
-const REPEATABLE_CALLS: &[i64] = &[
-    libc::SYS_epoll_wait,
-    libc::SYS_epoll_pwait,
-    libc::SYS_epoll_pwait2,
-    libc::SYS_rt_sigtimedwait,
-    libc::SYS_semop,
-    libc::SYS_semtimedop,
-    libc::SYS_io_getevents,
-    libc::SYS_accept,
-    libc::SYS_accept4,
-    libc::SYS_read,
-    libc::SYS_readv,
-    libc::SYS_recvfrom,
-    libc::SYS_recvmsg,
-    libc::SYS_recvmmsg,
-    libc::SYS_write,
-    libc::SYS_writev,
-    libc::SYS_sendto,
-    libc::SYS_sendmsg,
-    libc::SYS_sendmmsg,
-];
+/// In perf's numbering: rax to rip, and r8 to r15.
+pub const PERF_REGISTERS: u64 = 0xff_01ff;
 
-/// The kernel's `user_regs_struct`.
-#[derive(Default)]
-pub struct RawRegisters(pub [u64; 27]);
-
-impl RawRegisters {
-    pub fn by_dwarf_number(&self) -> Registers {
-        use libc::{R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
-        let order = [
-            RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15,
-        ];
-        let mut registers = Registers::at(self.0[libc::RIP as usize], 0);
-        for (number, index) in (0..).zip(order) {
-            registers.set(Register(number), Some(self.0[index as usize]));
-        }
-        registers
+pub fn from_perf(values: [u64; 17]) -> Registers {
+    let [ax, bx, cx, dx, si, di, bp, sp, ip, numbered @ ..] = values;
+    let mut registers = Registers::at(ip, sp);
+    let by_dwarf_number = [ax, dx, cx, bx, si, di, bp, sp].into_iter().chain(numbered);
+    for (number, value) in (0..).zip(by_dwarf_number) {
+        registers.set(Register(number), Some(value));
     }
-
-    /// If the stop made a call fail with EINTR, the word to change and its new value. With that
-    /// result the kernel repeats the call, or gives EINTR after all if a signal handler runs first.
-    pub fn undo_interruption(&self) -> Option<(usize, u64)> {
-        const ERESTARTNOHAND: i64 = 514;
-        let call = self.0[libc::ORIG_RAX as usize] as i64;
-        let result = self.0[libc::RAX as usize] as i64;
-        (result == -i64::from(libc::EINTR) && REPEATABLE_CALLS.contains(&call))
-            .then_some((libc::RAX as usize, -ERESTARTNOHAND as u64))
-    }
+    registers
 }
 
 /// The name under which unwind rules refer to the program counter.

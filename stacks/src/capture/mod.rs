@@ -1,10 +1,17 @@
-//! Copies a thread's registers and stack, by stopping it only if it runs.
+//! Copies a thread's stack without stopping, waking or signalling it.
+//!
+//! A request to stop is a pending signal to the kernel: it cuts short or fails whatever call the
+//! thread is in by then, and no look beforehand can tell which that will be. So nothing here attaches.
 
-mod hold;
+mod changes;
+mod hooked_call;
+mod profiler;
 
 use std::io;
 
-pub use hold::{Outcome, hold};
+pub use changes::{Changes, StackWatch};
+pub use hooked_call::HookedCall;
+pub use profiler::Profiler;
 
 use crate::arch::Registers;
 use crate::maps::Maps;
@@ -37,6 +44,21 @@ impl Memory {
         }
     }
 
+    fn copy(task: Task, start: u64, length: u64) -> Self {
+        let mut stack = vec![0; length as usize];
+        let length = sys::read_memory(task.tid, start, &mut stack).unwrap_or(0);
+        stack.truncate(length);
+        let tid = task.tid;
+        Self { tid, start, stack }
+    }
+
+    /// The stack from `below` bytes under `sp` outward.
+    fn around(task: Task, sp: u64, below: u64, maps: &Maps) -> Self {
+        let (low, high) = maps.find(sp).map_or((sp, u64::MAX), |m| (m.start, m.end));
+        let start = sp.saturating_sub(below).max(low);
+        Self::copy(task, start, (high - start).min(STACK_COPY_BYTES))
+    }
+
     pub fn array<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
         let copied = self.stack.get(address.wrapping_sub(self.start) as usize..);
         if let Some(bytes) = copied.and_then(<[u8]>::first_chunk) {
@@ -49,19 +71,11 @@ impl Memory {
     pub fn word(&self, address: u64) -> Option<u64> {
         self.array(address).map(u64::from_ne_bytes)
     }
-}
 
-impl Snapshot {
-    fn copy(task: Task, registers: Registers, maps: &Maps) -> Self {
-        let sp = registers.sp();
-        let (low, high) = maps.find(sp).map_or((sp, u64::MAX), |m| (m.start, m.end));
-        let start = sp.saturating_sub(RED_ZONE).max(low);
-        let mut stack = vec![0; (high - start).min(STACK_COPY_BYTES) as usize];
-        let length = sys::read_memory(task.tid, start, &mut stack).unwrap_or(0);
-        stack.truncate(length);
-        let tid = task.tid;
-        let memory = Memory { tid, start, stack };
-        Self { registers, memory }
+    /// The address of each word in the copy, lowest first.
+    pub fn slots(&self) -> impl DoubleEndedIterator<Item = u64> + use<> {
+        let end = self.start.saturating_add(self.stack.len() as u64);
+        (self.start.div_ceil(8)..end / 8).map(|index| index * 8)
     }
 }
 
@@ -70,6 +84,7 @@ pub fn peek(task: Task, maps: &Maps) -> io::Result<Option<Snapshot>> {
     let Some(before) = task.asleep()? else {
         return Ok(None);
     };
-    let snapshot = Snapshot::copy(task, before.registers.clone(), maps);
-    Ok((task.asleep()? == Some(before)).then_some(snapshot))
+    let registers = before.registers.clone();
+    let memory = Memory::around(task, registers.sp(), RED_ZONE, maps);
+    Ok((task.asleep()? == Some(before)).then_some(Snapshot { registers, memory }))
 }

@@ -1,4 +1,4 @@
-//! Finds the frame pointer of a thread that was not stopped.
+//! Finds the frame pointer of a thread whose registers were not sampled.
 //!
 //! /proc shows no frame pointer, and code built with -O0 or -fno-omit-frame-pointer cannot be
 //! unwound without. The function's prologue tells how large its frame is at least. Unless it grew

@@ -3,9 +3,11 @@
 mod frame_base;
 mod places;
 mod rules;
+mod search;
 
 use gimli::UnwindContext;
 pub use places::{Place, Places};
+pub use search::Search;
 
 use self::rules::Rules;
 use crate::arch::{self, Registers};
@@ -30,24 +32,48 @@ pub struct Trace {
     pub end: End,
     /// Some step was a guess, so a frame may be missing or stale.
     pub inferred: bool,
+    /// The MPI or NCCL function that the innermost place has called, where only the shim tells.
+    pub hooked_call: Option<String>,
 }
 
 pub fn unwind(snapshot: &Snapshot, maps: &Maps, places: &mut Places) -> Trace {
+    let Snapshot { registers, memory } = snapshot;
+    let (mut trace, last_sp) = walk(registers.clone(), memory, maps, places);
+    // A sleeper shows neither its frame pointer nor, on AArch64, its link register.
+    if trace.end == End::Lost
+        && let Some(rest) = (Search { maps, places }).above(last_sp, memory)
+    {
+        let last = trace.places.last().and_then(|&it| places.function_of(it));
+        // Without unwind tables the last frame may be the one that the search names, too.
+        let is_new = |it: &Place| !it.whole_function || last.is_some_and(|last| last != *it);
+        trace.places.extend(rest.places.into_iter().filter(is_new));
+        trace.inferred |= rest.inferred;
+        trace.end = rest.end;
+        trace.places.truncate(MAX_DEPTH);
+    }
+    trace
+}
+
+/// Also gives the stack pointer of the last frame.
+fn walk(registers: Registers, memory: &Memory, maps: &Maps, places: &mut Places) -> (Trace, u64) {
     let mut walk = Walk {
-        memory: &snapshot.memory,
+        memory,
         maps,
         places,
         context: UnwindContext::new(),
         found: Vec::new(),
+        last_sp: registers.sp(),
         inferred: false,
         guesses: 0,
     };
-    let end = walk.from(snapshot.registers.clone());
-    Trace {
+    let end = walk.from(registers);
+    let trace = Trace {
         places: walk.found,
         end,
         inferred: walk.inferred,
-    }
+        hooked_call: None,
+    };
+    (trace, walk.last_sp)
 }
 
 struct Walk<'a, 'm> {
@@ -56,6 +82,7 @@ struct Walk<'a, 'm> {
     places: &'a mut Places<'m>,
     context: UnwindContext<usize>,
     found: Vec<Place>,
+    last_sp: u64,
     inferred: bool,
     guesses: u32,
 }
@@ -80,6 +107,7 @@ impl Walk<'_, '_> {
             let rules = cfi.and_then(|cfi| Rules::find(cfi, place.address, &mut self.context));
             place.signal_frame = rules.as_ref().is_some_and(Rules::is_signal_frame);
             self.found.push(place);
+            self.last_sp = registers.sp();
 
             let caller = match rules {
                 Some(rules) if rules.is_outermost() => return End::Outermost,
@@ -117,6 +145,7 @@ impl Walk<'_, '_> {
                 return end;
             }
             self.found.truncate(depth);
+            self.last_sp = registers.sp();
             self.inferred = inferred;
         }
         End::Lost

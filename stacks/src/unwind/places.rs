@@ -16,6 +16,8 @@ pub struct Place {
     /// As linked. Failing that the offset in the file, and outside any file the plain address.
     pub address: u64,
     pub signal_frame: bool,
+    /// Only the function is known, and `address` is its first.
+    pub whole_function: bool,
 }
 
 /// The files in which one process's stacks have been seen.
@@ -39,6 +41,7 @@ impl<'a> Places<'a> {
             file: None,
             address,
             signal_frame: false,
+            whole_function: false,
         };
         if let Some(mapping) = maps.find(address).filter(|mapping| mapping.executable)
             && let Some(file) = &mapping.file
@@ -65,6 +68,21 @@ impl<'a> Places<'a> {
         self.files[place.file?].1.as_deref().ok()
     }
 
+    /// The function that holds `place`, going by the unwind tables.
+    pub fn function_of(&self, place: Place) -> Option<Place> {
+        let entry = self
+            .module(place)?
+            .cfi
+            .as_ref()
+            .ok()?
+            .entry(place.address)?;
+        Some(Place {
+            address: entry.initial_address(),
+            whole_function: true,
+            ..place
+        })
+    }
+
     pub fn describe(&self, place: Place, detail: Detail, root: &Path) -> Vec<Frame> {
         let frame = Frame {
             function: place.signal_frame.then(|| "<signal>".to_owned()),
@@ -73,6 +91,11 @@ impl<'a> Places<'a> {
             ..Frame::default()
         };
         match self.module(place) {
+            Some(module) if place.whole_function => {
+                let function = module.describe(frame.clone(), detail, root).pop();
+                let function = function.and_then(|outermost| outermost.function);
+                vec![Frame { function, ..frame }]
+            }
             Some(module) if !place.signal_frame => module.describe(frame, detail, root),
             _ => vec![frame],
         }

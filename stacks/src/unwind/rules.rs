@@ -15,7 +15,31 @@ pub struct Rules {
     row: UnwindTableRow<usize>,
 }
 
+pub struct FrameSize {
+    pub bytes: u64,
+    /// The tables then count only what the function had pushed when it set that pointer.
+    pub has_frame_pointer: bool,
+}
+
 impl Rules {
+    /// The most that the function at `address` keeps on the stack.
+    pub fn frame_size(cfi: &Cfi, address: u64) -> Option<FrameSize> {
+        let (entry, mut context) = (cfi.entry(address)?, UnwindContext::new());
+        let mut rows = entry.rows(&cfi.section, &cfi.bases, &mut context).ok()?;
+        let mut size = FrameSize {
+            bytes: 0,
+            has_frame_pointer: false,
+        };
+        while let Some(row) = rows.next_row().ok()? {
+            if let CfaRule::RegisterAndOffset { register, offset } = *row.cfa() {
+                let bytes = offset.unsigned_abs().max(saved_size(row));
+                size.bytes = size.bytes.max(bytes);
+                size.has_frame_pointer |= register != arch::SP;
+            }
+        }
+        Some(size)
+    }
+
     pub fn find(cfi: &Cfi, address: u64, context: &mut UnwindContext<usize>) -> Option<Self> {
         let entry = cfi.entry(address)?;
         let row = entry.unwind_info_for_address(&cfi.section, &cfi.bases, context, address);
@@ -51,11 +75,17 @@ impl Rules {
 
     /// The bytes that the return address and the saved registers take at the frame's top.
     pub fn saved_size(&self) -> u64 {
-        let depths = self.row.registers().filter_map(|(_, rule)| match *rule {
-            RegisterRule::Offset(offset @ ..0) => Some(offset.unsigned_abs()),
-            _ => None,
-        });
-        depths.max().unwrap_or(0)
+        saved_size(&self.row)
+    }
+
+    /// The stack pointer of a frame that is found by it, given that `fp` points to where the
+    /// frame has saved its caller's frame pointer.
+    pub fn sp_from(&self, fp: u64) -> Option<u64> {
+        let (_, size) = self.base().filter(|&(base, _)| base == arch::SP)?;
+        let RegisterRule::Offset(saved_at) = self.row.register(arch::FP)? else {
+            return None;
+        };
+        Some(fp.wrapping_sub(saved_at as u64).wrapping_sub(size as u64))
     }
 
     pub fn caller(&self, registers: &Registers, memory: &Memory) -> Option<Registers> {
@@ -120,4 +150,12 @@ impl Rules {
             _ => None,
         }
     }
+}
+
+fn saved_size(row: &UnwindTableRow<usize>) -> u64 {
+    let depths = row.registers().filter_map(|(_, rule)| match *rule {
+        RegisterRule::Offset(offset @ ..0) => Some(offset.unsigned_abs()),
+        _ => None,
+    });
+    depths.max().unwrap_or(0)
 }

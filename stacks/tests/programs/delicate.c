@@ -1,5 +1,6 @@
 // Processes that a careless tracer would harm. Each says how it fared after a line of input.
 #define _GNU_SOURCE
+#include "large_io.h"
 #include "target.h"
 #include <errno.h>
 #include <pthread.h>
@@ -46,18 +47,6 @@ static void *in_write(void *unused) {
         write(ends[1], bytes, sizeof bytes);
 }
 
-// Often seen running, and in the call a moment later.
-static void *in_and_out(void *unused) {
-    sigset_t none;
-    sigemptyset(&none);
-    prctl(PR_SET_TIMERSLACK, 1);
-    for (;;) {
-        for (volatile int i = 0; i < 20000; i++) {}
-        sigtimedwait(&none, NULL, &(struct timespec){0, 20000});
-        disturbed += errno == EINTR;
-    }
-}
-
 static void count(int signal) { received++; }
 
 // Real-time signals queue, so each one sent must arrive.
@@ -99,8 +88,8 @@ int main(int argument_count, char **arguments) {
         start(in_recv);
         start(in_write);
     }
-    if (IS("restless"))
-        start(in_and_out);
+    if (IS("large-io"))
+        start_large_io();
     if (IS("signals")) {
         signal(SIGRTMIN, count);
         start(signalling);
@@ -109,7 +98,7 @@ int main(int argument_count, char **arguments) {
         start(churning);
     if (IS("traced"))
         ptrace(PTRACE_TRACEME, 0, 0, 0);
-    if (IS("spin") || IS("vfork"))
+    if (IS("spin"))
         start(spinning);
     IS("vfork") ? start(in_vfork) : say("ready");
     if (IS("traced"))
@@ -119,6 +108,6 @@ int main(int argument_count, char **arguments) {
     running = 0;
     while ((IS("signals") || IS("vfork")) && running != -1)
         usleep(1000);
-    printf("%ld disturbed, %ld lost\n", disturbed, sent - received);
+    printf("%ld disturbed, %ld lost\n", disturbed + count_bad_calls(), sent - received);
     return 0;
 }

@@ -61,10 +61,10 @@ KEPT static void huge_frame(void) {
 }
 
 // Its prologue does not tell the size of its frame.
-KEPT static void grown_frame(int size, int polls) {
+KEPT static void grown_frame(int size) {
     struct epoll_event *event = alloca(size);
     explicit_bzero(event, size);
-    polls ? epoll_wait(epoll_create1(0), event, 1, -1) : pause();
+    epoll_wait(epoll_create1(0), event, 1, -1);
     AFTER;
 }
 
@@ -94,10 +94,10 @@ int main(int count, char **arguments) {
     if (IS("huge"))
         huge_frame();
     if (IS("grown"))
-        grown_frame(4096, 1);
-    if (IS("indirect-epoll") || IS("indirect-pause")) {
-        void (*volatile call)(int, int) = grown_frame;
-        call(4096, IS("indirect-epoll"));
+        grown_frame(4096);
+    if (IS("indirect")) {
+        void (*volatile call)(int) = grown_frame;
+        call(4096);
     }
     if (IS("private")) {
         prctl(PR_SET_DUMPABLE, 0);

@@ -34,7 +34,6 @@ fn callers_have_the_lines_of_their_calls_however_they_were_compiled() {
     ] {
         let stacks = asleep(flags, "plain");
         assert_asleep_with_lines(&stacks);
-        assert_eq!(stacks.held, Duration::ZERO, "{flags}");
     }
 }
 
@@ -58,6 +57,9 @@ fn cpp_names_are_demangled() {
 
 #[test]
 fn a_spinning_thread_is_followed_out_of_the_vdso() {
+    if !has_perf() {
+        return;
+    }
     let program = build("shapes.c", "-g -O2");
     let target = Target::start(&program, "threads").settled("SR");
     eventually("a sample in the vdso, and CPU time", || {
@@ -69,7 +71,6 @@ fn a_spinning_thread_is_followed_out_of_the_vdso() {
         assert_eq!(main.cpu_time, Duration::ZERO);
         assert_eq!((spinner.name.as_str(), spinner.state), ("spin) R (", 'R'));
         assert_eq!(spinner.samples.len(), 20);
-        assert!(stacks.held > Duration::ZERO);
         assert_eq!(stacks.problems, [""; 0]);
         let mut in_vdso = spinner.samples.iter();
         let in_vdso = in_vdso.find(|frames| frames[0].module.as_deref() == Some("[vdso]"));
@@ -103,17 +104,21 @@ fn a_deep_stack_is_cut_and_says_so() {
 }
 
 #[test]
-fn an_unknown_frame_size_is_settled_by_a_stop_only_if_that_is_harmless() {
-    let stopped = asleep("-O2", "indirect-pause");
-    let inferred = asleep("-O2", "indirect-epoll");
-    for stacks in [&stopped, &inferred] {
-        let names = own_names(&stacks.threads[0].samples[0]);
-        assert_eq!(names, ["grown_frame", "main"]);
-    }
-    assert_eq!(stopped.problems, [""; 0]);
-    assert!(stopped.held > Duration::ZERO);
-    assert_problem(&inferred, "a caller was inferred");
-    assert_eq!(inferred.held, Duration::ZERO);
+fn a_frame_of_unknown_size_is_crossed_and_the_doubt_is_stated() {
+    let stacks = asleep("-O2", "indirect");
+    let names = own_names(&stacks.threads[0].samples[0]);
+    assert_eq!(names, ["grown_frame", "main"]);
+    assert_problem(&stacks, "a caller was inferred");
+}
+
+#[test]
+fn a_sleeper_without_unwind_tables_is_followed_by_its_frame_pointers() {
+    let stacks = asleep(
+        "-O0 -fno-asynchronous-unwind-tables -fno-unwind-tables",
+        "plain",
+    );
+    let names = own_names(&stacks.threads[0].samples[0]);
+    assert_eq!(names, ["sleeper", "outer", "main"]);
 }
 
 #[test]
@@ -135,6 +140,9 @@ fn threads_that_outlive_the_main_one_have_stacks() {
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn a_thread_without_a_stack_gives_one_frame_and_a_problem() {
+    if !has_perf() {
+        return;
+    }
     let program = build("shapes.c", "-O2");
     let target = Target::start(&program, "wild");
     eventually("the thread reaches its wild code", || {

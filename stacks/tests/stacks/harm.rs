@@ -1,8 +1,5 @@
 //! The target goes on as if nothing had happened.
 
-use std::process::Stdio;
-use std::time::Duration;
-
 use fabwrap_stacks::Options;
 
 use crate::target::*;
@@ -10,13 +7,6 @@ use crate::target::*;
 fn start(mode: &str) -> (Target, Built) {
     let program = build("delicate.c", "-O2");
     (Target::start(&program, mode), program)
-}
-
-fn assert_free(target: &Target) {
-    eventually("no thread is traced or stopped", || {
-        target.statuses("TracerPid").iter().all(|pid| pid == "0")
-            && !target.statuses("State").concat().contains(['t', 'T'])
-    });
 }
 
 #[test]
@@ -46,13 +36,39 @@ fn the_test_program_does_notice_a_stop() {
 }
 
 #[test]
-#[cfg(target_arch = "x86_64")]
-fn a_call_entered_just_before_the_stop_does_not_fail() {
-    let (target, _program) = start("restless");
-    for _ in 0..10 {
-        assert!(!target.stacks(100).threads[1].samples.is_empty());
+fn large_calls_are_neither_cut_short_nor_failed() {
+    let (target, _program) = start("large-io");
+    let both = [target.stacks(20), without_perf(|| target.stacks(20))];
+    for stacks in both {
+        for thread in &stacks.threads {
+            let tid = thread.tid.to_string();
+            let explains = |it: &String| it.contains(&tid) && it.contains("no stack: ");
+            let is_explained = stacks.problems.iter().any(explains);
+            assert!(!thread.samples.is_empty() || is_explained, "{stacks:?}");
+        }
     }
     target.assert_unharmed();
+}
+
+#[test]
+fn the_large_calls_do_notice_a_stop() {
+    let (target, _program) = start("large-io");
+    let target = target.busy();
+    target.signal("STOP");
+    let target = target.settled(&"T".repeat(13));
+    target.signal("CONT");
+    assert_ne!(target.outcome(), "0 disturbed, 0 lost");
+}
+
+#[test]
+fn no_thread_is_stopped_or_woken() {
+    let (target, _program) = start("spin");
+    let target = target.settled("SR").busy();
+    // A stop counts as a voluntary switch, and so does going back to sleep after one.
+    let switches = target.statuses("voluntary_ctxt_switches");
+    target.stacks(10);
+    without_perf(|| target.stacks(1));
+    assert_eq!(target.statuses("voluntary_ctxt_switches"), switches);
 }
 
 #[test]
@@ -68,74 +84,38 @@ fn no_signal_is_lost() {
 fn threads_may_come_and_go() {
     let (target, _program) = start("churn");
     assert_eq!(target.stacks(100).threads[0].samples.len(), 100);
-    assert_free(&target);
     target.assert_unharmed();
 }
 
 #[test]
 fn a_stopped_process_gives_stacks_and_stays_stopped() {
-    // Without unwind tables the frame pointer is needed, and only attaching gives that.
-    for flags in ["-O2", "-O0 -fno-asynchronous-unwind-tables"] {
-        let program = build("delicate.c", flags);
-        let target = Target::start(&program, "spin").settled("SR");
-        eventually("the thread spins", || {
-            own_names(&target.stacks(1).threads[1].samples[0]) == ["spinning"]
-        });
-        target.signal("STOP");
-        let target = target.settled("TT");
-        let stacks = target.stacks(1);
-        assert_eq!(stacks.threads[1].state, 'T');
-        assert_eq!(own_names(&stacks.threads[1].samples[0]), ["spinning"]);
-        assert_eq!(stacks.held.is_zero(), flags == "-O2");
-        let target = target.settled("TT");
-        target.signal("CONT");
-        target.assert_unharmed();
-    }
+    let (target, _program) = start("spin");
+    let target = target.settled("SR").busy();
+    target.signal("STOP");
+    let target = target.settled("TT");
+    let stacks = target.stacks(1);
+    assert_eq!(stacks.threads[1].state, 'T');
+    assert_eq!(own_names(&stacks.threads[1].samples[0]), ["spinning"]);
+    let target = target.settled("TT");
+    target.signal("CONT");
+    target.assert_unharmed();
 }
 
 #[test]
-fn a_thread_that_cannot_be_stopped_is_reported_and_goes_on_later() {
+fn a_thread_in_an_uninterruptible_wait_has_its_stack() {
     let (target, _program) = start("vfork");
-    let target = target.settled("SRD");
+    let target = target.settled("SD");
     let stacks = target.stacks(2);
-    let parent = &stacks.threads[2];
-    assert_problem(&stacks, &format!("{}: cannot be stopped", parent.tid));
-    assert_eq!(own_names(&parent.samples[1]), ["in_vfork"]);
-    assert_eq!(stacks.threads[1].samples.len(), 2);
-    assert_free(&target);
+    assert_eq!(own_names(&stacks.threads[1].samples[1]), ["in_vfork"]);
     target.assert_unharmed();
 }
 
 #[test]
-fn a_killed_tracer_leaves_nothing_stopped_and_loses_no_signal() {
-    if let Some(pid) = given_pid() {
-        let options = Options {
-            interval: Duration::ZERO,
-            ..options(100)
-        };
-        while take_all(&[pid], &options)[0].threads.len() > 1 {}
-        return;
-    }
-    let (target, _program) = start("signals");
-    for _ in 0..20 {
-        let mut tracer = rerun_for(&target).stdout(Stdio::null()).spawn().unwrap();
-        eventually("the tracer attaches", || {
-            (0..100).any(|_| target.statuses("TracerPid").iter().any(|pid| pid != "0"))
-        });
-        tracer.kill().unwrap();
-        tracer.wait().unwrap();
-        assert_free(&target);
-    }
-    target.assert_unharmed();
-}
-
-#[test]
-fn without_leave_to_stop_there_are_only_states() {
+fn without_frames_there_are_only_states() {
     let program = build("shapes.c", "-O2");
     let target = Target::start(&program, "threads").settled("SR");
-    let switches = target.statuses("voluntary_ctxt_switches");
     let options = Options {
-        stop_threads: false,
+        frames: false,
         ..options(3)
     };
     let stacks = take_all(&[target.pid()], &options).remove(0);
@@ -143,6 +123,4 @@ fn without_leave_to_stop_there_are_only_states() {
     assert_eq!(states, "SR");
     assert!(stacks.threads[0].kernel_wait.is_some());
     assert!(stacks.threads.iter().all(|t| t.samples.is_empty()));
-    // A stop counts as a voluntary switch.
-    assert_eq!(target.statuses("voluntary_ctxt_switches"), switches);
 }

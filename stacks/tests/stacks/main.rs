@@ -6,3 +6,4 @@ mod harm;
 mod python;
 mod refusals;
 mod target;
+mod without_perf;

@@ -27,6 +27,52 @@ pub fn is_root() -> bool {
     fs::metadata("/proc/self").unwrap().uid() == 0
 }
 
+/// Runs `work` on a thread for which, and for whose threads and children, seccomp answers a
+/// system call with `action`.
+fn filtered<T: Send>(call: i64, action: u32, work: impl FnOnce() -> T + Send) -> T {
+    let step = |code: u32, jf, k| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf,
+        k,
+    };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, 1, call as u32),
+        step(libc::BPF_RET, 0, action),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let confined = || {
+        let filter = libc::sock_fprog {
+            len: steps.len() as u16,
+            filter: steps.as_mut_ptr(),
+        };
+        // SAFETY: the kernel copies the filter, and both settings concern only this thread.
+        unsafe {
+            assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+            let mode = libc::SECCOMP_MODE_FILTER;
+            assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, mode, &filter), 0);
+        }
+        work()
+    };
+    thread::scope(|scope| scope.spawn(confined).join().unwrap())
+}
+
+pub fn without_perf<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let refuse = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+    filtered(libc::SYS_perf_event_open, refuse, work)
+}
+
+pub fn has_perf() -> bool {
+    let program = build("loops.c", "-O2");
+    let problems = Target::start(&program, "polls").busy().stacks(1).problems;
+    let has_it = !problems.iter().any(|it| it.contains("innermost"));
+    if !has_it {
+        left_out(&format!("sampling by the kernel: {problems:?}"));
+    }
+    has_it
+}
+
 pub struct Built {
     pub path: PathBuf,
     pub directory: TempDir,
@@ -77,7 +123,10 @@ pub fn options(samples: u32) -> Options {
 
 pub fn take_all(pids: &[u32], options: &Options) -> Vec<ProcessStacks> {
     let mut all = Vec::new();
-    take(pids, options, |stacks| all.push(stacks));
+    // Whatever tries to attach to a thread is killed, py-spy included.
+    filtered(libc::SYS_ptrace, libc::SECCOMP_RET_KILL_PROCESS, || {
+        take(pids, options, |stacks| all.push(stacks));
+    });
     assert_eq!(all.len(), pids.len());
     all.sort_by_key(|stacks| pids.iter().position(|&pid| pid == stacks.pid));
     all
@@ -142,6 +191,18 @@ impl Target {
     /// Waits for these states, a letter for each thread.
     pub fn settled(self, states: &str) -> Self {
         eventually(states, || self.statuses("State").concat() == states);
+        self
+    }
+
+    /// Waits until it has spent some ticks in its loop.
+    pub fn busy(self) -> Self {
+        let user_ticks = || {
+            let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+            let mut fields = stat.rsplit_once(')').unwrap().1.split_whitespace();
+            fields.nth(11).unwrap().parse::<u64>().unwrap()
+        };
+        let before = user_ticks();
+        eventually("it uses CPU time", || user_ticks() > before + 1);
         self
     }
 

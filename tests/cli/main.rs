@@ -1,5 +1,6 @@
 //! The binary as a user meets it, on this machine alone and without root.
 
+mod containers;
 mod docs;
 mod dumps;
 mod environment;
@@ -20,6 +21,7 @@ mod ranks;
 #[path = "../support/report.rs"]
 mod report;
 mod sandbox;
+mod secrets;
 mod shim;
 mod signals;
 mod simulated;

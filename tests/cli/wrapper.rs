@@ -121,8 +121,8 @@ fn a_job_whose_folder_cannot_be_made_runs_unwatched_after_one_warning() {
 #[test]
 fn each_launch_gets_a_private_folder_and_none_is_overwritten() {
     let sandbox = Sandbox::new();
-    sandbox.output("umask 0; mkdir job; fabwrap echo first; fabwrap echo second; unset FABWRAP_DIR; fabwrap true; fabwrap true");
-    assert_eq!(sandbox.report().json["job"]["command"][1], "first");
+    sandbox.output("umask 0; mkdir job; fabwrap echo --first; fabwrap echo --second; unset FABWRAP_DIR; fabwrap true; fabwrap true");
+    assert_eq!(sandbox.report().json["job"]["command"][1], "--first");
     assert!(sandbox.read("job-2/job.jsonl").contains("second"));
     let made: Vec<_> = sandbox
         .path("fabwrap-logs")

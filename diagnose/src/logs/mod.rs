@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 
 use fabwrap_record::log::yardstick::{Baseline, Profile};
 use fabwrap_record::log::{Ending, JobEvent, Launch, Line, Status, Time};
+use fabwrap_record::secrets;
 
 pub use node::{NodeLog, ProcessLog, Spell};
 pub use paces::{PaceLog, Window};
@@ -40,7 +41,13 @@ pub struct Logs {
 impl Logs {
     pub fn add(&mut self, Line { at, event }: Line<JobEvent>) {
         match event {
-            JobEvent::Launch(launch) => self.launch = Some((at, launch)),
+            JobEvent::Launch(mut launch) => {
+                // Its wrapper knew fewer forms of secrets.
+                if launch.records_arguments.is_none() {
+                    launch.command = secrets::mask_command(&launch.command);
+                }
+                self.launch = Some((at, launch));
+            }
             JobEvent::Clock { log, ahead } => drop(self.clocks.insert(log, ahead)),
             JobEvent::Ending(ending) => self.ending = Some((at, ending)),
             JobEvent::Exit(status) => self.exit = Some((at, status)),

@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fabwrap_record::log::*;
+use fabwrap_record::secrets;
 
 use super::{CpuLog, PlacementLog, PortLog, QpLog, TcpLog, Window};
 use crate::settings::{self, Settings};
@@ -77,14 +78,23 @@ impl NodeLog {
     fn apply(&mut self, at: Time, event: NodeEvent) -> Option<()> {
         match event {
             NodeEvent::Agent(agent) => self.agent = Some(agent),
-            NodeEvent::Process(record) => {
+            NodeEvent::Process(mut record) => {
+                // Its agent knew fewer forms of secrets.
+                if record.command_number.is_none() {
+                    record.command = secrets::mask_command(&record.command);
+                }
                 let new = || ProcessLog {
                     first_seen: at,
                     first_variables: record.variables_at_start().cloned().collect(),
                     ..ProcessLog::default()
                 };
                 let process = self.processes.entry(record.id).or_insert_with(new);
-                process.cpu.add_start(at, &record);
+                let only_adds_paths = record.command_number.is_some()
+                    && record.command_number == process.record.command_number
+                    && record.command != process.record.command;
+                if !only_adds_paths {
+                    process.cpu.add_start(at, &record);
+                }
                 process.record = *record;
                 process.work_out_settings(&self.setting_files);
             }

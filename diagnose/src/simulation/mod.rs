@@ -89,6 +89,7 @@ impl Simulation {
             format: FORMAT,
             id: "1".into(),
             command: Vec::new(),
+            records_arguments: Some(true),
             launcher: Default::default(),
             host: "login".into(),
             pid: 1,

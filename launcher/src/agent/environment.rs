@@ -9,6 +9,7 @@ use fabwrap_record::log::{NodeEvent, Process, SharedMemory, Time, Usage};
 use fabwrap_record::shared::Registrations;
 use fabwrap_record::{launch, settings};
 
+use super::commands::Pending;
 use super::journal::Journal;
 use super::registration;
 use super::surveyor::{Question, Surveyor};
@@ -21,7 +22,9 @@ const SURVEY_AFTER: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs
 const PLACES: [&str; 3] = ["HOME", "OPAL_PREFIX", "OPAL_SYSCONFDIR"];
 
 pub struct Environment {
-    record: Process,
+    pub record: Process,
+    /// Its command with the paths in it, which are masked until then.
+    pub pending_command: Option<Pending>,
     /// Settings and [`PLACES`] as the program was started with them, if that is known.
     at_start: Option<BTreeMap<String, String>>,
     asked: Option<Question>,
@@ -47,6 +50,7 @@ impl Environment {
         let mut this = Self {
             at_start: at_start(record.pid),
             record,
+            pending_command: None,
             asked: None,
             surveys_due: SURVEY_AFTER
                 .iter()
@@ -75,6 +79,14 @@ impl Environment {
         record.truncated |= again.truncated;
         self.log_record(journal, now);
         self.survey(surveyor);
+    }
+
+    pub fn complete_command(&mut self, command: Vec<String>, journal: &mut Journal, now: Time) {
+        self.pending_command = None;
+        if command != self.record.command {
+            self.record.command = command;
+            self.log_record(journal, now);
+        }
     }
 
     fn log_record(&mut self, journal: &mut Journal, now: Time) {

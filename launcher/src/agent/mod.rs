@@ -5,6 +5,7 @@
 
 mod activity;
 mod budget;
+mod commands;
 mod describe;
 mod detach;
 mod devices;

@@ -1,6 +1,8 @@
 //! Turns a process's hello into its log record, masking secrets on the way.
 
 use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 
 use fabwrap_diagnose::text::ranges;
 use fabwrap_record::handshake::{LIMIT_NAMES, Message, Tag, VERSION, words};
@@ -9,23 +11,17 @@ use fabwrap_record::{numbering, secrets, settings};
 
 use crate::{host, shim};
 
-/// `None` unless `message` is a hello from the shim of this build.
+/// `None` unless `message` is a hello from the shim of this build. The command is left empty.
 pub fn parse(message: Message, pid: u32) -> Option<Process> {
     let mut hello = words(message.first(Tag::Hello)?);
     if hello.next()? != VERSION {
         return None;
     }
     let claimant = u32::try_from(hello.next()?).ok();
-    let command = message.first(Tag::Command).unwrap_or_default();
-    let arguments = command
-        .strip_suffix(b"\0")
-        .unwrap_or(command)
-        .split(|&byte| byte == 0);
     Some(Process {
         pid,
         claimant: claimant.filter(|&claimant| claimant != 0 && claimant != pid),
         communicates: message.first(Tag::Communicates).is_some(),
-        command: secrets::mask_command(arguments.map(String::from_utf8_lossy)),
         numbering: variables(message.all(Tag::Variable), numbering::is_rank_variable),
         settings: variables(message.all(Tag::Variable), settings::is_setting),
         limits: message.all(Tag::Limit).filter_map(limit).collect(),
@@ -36,6 +32,21 @@ pub fn parse(message: Message, pid: u32) -> Option<Process> {
         truncated: message.first(Tag::Truncated).is_some(),
         ..Process::default()
     })
+}
+
+/// The words of a hello's command, which are not masked yet.
+pub fn command(message: Message) -> Vec<OsString> {
+    let text = message.first(Tag::Command).unwrap_or_default();
+    let words = text
+        .strip_suffix(b"\0")
+        .unwrap_or(text)
+        .split(|&byte| byte == 0);
+    let mut words = Vec::from_iter(words.map(|word| OsStr::from_bytes(word).to_owned()));
+    // What marks a secret may have been cut off, as the `@` after a URL's password.
+    if message.first(Tag::Truncated).is_some() && !text.ends_with(b"\0") && words.len() > 1 {
+        words.pop();
+    }
+    words
 }
 
 /// From `NAME=value` entries.

@@ -154,6 +154,7 @@ fn from_this_shell() -> Launch {
         format: FORMAT,
         id: String::new(),
         command: Vec::new(),
+        records_arguments: Some(false),
         launcher: Default::default(),
         host: host::name(),
         pid,

@@ -58,7 +58,7 @@ impl Parser<'_> {
         };
         let value = value.get(..LONGEST_NCCL_VALUE).unwrap_or(value);
         if let Some((first, earlier)) = self.file.values.get(name) {
-            if earlier != value {
+            if *earlier != secrets::mask_variable(name, value) {
                 self.misread(
                     line,
                     format!("line {first} has set it already, and the first wins"),
@@ -171,22 +171,27 @@ impl Parser<'_> {
             .split_whitespace()
             .last()
             .unwrap_or_default();
+        // The first `=` may stand within a secret, or behind one.
+        let start = line.split('=').next().unwrap_or_default();
+        let is_harmless = !line.contains('=') || secrets::mask_text(line).starts_with(start);
         if meant != name {
-            let name = name.replace(BOM, "<byte order mark>");
-            self.misread(
-                line,
-                format!("the name is taken to be '{name}', so {meant} is not set"),
-            );
+            let shown = name.replace(BOM, "<byte order mark>");
+            let effect = match is_harmless {
+                true => format!("the name is taken to be '{shown}', so {meant} is not set"),
+                false => "its name has blanks, so it sets nothing".into(),
+            };
+            self.misread(line, effect);
         }
-        meant == name
+        meant == name && is_harmless
     }
 
     fn misread(&mut self, line: &str, effect: String) {
         let line = line.trim_start_matches(BOM);
         let text = match line.split_once('=') {
             Some((name, value)) => format!("{name}={}", secrets::mask_variable(name.trim(), value)),
-            None => secrets::mask_command(line.split(' ')).join(" "),
+            None => line.into(),
         };
+        let text = secrets::mask_text(&text);
         if self.file.misread.len() < MOST_MISREAD {
             self.file.misread.push(Misread {
                 line: self.number,
@@ -214,6 +219,27 @@ mod tests {
             values.join("|"),
             file.misread.iter().map(|it| it.line).collect(),
         )
+    }
+
+    #[test]
+    fn no_line_shows_its_secret() {
+        for line in [
+            "export DB_PASSWORD=correct Zq7",
+            "NCCL_A=postgres://me:a&Zq7@host",
+            "Authorization: Basic Zq7==",
+            "curl -u me:Zq7 https://host/?a=b",
+            "postgres://me:Zq7@host/?a=b",
+            "password Zq7",
+            "password: Zq7",
+            r#" "api_key": "Zq7","#,
+            "--mca a_password Zq7",
+        ] {
+            for reader in [Reader::Nccl, Reader::Mvapich2, Reader::Ucx, Reader::OpenMpi] {
+                let mut file = SettingFile::default();
+                parse(reader, line, &mut file);
+                assert!(!format!("{file:?}").contains("Zq7"), "{file:?}");
+            }
+        }
     }
 
     #[test]

@@ -80,6 +80,12 @@ pub fn prepare(options: &RunOptions, form: Form, yardsticks: Vec<JobEvent>) -> R
     ];
     let variables = variables.map(|(name, value)| (name.into(), value));
     let mut injection = Injection::new(&options.command, variables.into(), &shim);
+    // Of many ranks under `exec`, only one speaks.
+    if let Some(warning) = injection.mind_containers(kind, &own_path, &ticket.folder)
+        && leads
+    {
+        say(&warning);
+    }
     if let Err(Doubt(why)) = injection.adapt(kind, &program, &own_path) {
         say(&format!(
             "the command is left as it is, so ranks may go unseen: {why}; to see them, put `fabwrap exec --` in front of the program"
@@ -163,6 +169,7 @@ fn start(
         format: FORMAT,
         id: ticket.id.clone(),
         command: command_line::of_launch(&options.command, kind, options.record_arguments),
+        records_arguments: Some(options.record_arguments),
         launcher: kind,
         host: host::name(),
         pid: std::process::id(),

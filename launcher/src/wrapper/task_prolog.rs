@@ -2,15 +2,23 @@
 //!
 //! A prolog that fails ends its task, so this always succeeds.
 
+use std::env;
+use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::process::ExitCode;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
 
 use super::job_key::JobKey;
 use super::launchers::PRELOAD;
-use super::prepare::{Form, outer_launch};
+use super::prepare::{Form, Prepared, outer_launch};
 use crate::cli::{OnHang, RunOptions};
-use crate::say;
+use crate::{folder, host, patience, say};
+
+const PATIENCE: Duration = Duration::from_secs(3);
 
 pub fn run(mut options: RunOptions) -> ExitCode {
     // A batch script's variables would reach all of its steps, and a wrapped job is served already.
@@ -22,7 +30,7 @@ pub fn run(mut options: RunOptions) -> ExitCode {
     if options.on_hang == OnHang::Kill {
         options.on_hang = OnHang::Dump;
     }
-    match super::prepare_in_time(&options, Form::Rank) {
+    match prepare(options) {
         Ok(prepared) => {
             let mut variables = prepared.injection.variables;
             variables.extend(prepared.injection.preload.map(|it| (PRELOAD.into(), it)));
@@ -42,4 +50,88 @@ pub fn run(mut options: RunOptions) -> ExitCode {
         Err(_) => {}
     }
     ExitCode::SUCCESS
+}
+
+fn prepare(mut options: RunOptions) -> Result<Prepared> {
+    ensure!(
+        env::var_os("SLURM_CONTAINER").is_none_or(|bundle| bundle.is_empty()),
+        "Slurm enters the task's container after this prolog, and the shim is not in it"
+    );
+    let mounts = Mounts::of("self");
+    if !mounts.are_a_containers() {
+        return super::prepare_in_time(&options, Form::Rank);
+    }
+    fit_to_container(&mut options, &mounts)?;
+    let prepared = super::prepare_in_time(&options, Form::Rank)?;
+    ensure_image_loads(prepared.injection.preload.as_deref().unwrap_or_default())?;
+    Ok(prepared)
+}
+
+/// Under pyxis a prolog runs within the container, which may lack anything of the host's.
+fn fit_to_container(options: &mut RunOptions, mounts: &Mounts) -> Result<()> {
+    let logs = std::path::absolute(options.dir.as_ref().unwrap_or(&options.log_root))?;
+    ensure!(
+        mounts.has_below_root(&logs),
+        "{} is not mounted in the container",
+        logs.display()
+    );
+    // With --container-remap-root every user is 0 here.
+    let user = env::var("SLURM_JOB_UID").ok();
+    if let Some(user) = user.and_then(|it| it.parse::<u32>().ok()) {
+        let root = options.log_root.clone();
+        if patience::within(PATIENCE, move || folder::is_shared_root(&root)) == Some(true) {
+            options.log_root.push(user.to_string());
+        }
+    }
+    Ok(())
+}
+
+/// An image's C library may be too old for the shim, or lack a part that it needs.
+fn ensure_image_loads(preload: &OsStr) -> Result<()> {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", ":"]).env_clear().env(PRELOAD, preload);
+    let output = patience::within(PATIENCE, move || shell.output().ok()).flatten();
+    ensure!(
+        output.is_some_and(|it| it.status.success() && it.stderr.is_empty()),
+        "the container's programs cannot load the shim"
+    );
+    Ok(())
+}
+
+/// A process's mounts, each as what is mounted and where.
+struct Mounts(Vec<(String, PathBuf)>);
+
+impl Mounts {
+    fn of(process: &str) -> Self {
+        let table = host::read(format!("/proc/{process}/mountinfo")).unwrap_or_default();
+        let mounts = table.lines().filter_map(|line| {
+            let [device, folder, place] = *Vec::from_iter(line.split(' ').skip(2).take(3)) else {
+                return None;
+            };
+            Some((
+                format!("{device} {folder}"),
+                place.replace("\\040", " ").into(),
+            ))
+        });
+        Self(mounts.collect())
+    }
+
+    fn root(&self) -> Option<&str> {
+        let root = self.0.iter().rfind(|(_, place)| place == Path::new("/"));
+        root.map(|(source, _)| source.as_str())
+    }
+
+    /// enroot leaves the host's first process in sight, unless /proc hides other users' processes.
+    /// Then a user namespace has to do as the sign.
+    fn are_a_containers(&self) -> bool {
+        match Self::of("1").root() {
+            Some(hosts) => self.root() != Some(hosts),
+            None => host::read("/proc/self/uid_map").is_some_and(|it| !it.contains("4294967295")),
+        }
+    }
+
+    fn has_below_root(&self, path: &Path) -> bool {
+        let mut places = self.0.iter().map(|(_, place)| place);
+        places.any(|place| place != Path::new("/") && path.starts_with(place))
+    }
 }

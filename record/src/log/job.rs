@@ -32,6 +32,9 @@ pub struct Launch {
     pub format: u32,
     pub id: String,
     pub command: Vec<String>,
+    /// Whether `--record-arguments` was given. Absent in logs from before that option.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub records_arguments: Option<bool>,
     #[serde(default)]
     pub launcher: Launcher,
     pub host: String,

@@ -10,7 +10,7 @@ pub enum NodeEvent {
     /// The first line.
     Agent(Agent),
     /// Repeated under the same id when the process runs another program, starts to communicate,
-    /// or has started MPI or NCCL.
+    /// or has started MPI or NCCL, and when words of its command have proved to be paths.
     Process(Box<Process>),
     /// Repeated when it changes.
     Verbs(VerbsUse),

@@ -15,6 +15,9 @@ pub struct Process {
     /// Its counters are shared with the agent.
     pub counted: bool,
     pub command: Vec<String>,
+    /// The same for two processes of one log if their commands were the same before masking.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command_number: Option<u32>,
     /// The launchers' rank variables.
     pub numbering: BTreeMap<String, String>,
     /// Tuning variables.

@@ -110,7 +110,9 @@ fn hosts_arguments_variables_and_symbols_stay_text() {
 fn a_real_ranks_arguments_and_variables_stay_text() {
     let sandbox = Sandbox::new();
     fs::write(sandbox.path("text"), format!("{CONTROLS}{MARKUP}")).unwrap();
-    sandbox.output(r#"fabwrap env RANK=0 NCCL_DEBUG_FILE="$(<text)" true "$(<text)""#);
+    sandbox.output(
+        r#"fabwrap --record-arguments env RANK=0 NCCL_DEBUG_FILE="$(<text)" true "$(<text)""#,
+    );
     browse(&write_page(&sandbox), "hostile-rank", |browser| {
         assert_is_all_text(browser, &["#job code", ".settings .value"]);
     });

@@ -77,7 +77,7 @@ fn a_live_jobs_host_arguments_and_variables_stay_text() {
     let word = format!("{UNSEEN}{SHELL}");
     fs::write(sandbox.path("word"), &word).unwrap();
     let output = sandbox.run(
-        r#"W=$(<word); FABWRAP_HOST=$W fabwrap env RANK=0 "NCCL_PROTO=$W" sh -c : "$W" NCCL_ALGO=Tree
+        r#"W=$(<word); FABWRAP_HOST=$W fabwrap --record-arguments env RANK=0 "NCCL_PROTO=$W" sh -c : "$W" NCCL_ALGO=Tree
            fabwrap report job --verbose; FABWRAP_HOST=$W fabwrap check; FABWRAP_HOST=$W fabwrap check --format json"#,
     );
     assert_has(&output.err, &["[env-not-forwarded]", r"\u{202e}"]);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fabwrap_record::log::{Launch, Launcher};
+use fabwrap_record::secrets::MASK;
 
 use super::Peers;
 use crate::job::{Member, RankId};
@@ -118,6 +119,7 @@ fn misplaced<'a>(peers: &Peers<'_, 'a>) -> Lost<'a> {
             // A shell's `-c` has a whole command line in one word.
             if is_name
                 && !value.contains(' ')
+                && !value.contains(MASK)
                 && settings::is_tuning(name)
                 && rank.setting(name) != Some(value)
             {

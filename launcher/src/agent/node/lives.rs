@@ -1,11 +1,13 @@
 //! Takes in processes as they register, and records their ends.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use fabwrap_record::handshake::{Message, Tag, words};
 use fabwrap_record::log::*;
 
 use super::Node;
+use crate::agent::commands::Pending;
 use crate::agent::devices::Devices;
 use crate::agent::environment::Environment;
 use crate::agent::inbox::Delivery;
@@ -45,12 +47,19 @@ impl Node {
                 self.take_second_hello(record, now);
                 return caller.answer();
             }
-            self.register(record, attachment.and_then(Memory::map), now);
+            let command = registration::command(message);
+            self.register(record, &command, attachment.and_then(Memory::map), now);
         }
         self.around.journal.answer_when_written(caller);
     }
 
-    fn register(&mut self, mut record: Process, memory: Option<Memory>, now: Time) {
+    fn register(
+        &mut self,
+        mut record: Process,
+        command: &[OsString],
+        memory: Option<Memory>,
+        now: Time,
+    ) {
         if self
             .processes
             .get(&record.pid)
@@ -82,7 +91,11 @@ impl Node {
         (record.id, record.counted) = (process.id, memory.is_some());
 
         let journal = &mut self.around.journal;
-        process.environment = Some(Environment::new(record, journal, &mut self.surveyor, now));
+        let earlier = process.environment.as_mut();
+        let earlier = earlier.map(|it| (&it.record, it.pending_command.take()));
+        let pending = self.commands.fill(&mut record, command, earlier);
+        let environment = Environment::new(record, journal, &mut self.surveyor, now);
+        process.environment.insert(environment).pending_command = pending;
         self.shared_memory.look(journal, now);
         self.placement.watch(process.pid, process.id, journal, now);
         process.counters = memory.map(Counters::new);
@@ -95,6 +108,16 @@ impl Node {
         self.sockets.note_registration(now);
         process.note_progress(&mut self.around, now);
         process.log_verbs_use(Duration::ZERO, &mut self.around, now);
+    }
+
+    /// Logs anew the commands whose paths have been found.
+    pub(super) fn log_commands(&mut self, now: Time) {
+        let processes = self.processes.values_mut();
+        for it in processes.filter_map(|process| process.environment.as_mut()) {
+            if let Some(command) = it.pending_command.as_ref().and_then(Pending::answer) {
+                it.complete_command(command, &mut self.around.journal, now);
+            }
+        }
     }
 
     fn take_last_counts(&mut self, pid: u32, now: Time) {
@@ -123,6 +146,12 @@ impl Node {
         let Some(mut process) = self.processes.remove(&pid) else {
             return;
         };
+        if let Some(environment) = &mut process.environment
+            && let Some(pending) = environment.pending_command.take()
+            && let Some(command) = self.commands.wait_for(pending)
+        {
+            environment.complete_command(command, &mut self.around.journal, now);
+        }
         self.sockets.forget(process.id);
         self.placement.forget(pid);
         process.log_usage(&mut self.around, now);

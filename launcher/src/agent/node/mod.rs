@@ -16,6 +16,7 @@ use nix::sys::signal::Signal;
 
 use super::TICK;
 use super::budget::Budget;
+use super::commands::Commands;
 use super::dump::Dumper;
 use super::environment::SharedMemoryWatch;
 use super::exit_status::Obituaries;
@@ -55,7 +56,7 @@ pub struct Node {
     launch: String,
     /// The log's file name, by which requests address this agent.
     name: String,
-    records_arguments: bool,
+    commands: Commands,
     around: Surroundings,
     processes: BTreeMap<u32, Watched>,
     processes_seen: u32,
@@ -107,7 +108,7 @@ impl Node {
         Ok(Self {
             launch,
             name,
-            records_arguments,
+            commands: Commands::start(records_arguments)?,
             around: Surroundings {
                 journal,
                 ports: Ports::default(),
@@ -156,6 +157,7 @@ impl Node {
     }
 
     pub fn flush(&mut self, now: Time) {
+        self.log_commands(now);
         self.log_surveys(now);
         self.sockets.expire();
         self.around.journal.flush();

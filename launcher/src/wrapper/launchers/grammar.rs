@@ -17,6 +17,8 @@ pub struct Flag {
 pub struct Part {
     pub start: usize,
     pub flags: Vec<Flag>,
+    /// Whether the word after the flags is surely the program.
+    pub is_sure: bool,
 }
 
 impl Part {
@@ -53,7 +55,8 @@ pub fn part(
     let (mut flags, mut index, mut is_sure) = (Vec::new(), start, true);
     while is_option(index) {
         let known = values(&words[index..]);
-        let count = known.unwrap_or(usize::from(!is_option(index + 1)));
+        let is_complete = is_option(index + 1) || attached(&words[index]).is_some();
+        let count = known.unwrap_or(usize::from(!is_complete));
         let end = words.len().min(index + 1 + count);
         flags.push(Flag {
             name: name(&words[index]),
@@ -63,7 +66,11 @@ pub fn part(
         is_sure &= known.is_some() || count == 0;
         index = end;
     }
-    Part { start, flags }
+    Part {
+        start,
+        flags,
+        is_sure,
+    }
 }
 
 pub fn name(option: &OsString) -> String {

@@ -20,9 +20,9 @@ const WITH_VALUE: &str = "bind-to binding bootstrap bootstrap-exec configfile de
     outfile-pattern path perhost ppn prepend-pattern rmk s topolib usize wdir";
 const GLOBAL_FILTERS: &str = "genvnone genvlist genvexcl";
 const LOCAL_FILTERS: &str = "envnone envlist envexcl";
-const SETTERS: &str = "genv env";
+pub const SETTERS: &str = "genv env";
 
-fn values(words: &[OsString]) -> Option<usize> {
+pub fn values(words: &[OsString]) -> Option<usize> {
     let name = grammar::name(&words[0]);
     let attached = grammar::attached(&words[0]);
     let count = if is_among(&name, SETTERS) {
@@ -108,12 +108,12 @@ pub fn adapt(injection: &mut Injection, kind: Launcher, is_filtered: bool) -> Re
                 .iter()
                 .any(|flag| flag.name == "env" && preload(flag).is_some())
             || filter.is_some_and(|flag| lets_preload_through(&flag.name, &value(words, flag)));
-        if !is_covered && injection.user_preloads() {
+        if !is_covered && injection.shim.is_some() && injection.user_preloads() {
             return doubt(
                 "LD_PRELOAD is set, and a filter keeps it from the ranks on other hosts only",
             );
         }
-        let shim = (!is_covered).then(|| assignment(PRELOAD, &injection.shim));
+        let shim = injection.shim_assignment().filter(|_| !is_covered);
         let own = injection
             .variables
             .iter()

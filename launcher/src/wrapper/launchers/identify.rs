@@ -13,7 +13,7 @@ use super::contains;
 
 /// Intel's `mpiexec`, the largest, has 5 MB.
 const LARGEST: u64 = 12 << 20;
-const TORCHRUN: [&str; 2] = ["torch.distributed.run", "torch.distributed.launch"];
+pub const TORCHRUN: [&str; 2] = ["torch.distributed.run", "torch.distributed.launch"];
 
 /// Texts that the launcher's binary has, all of them. The first match holds.
 const BINARIES: &[(Launcher, &[&str])] = &[
@@ -75,7 +75,7 @@ pub fn in_path_or_here(program: &OsStr) -> OsString {
 }
 
 /// As `execvp` would, and through links.
-fn resolve(program: &OsStr) -> Option<PathBuf> {
+pub fn resolve(program: &OsStr) -> Option<PathBuf> {
     if program.as_bytes().contains(&b'/') {
         return fs::canonicalize(program).ok();
     }

@@ -3,11 +3,13 @@
 //! The environment does that unless the launcher filters it. Words are added only then, and only
 //! where the launcher's grammar leaves no doubt.
 
+mod container;
 mod grammar;
 mod hydra;
 mod identify;
 mod mpirun_rsh;
 pub mod open_mpi;
+mod roles;
 mod srun;
 
 use std::env;
@@ -17,8 +19,10 @@ use std::path::{Path, PathBuf};
 
 use fabwrap_record::log::Launcher;
 
-use crate::shim;
-pub use identify::{identify, in_path_or_here};
+use crate::{shim, variables};
+use container::Containers;
+pub use identify::{identify, in_path_or_here, resolve};
+pub use roles::{Role, is_mpi_option, kind_by_name, roles};
 
 pub const PRELOAD: &str = "LD_PRELOAD";
 
@@ -30,7 +34,8 @@ pub struct Injection {
     pub variables: Vec<(OsString, OsString)>,
     /// The command's own `LD_PRELOAD`, or `None` to leave it unset.
     pub preload: Option<OsString>,
-    shim: PathBuf,
+    /// `None` if it has to stay out, and only the variables go to the ranks.
+    shim: Option<PathBuf>,
     /// As it would be without fabwrap.
     users_preload: Option<OsString>,
 }
@@ -66,9 +71,34 @@ impl Injection {
                 shim.as_os_str(),
                 users_preload.as_deref().unwrap_or_default(),
             )),
-            shim: shim.into(),
+            shim: Some(shim.into()),
             users_preload,
         }
+    }
+
+    /// Keeps the shim from a container that lacks it, where the loader would complain in each
+    /// process. Returns a warning, unless the ranks will be seen.
+    pub fn mind_containers(
+        &mut self,
+        kind: Launcher,
+        own_path: &Path,
+        folder: &Path,
+    ) -> Option<String> {
+        let containers = Containers::of(&self.words, kind, &variables::all());
+        let needed = [self.shim.as_deref()?, own_path, folder];
+        let lacking = needed.into_iter().find(|path| !containers.all_have(path))?;
+        let warning = format!(
+            "ranks may go unseen: {} is not mounted in the container, as far as the command shows; to see them, mount {} and {} at the same paths, and put `fabwrap exec --` in front of the program",
+            lacking.display(),
+            own_path.display(),
+            folder.parent().unwrap_or(folder).display()
+        );
+        if !containers.all_have(needed[0]) {
+            (self.shim, self.preload) = (None, self.users_preload.clone());
+        }
+        let is_exec =
+            |pair: &[OsString]| pair[0].as_bytes().ends_with(b"fabwrap") && pair[1] == "exec";
+        (!self.words.windows(2).any(is_exec)).then_some(warning)
     }
 
     /// `program` is the launcher's file.
@@ -77,7 +107,7 @@ impl Injection {
         match kind {
             Launcher::Srun => {
                 let default = variable("SRUN_EXPORT_ENV").or_else(|| variable("SLURM_EXPORT_ENV"));
-                srun::adapt(self, default.as_deref(), variable("HOME").as_deref())
+                srun::adapt(self, default.as_deref())
             }
             Launcher::OpenMpi4 | Launcher::OpenMpi5 => {
                 open_mpi::adapt(self, kind, program, own_path)
@@ -99,7 +129,13 @@ impl Injection {
     }
 
     fn shim_before(&self, preload: &[u8]) -> OsString {
-        shim::before(self.shim.as_os_str(), OsStr::from_bytes(preload))
+        let preload = OsStr::from_bytes(preload);
+        let with_shim = |path: &PathBuf| shim::before(path.as_os_str(), preload);
+        self.shim.as_ref().map_or_else(|| preload.into(), with_shim)
+    }
+
+    fn shim_assignment(&self) -> Option<OsString> {
+        Some(assignment(PRELOAD, self.shim.as_ref()?))
     }
 }
 

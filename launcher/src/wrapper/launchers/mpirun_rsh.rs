@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use super::grammar::{self, Edits, Part, is_among};
 use super::{Doubt, Injection, PRELOAD, assigned_preload, assignment, doubt};
@@ -9,7 +10,7 @@ use super::{Doubt, Injection, PRELOAD, assigned_preload, assignment, doubt};
 const WITHOUT_VALUE: &str = "debug export export-all fastssh legacy rsh show ssh tv v xterm";
 const WITH_VALUE: &str = "config hostfile n np paramfile sg";
 
-fn values(words: &[OsString]) -> Option<usize> {
+pub fn values(words: &[OsString]) -> Option<usize> {
     let name = grammar::name(&words[0]);
     if grammar::attached(&words[0]).is_some() || is_among(&name, WITHOUT_VALUE) {
         Some(0)
@@ -48,17 +49,21 @@ pub fn adapt(injection: &mut Injection) -> Result<(), Doubt> {
             [assignment(PRELOAD, injection.shim_before(own))],
         );
     }
-    if preloads.is_empty() && !has("export") && !has("export-all") {
+    if let Some(shim) = injection.shim_assignment()
+        && preloads.is_empty()
+        && !has("export")
+        && !has("export-all")
+    {
         if injection.user_preloads() {
             return doubt("LD_PRELOAD is set, and does not reach the ranks on other hosts");
         }
-        added.push(assignment(PRELOAD, &injection.shim));
+        added.push(shim);
     }
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+.,/:=@".contains(byte);
     let texts = added
         .iter()
         .map(OsString::as_os_str)
-        .chain([injection.shim.as_os_str()]);
+        .chain(injection.shim.as_deref().map(Path::as_os_str));
     if !texts.flat_map(OsStrExt::as_bytes).all(is_plain) {
         return doubt(
             "mpirun_rsh hands variables to a shell, which would misread one of fabwrap's paths",
@@ -71,7 +76,7 @@ pub fn adapt(injection: &mut Injection) -> Result<(), Doubt> {
 
 /// It takes one word for each rank as a host if there are enough, and the first has no `=`. Words
 /// added at the returned index leave that guess as it was.
-fn after_hosts(words: &[OsString], part: &Part) -> Option<usize> {
+pub fn after_hosts(words: &[OsString], part: &Part) -> Option<usize> {
     let first = part.end_of_flags();
     let is_setting = words.get(first)?.as_bytes().contains(&b'=');
     if is_setting || part.flags.iter().any(|flag| flag.name == "hostfile") {

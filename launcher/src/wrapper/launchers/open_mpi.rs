@@ -41,7 +41,8 @@ pub fn adapt(
     let words = &injection.words;
     if !injection.user_preloads() && !would_exports_harm(words, launcher) {
         let own = injection.variables.iter().map(|(name, _)| name.as_os_str());
-        injection.words = with_exports(words, own.chain([PRELOAD.as_ref()]));
+        let preload = injection.shim.as_ref().map(|_| PRELOAD.as_ref());
+        injection.words = with_exports(words, own.chain(preload));
         return Ok(());
     }
     let agent = if kind == Launcher::OpenMpi4 {
@@ -65,9 +66,11 @@ pub fn adapt(
             "-x is not safe here, nor is a fork agent with --path or a space in fabwrap's path",
         );
     }
-    injection
-        .variables
-        .push((SHIM.into(), injection.shim.clone().into()));
+    let shim = injection
+        .shim
+        .clone()
+        .map(|path| (SHIM.into(), path.into()));
+    injection.variables.extend(shim);
     for (name, _) in &mut injection.variables {
         *name = OsString::from_iter([CARRIER.as_ref(), name.as_os_str()]);
     }

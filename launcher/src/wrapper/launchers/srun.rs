@@ -5,58 +5,21 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
-use super::grammar::{self, Edits, Flag, Part, is_among};
+use super::grammar::{self, Edits, Flag, Part};
 use super::{Doubt, Injection, PRELOAD, assigned_preload, assignment, contains, doubt};
 
-const SHORT_WITH_VALUE: &[u8] = b"AbBcCdDeFGiJLmMnNopqrStTwWx";
-/// Their value is optional, and so must be attached.
-const SHORT_WITH_OPTIONAL_VALUE: &[u8] = b"IkK";
-/// With those whose value is optional.
-const WITHOUT_VALUE: &str = "async bcast compress consolidate-segments contiguous debugger-test
-    disable-status exact exclusive external-launcher help hold immediate interactive kill-on-bad-exit
-    label multi-prog nice no-allocate no-kill oom-kill-step overcommit overlap oversubscribe parsable
-    preserve-env propagate pty quiet quit-on-interrupt reboot resv-ports send-libs spread-job
-    spread-segments stepmgr test-only unbuffered usage use-min-nodes verbose version
-    wait-for-children whole x11";
-const WITH_VALUE: &str = "accel-bind account acctg-freq bb bbf bcast-exclude begin chdir
-    cluster-constraint clusters comment constraint container container-id core-spec cores-per-socket
-    cpu-bind cpu_bind cpu-freq cpus-per-gpu cpus-per-task deadline delay-boot dependency distribution
-    epilog error exclude export extra extra-node-info gid gpu-bind gpu-freq gpus gpus-per-node
-    gpus-per-socket gpus-per-task gres gres-flags het-group hint input job-name jobid licenses
-    mail-type mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu mincpus mpi msg-timeout network
-    nodefile nodelist nodes ntasks ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket
-    open-mode output partition prefer priority profile prolog qos relative reservation segment signal
-    slurmd-debug sockets-per-node switches task-epilog task-prolog tasks-per-node thread-spec threads
-    threads-per-core time time-min tmp tres-bind tres-per-task uid wait wckey
-    container-env container-image container-mounts container-name container-save container-workdir";
-
-fn values(words: &[OsString]) -> Option<usize> {
+pub fn values(words: &[OsString]) -> Option<usize> {
     let word = words[0].as_bytes();
-    if !word.starts_with(b"--") {
-        let takes_rest = |letter| {
-            SHORT_WITH_VALUE.contains(letter) || SHORT_WITH_OPTIONAL_VALUE.contains(letter)
-        };
-        let first = word.iter().position(takes_rest);
-        let needs_next =
-            first.is_some_and(|at| at + 1 == word.len() && SHORT_WITH_VALUE.contains(&word[at]));
-        return Some(needs_next.into());
-    }
-    let name = grammar::name(&words[0]);
-    if word.contains(&b'=') || is_among(&name, WITHOUT_VALUE) {
-        Some(0)
-    } else {
-        (is_among(&name, WITH_VALUE) || is_export(&name)).then_some(1)
-    }
+    fabwrap_record::srun::takes_next_word(word).map(usize::from)
 }
 
 /// Any unique start of an option's name will do.
-fn is_export(name: &str) -> bool {
+pub fn is_export(name: &str) -> bool {
     name.len() >= "exp".len() && "export".starts_with(name)
 }
 
-fn value<'a>(words: &'a [OsString], flag: &Flag) -> &'a [u8] {
+pub fn value<'a>(words: &'a [OsString], flag: &Flag) -> &'a [u8] {
     match &words[flag.words.clone()] {
         [_, value] => value.as_bytes(),
         own => grammar::attached(&own[0]).unwrap_or_default(),
@@ -64,22 +27,8 @@ fn value<'a>(words: &'a [OsString], flag: &Flag) -> &'a [u8] {
 }
 
 /// `default` is the value of `--export` that srun takes from its environment.
-pub fn adapt(
-    injection: &mut Injection,
-    default: Option<&OsStr>,
-    home: Option<&OsStr>,
-) -> Result<(), Doubt> {
+pub fn adapt(injection: &mut Injection, default: Option<&OsStr>) -> Result<(), Doubt> {
     let parts = grammar::parts(&injection.words, values);
-    if parts.iter().any(|part| hides_shim(injection, part, home)) {
-        // The loader would complain in each process of the container.
-        injection.preload = injection.users_preload.clone();
-        let has_exec =
-            |pair: &[OsString]| pair[0].as_bytes().ends_with(b"fabwrap") && pair[1] == "exec";
-        if injection.words.windows(2).any(has_exec) {
-            return Ok(());
-        }
-        return doubt("the shim's cache is not mounted in the container");
-    }
     let result = add_to_exports(injection, &parts, default);
     let mut texts = injection
         .words
@@ -90,32 +39,6 @@ pub fn adapt(
         injection.preload = injection.users_preload.clone();
     }
     result
-}
-
-/// Whether pyxis starts this part in a container that is not known to have the shim at its path.
-fn hides_shim(injection: &Injection, part: &Part, home: Option<&OsStr>) -> bool {
-    let named = |name: &'static str| part.flags.iter().filter(move |flag| flag.name == name);
-    let shows = |folder: &[u8]| {
-        !folder.is_empty()
-            && injection
-                .shim
-                .starts_with(Path::new(OsStr::from_bytes(folder)))
-    };
-    let mut mounts = named("container-mounts")
-        .flat_map(|flag| value(&injection.words, flag).split(|&byte| byte == b','));
-    let is_mounted = mounts.any(|mount| {
-        let mut ends = mount.split(|&byte| byte == b':');
-        let source = ends.next().unwrap_or_default();
-        ends.next().is_none_or(|target| target == source) && shows(source)
-    });
-    let is_at_home = named("container-mount-home").count() > 0
-        && home.is_some_and(|home| shows(home.as_bytes()));
-    named("container-image")
-        .chain(named("container-name"))
-        .count()
-        > 0
-        && !is_mounted
-        && !is_at_home
 }
 
 fn add_to_exports(
@@ -193,11 +116,12 @@ fn has_all(entries: &[&[u8]]) -> bool {
 
 fn with_shim(injection: &Injection, entries: &[&[u8]]) -> Result<OsString, Doubt> {
     let has_any = |bytes: &[u8], set: &[u8]| bytes.iter().any(|byte| set.contains(byte));
-    if has_any(injection.shim.as_os_str().as_bytes(), b",'\"") {
+    let shim = injection.shim_assignment();
+    if shim.iter().any(|it| has_any(it.as_bytes(), b",'\"")) {
         return doubt("--export cannot hold the shim's path, which has a comma or a quote");
     }
     // Later entries replace earlier ones, so the user's own preload replaces this one.
-    let mut result = vec![assignment(PRELOAD, &injection.shim)];
+    let mut result = Vec::from_iter(shim);
     result.extend(injection.variables.iter().map(|(name, _)| name.clone()));
     for &entry in entries {
         if contains(entry, PRELOAD) && has_any(entry, b"'\"") {
@@ -218,7 +142,7 @@ mod tests {
     /// The command as it is run, with srun's own preload in front, and `@` for what each list gains.
     fn adapted(line: &str, preload: Option<&str>, default: Option<&str>) -> String {
         let mut injection = Injection::example(line, preload);
-        let result = adapt(&mut injection, default.map(OsStr::new), Some("/".as_ref()));
+        let result = adapt(&mut injection, default.map(OsStr::new));
         let own = injection.preload.clone().unwrap_or("-".into());
         let line = injection.line().replace("LD_PRELOAD=/s,V", "@");
         format!(
@@ -240,8 +164,6 @@ mod tests {
             "srun -- app --export=NONE",
             "srun -J --export=NONE app",
             "srun --export=NONE --export=ALL app",
-            "srun --container-image=i --container-mounts=/a:/b,/:/:ro app",
-            "srun --container-image i --container-mount-home app",
         ] {
             assert_eq!(adapted(line, None, None), format!("/s {line}"));
         }
@@ -288,11 +210,6 @@ mod tests {
             ("srun --plugin x --export=ALL,LD_PRELOAD=p a", None, "-"),
             ("srun --export=ALL,LD_PRELOAD='p' a", None, "-"),
             ("srun --export=A a : b", Some("NONE"), "/s"),
-            (
-                "srun --container-image=i --container-mounts=/:/host a",
-                None,
-                "-",
-            ),
         ] {
             assert_eq!(adapted(line, None, default), format!("? {own} {line}"));
         }

@@ -1,3 +1,4 @@
+use crate::simulation::placement::{Cluster, topology};
 use crate::simulation::*;
 
 #[test]
@@ -28,6 +29,23 @@ fn mixed_hosts_matter_only_in_a_hang() {
         "{}",
         job.verdict()
     );
+}
+
+#[test]
+fn masked_arguments_are_compared_within_a_node() {
+    let verdict = |hosts: usize, numbers: [u32; 2]| {
+        let mut cluster = Cluster::new(hosts, &topology("0-7"), &["0", "1"]);
+        let nodes = cluster.job.logs.nodes.values_mut();
+        for (process, number) in nodes.flat_map(|it| it.processes.values_mut()).zip(numbers) {
+            let record = &mut process.record;
+            (record.mpi_world, record.command_number) = (Some(1), Some(number));
+            record.command.push("***".into());
+        }
+        cluster.job.at(10).verdict()
+    };
+    assert_eq!(verdict(1, [0, 0]), "suspect singleton-world n1 0-1");
+    assert_eq!(verdict(1, [0, 1]), "");
+    assert_eq!(verdict(2, [0, 0]), "note singleton-world n[1-2] 0-1");
 }
 
 #[test]

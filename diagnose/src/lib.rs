@@ -21,4 +21,7 @@ pub use job::Job;
 pub use logs::Logs;
 pub use rules::placement::{Binding, binding, bindings};
 pub use rules::probe::probe_step;
-pub use rules::{activity, check, config_misread, idle_time, judge, median, sequence_questions};
+pub use rules::proof::proved_hangs;
+pub use rules::{
+    activity, check, config_misread, idle_time, judge, median, sequence_questions, stood_still,
+};

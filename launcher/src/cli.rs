@@ -11,9 +11,11 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand,
 
 use crate::folder::Latest;
 use crate::report::detail::Detail;
-use crate::{config, explain, manual, probe, profiles, site, top, wrapper};
+use crate::wrapper::Form;
+use crate::{config, explain, manual, probe, profiles, say, site, top, wrapper};
 
 pub const LOG_ROOT: &str = "fabwrap-logs";
+const NO_LIMIT: Duration = Duration::MAX;
 
 /// Names the pair, node or rank behind an MPI or NCCL job that hangs or crawls.
 ///
@@ -117,15 +119,19 @@ pub struct RunOptions {
     /// How long the whole job may wait without progress before a dump
     #[arg(long, env = "FABWRAP_IDLE", value_name = "DURATION", value_parser = duration, default_value = "2m")]
     pub idle: Duration,
-    /// Dump, end the job and exit with 124 after this long
-    #[arg(long, env = "FABWRAP_TIMEOUT", value_name = "DURATION", value_parser = duration)]
+    /// Dump, end the job and exit with 124 after this long, or none
+    #[arg(long, env = "FABWRAP_TIMEOUT", value_name = "DURATION", value_parser = limit)]
     pub timeout: Option<Duration>,
+    /// Dump, end the job and exit with 124 once it has stood still this long, whatever the cause, or none
+    #[arg(long, env = "FABWRAP_MAX_IDLE", value_name = "DURATION", value_parser = limit)]
+    pub max_idle: Option<Duration>,
     /// What to do about a hang
     #[arg(
         long,
         env = "FABWRAP_ON_HANG",
         value_name = "ACTION",
-        default_value = "dump"
+        default_value = "dump",
+        ignore_case = true
     )]
     pub on_hang: OnHang,
     /// A shell command that gets each finding above a note as JSON on standard input, or none
@@ -149,6 +155,10 @@ pub struct RunOptions {
 }
 
 impl RunOptions {
+    pub fn may_end_job(&self) -> bool {
+        self.timeout.is_some() || self.max_idle.is_some() || self.on_hang == OnHang::Kill
+    }
+
     pub fn on_finding(&self) -> Option<&OsStr> {
         unless_none(&self.on_finding)
     }
@@ -170,7 +180,7 @@ pub enum OnHang {
     Warn,
     /// Also take stacks
     Dump,
-    /// Dump, end the job and exit with 124
+    /// Dump, end the job and exit with 124, once a cause is proved
     Kill,
 }
 
@@ -285,7 +295,15 @@ pub fn parse() -> Command {
         None => RunOptions::from_arg_matches(&with_defaults(Cli::command()).get_matches())
             .map(Command::Run),
     };
-    command.unwrap_or_else(|error| error.exit())
+    let mut command = command.unwrap_or_else(|error| error.exit());
+    if let Command::Run(options) | Command::Exec(options) | Command::TaskProlog(options) =
+        &mut command
+    {
+        for limit in [&mut options.timeout, &mut options.max_idle] {
+            limit.take_if(|limit| *limit == NO_LIMIT);
+        }
+    }
+    command
 }
 
 fn noting_flags(mut command: Command, matches: &ArgMatches) -> Command {
@@ -306,7 +324,8 @@ fn noting_flags(mut command: Command, matches: &ArgMatches) -> Command {
     command
 }
 
-/// Each option that has a variable is also a key of the config files, which give it a new default.
+/// Each option that has a variable is also a key of the config files. Both give it a new default,
+/// and a wrong one costs only a warning: the user who meets it may not be the one who set it.
 fn with_defaults(definition: clap::Command) -> clap::Command {
     fn keys(command: &clap::Command) -> impl Iterator<Item = &str> {
         let options = command
@@ -314,14 +333,28 @@ fn with_defaults(definition: clap::Command) -> clap::Command {
             .filter(|option| option.get_env().is_some());
         options.filter_map(clap::Arg::get_long)
     }
-    let runs_a_job = keys(&definition).any(|key| key == "on-hang");
-    if keys(&definition).next().is_none() || (runs_a_job && wrapper::is_disabled()) {
-        return ignoring_empty_variables(definition);
+    if keys(&definition).next().is_none() {
+        return definition;
     }
-    let all = Cli::command();
-    let all_keys: BTreeSet<_> = all.get_subcommands().flat_map(keys).collect();
-    let defaults = config::defaults(&definition, &Vec::from_iter(all_keys));
-    ignoring_empty_variables(definition).mut_args(|option| {
+    let runs_a_job = keys(&definition).any(|key| key == "on-hang");
+    let (mut defaults, mut warnings) = Default::default();
+    if !(runs_a_job && wrapper::is_disabled()) {
+        let all = Cli::command();
+        let all_keys: BTreeSet<_> = all.get_subcommands().flat_map(keys).collect();
+        (defaults, warnings) = config::defaults(&definition, &Vec::from_iter(all_keys));
+    }
+    let form = match definition.get_name() {
+        "exec" | "task-prolog" => Form::Rank,
+        _ => Form::Launcher,
+    };
+    if form.gives_warnings() {
+        warnings.iter().for_each(|warning| say(warning));
+    }
+    definition.mut_args(|mut option| {
+        // One that is unset stays, for the help.
+        if option.get_env().and_then(std::env::var_os).is_some() {
+            option = option.env(None);
+        }
         match option.get_long().and_then(|key| defaults.get(key)) {
             Some(value) => option.default_value(value.clone()),
             None => option,
@@ -329,27 +362,41 @@ fn with_defaults(definition: clap::Command) -> clap::Command {
     })
 }
 
-/// `NAME=` is how scripts unset a variable for one command.
-fn ignoring_empty_variables(definition: clap::Command) -> clap::Command {
-    definition.mut_args(|option| {
-        let is_empty = option
-            .get_env()
-            .and_then(std::env::var_os)
-            .is_some_and(|value| value.is_empty());
-        if is_empty { option.env(None) } else { option }
-    })
-}
-
 /// A bare number means seconds, as for timeout(1).
 pub fn duration(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
-    let text = text.trim();
+    let text = &text.trim().to_lowercase();
     let seconds = || Duration::try_from_secs_f64(text.parse().ok()?).ok();
-    match seconds().or_else(|| humantime::parse_duration(text).ok()) {
+    let with_units = || humantime::parse_duration(text).ok();
+    match seconds().or_else(|| slurm_time(text)).or_else(with_units) {
         Some(duration) if (Duration::from_millis(1)..=LONGEST).contains(&duration) => Ok(duration),
         Some(_) => Err("it must be more than zero and at most a year".into()),
-        None => Err("write it like 500ms, 30s, 2m or 1h30m".into()),
+        None => Err("write it like 500ms, 30s, 2m, 1h30m or 1:30:00".into()),
     }
+}
+
+/// A duration, or a word that lifts the limit which a site's file sets.
+fn limit(text: &str) -> Result<Duration, String> {
+    match text.trim().to_lowercase().as_str() {
+        profiles::NONE | "unlimited" | "infinite" => Ok(NO_LIMIT),
+        _ => duration(text),
+    }
+}
+
+/// Slurm's `[hours:]minutes:seconds` and `days-hours[:minutes[:seconds]]`.
+pub fn slurm_time(text: &str) -> Option<Duration> {
+    let parts = text.split(['-', ':']).map(|part| part.parse::<u32>().ok());
+    let separators = String::from_iter(text.matches(['-', ':']));
+    let units: &[u64] = match separators.as_str() {
+        ":" => &[60, 1],
+        "::" => &[3600, 60, 1],
+        "-" | "-:" | "-::" => &[86_400, 3600, 60, 1],
+        _ => return None,
+    };
+    let seconds = parts
+        .zip(units)
+        .map(|(part, unit)| Some(u64::from(part?) * unit));
+    seconds.sum::<Option<_>>().map(Duration::from_secs)
 }
 
 #[cfg(test)]
@@ -364,6 +411,13 @@ mod tests {
             ("1.5s", 1500),
             (" 2m ", 120_000),
             ("1h30m", 5_400_000),
+            ("1H 30M", 5_400_000),
+            ("30:00", 1_800_000),
+            ("90:05", 5_405_000),
+            ("1:00:00", 3_600_000),
+            ("1-12", 129_600_000),
+            ("1-12:30", 131_400_000),
+            ("1-12:00:01", 129_601_000),
         ] {
             assert_eq!(
                 duration(text),
@@ -371,7 +425,9 @@ mod tests {
                 "{text}"
             );
         }
-        for text in ["", "0", "-1", "nan", "1e300", "soon", "1:00"] {
+        for text in [
+            "", "0", "-1", "nan", "1e300", "soon", "0:00", "1:", "1:2:3:4", "1:2-3", "400-0",
+        ] {
             assert!(duration(text).is_err(), "{text}");
         }
     }

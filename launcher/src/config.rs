@@ -1,8 +1,8 @@
-//! The site's and the user's defaults for options, and their folders. Whatever is wrong with such a
-//! file costs one warning, and only the keys that are wrong.
+//! Defaults for options, from the site's file, the user's file and the variables. Whatever is wrong
+//! with one of them costs one warning, and only the values that are wrong.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use clap::{Arg, Command};
 use fabwrap_diagnose::document::{self, Item, Mistake, Value};
 use fabwrap_diagnose::text;
 
-use crate::{patience, profiles, say, variables};
+use crate::{patience, profiles, variables};
 
 const SITE: &str = "FABWRAP_SITE_CONFIG";
 const USER: &str = "FABWRAP_CONFIG";
@@ -64,9 +64,9 @@ fn in_home(written: &str) -> PathBuf {
     within.map_or_else(|| written.into(), |(rest, home)| home.join(rest))
 }
 
-/// Values for the options of `command`, by their long names. `keys` are those of all commands.
-pub fn defaults(command: &Command, keys: &[&str]) -> BTreeMap<String, OsString> {
-    let mut defaults = BTreeMap::new();
+/// Values for the options of `command`, by their long names, and the warnings. `keys` are those of all commands.
+pub fn defaults(command: &Command, keys: &[&str]) -> (BTreeMap<String, OsString>, Vec<String>) {
+    let (mut defaults, mut warnings) = (BTreeMap::new(), Vec::new());
     for (path, is_named) in files() {
         let own = path.clone();
         let read = patience::within(PATIENCE, move || read_text(&own));
@@ -87,18 +87,32 @@ pub fn defaults(command: &Command, keys: &[&str]) -> BTreeMap<String, OsString> 
                 Err(mistake) => mistakes.push(mistake),
             }
         }
-        match (items, &mistakes[..]) {
-            (Err(trouble), _) => say(&format!("{}{trouble}; the file is ignored", path.display())),
-            (_, []) => {}
-            (_, [only]) => say(&format!("{}:{only} (the line is ignored)", path.display())),
-            (_, [first, ..]) => say(&format!(
-                "{}:{first} (lines {} are ignored)",
-                path.display(),
+        let path = path.display();
+        warnings.push(match (items, &mistakes[..]) {
+            (Err(trouble), _) => format!("{path}{trouble}; the file is ignored"),
+            (_, []) => continue,
+            (_, [only]) => format!("{path}:{only} (the line is ignored)"),
+            (_, [first, ..]) => format!(
+                "{path}:{first} (lines {} are ignored)",
                 text::ranges(mistakes.iter().map(|mistake| mistake.line as u64))
-            )),
+            ),
+        });
+    }
+    for option in command.get_arguments() {
+        if let Some((key, name)) = option.get_long().zip(option.get_env())
+            && let Some(written) = variables::trimmed(name)
+        {
+            match checked(option, &written) {
+                Ok(value) => drop(defaults.insert(key.into(), value)),
+                Err(why) => warnings.push(format!(
+                    "{} cannot be '{}': {why} (the variable is ignored)",
+                    name.display(),
+                    written.display()
+                )),
+            }
         }
     }
-    defaults
+    (defaults, warnings)
 }
 
 /// `None` for the option of another command.
@@ -119,13 +133,30 @@ fn default(
         Value::Flag(flag) if !option.get_action().takes_values() => &flag.to_string(),
         _ => item.text()?,
     };
+    let written = written.trim();
+    let is_none = written.is_empty() || written.eq_ignore_ascii_case(profiles::NONE);
     let value: OsString = match key {
         "profile" if profiles::is_path(written.as_ref()) => beside(file, written).into(),
-        "baseline" if !["", profiles::NONE].contains(&written) => beside(file, written).into(),
+        "baseline" if !is_none => beside(file, written).into(),
         // Its shell expands it.
         "on-finding" => written.into(),
-        _ if !option.get_possible_values().is_empty() => written.to_lowercase().into(),
         _ => in_home(written).into(),
+    };
+    checked(option, &value)
+        .map(|value| Some((key.into(), value)))
+        .map_err(|why| item.mistake(format!("{key} cannot be '{written}': {why}")))
+}
+
+/// `written` as `option` takes it, or why it does not.
+fn checked(option: &Arg, written: &OsStr) -> Result<OsString, String> {
+    const SWITCHED_OFF_BY_NONE: [&str; 4] = ["profile", "baseline", "on-finding", "metrics-dir"];
+    let choices = option.get_possible_values();
+    let is_none = written.eq_ignore_ascii_case(profiles::NONE)
+        && SWITCHED_OFF_BY_NONE.contains(&option.get_long().unwrap_or_default());
+    let value = if is_none || !choices.is_empty() {
+        written.to_ascii_lowercase()
+    } else {
+        written.into()
     };
     let alone = Arg::new("value").value_parser(option.get_value_parser().clone());
     let parsed = Command::new("fabwrap").arg(alone).try_get_matches_from([
@@ -134,16 +165,14 @@ fn default(
         value.clone(),
     ]);
     let Err(error) = parsed else {
-        return Ok(Some((key.into(), value)));
+        return Ok(value);
     };
-    let choices: Vec<_> = option
-        .get_possible_values()
-        .iter()
-        .map(|it| it.get_name().to_string())
-        .collect();
+    let choices: Vec<_> = choices.iter().map(|it| it.get_name()).collect();
     Err(match std::error::Error::source(&error) {
-        Some(cause) => item.mistake(format!("{key} cannot be '{written}': {cause}")),
-        None if choices.is_empty() => item.must_be("a path"),
-        None => item.must_be(&choices.join(" or ")),
+        _ if !option.get_action().takes_values() => "it must be true or false".into(),
+        Some(cause) => cause.to_string(),
+        None if written.is_empty() => "it must not be empty".into(),
+        None if choices.is_empty() => "it must be UTF-8 text".into(),
+        None => format!("it must be {}", choices.join(" or ")),
     })
 }

@@ -1,7 +1,9 @@
 //! Reads /proc, and finds the processes that belong to a launch.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 
 use fabwrap_record::launch;
 use nix::sys::signal::{Signal, kill};
@@ -87,19 +89,18 @@ pub fn family(pid: u32, limit: usize) -> Vec<u32> {
     family
 }
 
-/// This node's processes of the launch `id`: `roots`, whatever carries the launch's variable, and
+/// This node's processes of a launch: `roots`, whatever has the entry `mark` in its environment, and
 /// their descendants. Agents are left out, since they record the end and then leave.
-pub fn of_launch(id: &str, roots: impl IntoIterator<Item = u32>) -> BTreeSet<u32> {
+pub fn of_launch(mark: &OsStr, roots: impl IntoIterator<Item = u32>) -> BTreeSet<u32> {
     let all: Vec<_> = all()
         .filter_map(|pid| Some((pid, Stat::read(pid)?)))
         .filter(|(_, stat)| !stat.has_ended())
         .collect();
 
-    let variable = format!("{}={id},", launch::LAUNCH);
     let marked = all.iter().map(|&(pid, _)| pid).filter(|&pid| {
         strings(pid, "environ")
             .iter()
-            .any(|entry| entry.starts_with(variable.as_bytes()))
+            .any(|entry| entry == mark.as_bytes())
     });
     let mut members: BTreeSet<_> = marked.chain(roots).collect();
     loop {
@@ -119,6 +120,16 @@ pub fn of_launch(id: &str, roots: impl IntoIterator<Item = u32>) -> BTreeSet<u32
                 .is_none_or(|word| word != launch::AGENT_COMMAND.to_bytes())
     });
     members
+}
+
+/// How long processes are given between SIGTERM and SIGKILL.
+pub const GRACE: std::time::Duration = std::time::Duration::from_secs(5);
+
+/// Also those that are stopped.
+pub fn ask_to_end(pids: &BTreeSet<u32>) {
+    for signal in [Signal::SIGTERM, Signal::SIGCONT] {
+        signal_all(pids.iter().copied(), signal);
+    }
 }
 
 pub fn signal_all(pids: impl IntoIterator<Item = u32>, signal: Signal) {

@@ -19,6 +19,8 @@ pub struct Ticket {
     pub has_wrapper: bool,
     /// `--record-arguments`.
     pub records_arguments: bool,
+    /// Tells one wrapper's processes and agents from those of others with the same `--job-key`.
+    pub token: Option<String>,
     pub folder: PathBuf,
 }
 
@@ -35,18 +37,25 @@ impl Ticket {
         let (queries, wrapper) = (self.queries as u8, u8::from(self.has_wrapper));
         let arguments = u8::from(self.records_arguments);
         let mut value = OsString::from(format!(
-            "{},{stacks},{queries},{stall},{idle},{wrapper},{arguments},",
-            self.id
+            "{},{stacks},{queries},{stall},{idle},{wrapper},{arguments},{},",
+            self.id,
+            self.token.as_deref().unwrap_or_default()
         ));
         value.push(&self.folder);
         value
     }
 
+    /// The entry in the environment of each process that it was given to.
+    pub fn entry(&self) -> OsString {
+        [launch::LAUNCH.into(), self.value()].join("=".as_ref())
+    }
+
     pub fn parse(value: &OsStr) -> Option<Self> {
-        let mut fields = value.as_bytes().splitn(8, |&byte| byte == b',');
+        let mut fields = value.as_bytes().splitn(9, |&byte| byte == b',');
         let mut text = || str::from_utf8(fields.next()?).ok();
         let (id, _stacks, _queries, stall, idle) = (text()?, text()?, text()?, text()?, text()?);
         let (has_wrapper, records_arguments) = (text()? == "1", text()? == "1");
+        let token = Some(text()?).filter(|token| !token.is_empty());
         let duration = |text: &str| text.parse().ok().map(Duration::from_millis);
         Some(Self {
             id: id.into(),
@@ -58,6 +67,7 @@ impl Ticket {
             },
             has_wrapper,
             records_arguments,
+            token: token.map(String::from),
             folder: OsStr::from_bytes(fields.next()?).into(),
         })
     }
@@ -76,6 +86,7 @@ mod tests {
             thresholds: Thresholds::default(),
             has_wrapper: true,
             records_arguments: true,
+            token: Some("2e".into()),
             folder: "/a,b c/d".into(),
         };
         assert_eq!(Ticket::parse(&ticket.value()), Some(ticket));

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 pub fn all() -> BTreeMap<String, String> {
@@ -11,9 +12,13 @@ pub fn all() -> BTreeMap<String, String> {
     variables.collect()
 }
 
-/// An empty variable counts as unset.
+/// Without the spaces around it. An empty one counts as unset, which is how scripts unset one for a command.
+pub fn trimmed(name: impl AsRef<OsStr>) -> Option<OsString> {
+    let value = env::var_os(name)?;
+    let value = OsStr::from_bytes(value.as_bytes().trim_ascii());
+    (!value.is_empty()).then(|| value.into())
+}
+
 pub fn path(name: &str) -> Option<PathBuf> {
-    env::var_os(name)
-        .filter(|value| !value.is_empty())
-        .map(PathBuf::from)
+    trimmed(name).map(PathBuf::from)
 }

@@ -18,14 +18,14 @@ use crate::{patience, profiles, say};
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// For the job's log. One that cannot be had costs a warning, and never the job.
-pub fn for_job(options: &Yardsticks) -> Vec<JobEvent> {
+pub fn for_job(options: &Yardsticks, warns: bool) -> Vec<JobEvent> {
     let mut events = Vec::new();
     if let Some(word) = &options.profile {
-        let profile = in_time("profile", word, profiles::load);
+        let profile = in_time("profile", word, profiles::load, warns);
         events.extend(profile.map(|profile| JobEvent::Profile(Box::new(profile))));
     }
     if let Some(folder) = &options.baseline {
-        let baseline = in_time("baseline", folder, baseline);
+        let baseline = in_time("baseline", folder, baseline, warns);
         events.extend(baseline.map(|baseline| JobEvent::Baseline(Box::new(baseline))));
     }
     events
@@ -35,11 +35,12 @@ fn in_time<T: Send + 'static>(
     what: &str,
     word: &OsStr,
     load: fn(&OsStr) -> Result<T>,
+    warns: bool,
 ) -> Option<T> {
     let own = word.to_owned();
     let loaded = patience::within(PATIENCE, move || load(&own));
     let loaded = loaded.with_context(|| format!("{} could not be read in time", word.display()));
-    let warn = |error| say(&format!("the job runs without its {what}: {error:#}"));
+    let warn = |error| warns.then(|| say(&format!("the job runs without its {what}: {error:#}")));
     loaded.and_then(|loaded| loaded).map_err(warn).ok()
 }
 

@@ -161,7 +161,6 @@ fn a_task_prolog_is_silent_where_it_has_nothing_to_watch() {
         format!("{task} SLURM_STEP_ID=0 SLURM_PTY_PORT=1"),
         format!("{task} SLURM_STEP_ID=0 FABWRAP_DISABLE=1"),
         format!("{task} SLURM_STEP_ID=0 FABWRAP_DIR=/dev/null/job"),
-        format!("{task} SLURM_STEP_ID=0 FABWRAP_STALL=soon"),
         format!("fabwrap {task} SLURM_STEP_ID=0"),
     ] {
         assert_eq!(

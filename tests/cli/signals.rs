@@ -1,3 +1,5 @@
+use std::time::{Duration, Instant};
+
 use nix::sys::signal::{Signal, killpg};
 
 use crate::sandbox::{Running, Sandbox, state_of, wait_until};
@@ -31,16 +33,47 @@ fn each_signal_reaches_the_job_once_whether_it_was_for_the_wrapper_or_the_group(
     );
 }
 
-#[test]
-fn sigterm_is_passed_on_after_a_dump() {
-    let sandbox = Sandbox::new();
-    let job = listening(&sandbox);
+/// Starts `script`, in which the program is `$JOB`, and sends SIGTERM once `file` has `text`.
+/// Returns how long that took to arrive.
+fn sigterm_delay(sandbox: &Sandbox, script: &str, file: &str, text: &str) -> Duration {
+    let job = sandbox.start(&format!(
+        "cc -g -o signals $TESTS/cli/programs/signals.c; JOB='env RANK=1 ./signals'; {script}"
+    ));
+    sandbox.wait_for("out", "ready");
+    wait_until(text, || {
+        sandbox.run(&format!("cat {file}")).out.contains(text)
+    });
+    let sent = Instant::now();
     job.signal(Signal::SIGTERM);
+    sandbox.wait_for("out", "15");
+    let delay = sent.elapsed();
     assert_eq!(job.finish().status.code(), Some(7));
-    assert_eq!(
-        crate::report::ranks_in(sandbox.report().dump("sigterm"), "main"),
-        ["0"]
-    );
+    delay
+}
+
+#[test]
+fn sigterm_waits_for_the_dump_of_a_job_that_stands_still_but_not_for_long() {
+    // The agent is stopped, so the dump never comes. A loaded machine gets 2 s on top of the limit.
+    let sandbox = Sandbox::new();
+    let script = r#"(until grep -qs '"quiet"' job/nodes/*; do sleep 0.1; done
+          ls job/nodes | sed 's/.*-//; s/.jsonl//' >agent; kill -STOP $(<agent); sleep 1; echo stopped >state
+          until grep -q 15 out; do sleep 0.1; done; kill -CONT $(<agent)) &
+        exec fabwrap --stall 1s $JOB"#;
+    let delay = sigterm_delay(&sandbox, script, "state", "stopped");
+    assert!((1..4).contains(&delay.as_secs()), "{delay:?}");
+    assert!(sandbox.read("job/requests.jsonl").contains("sigterm"));
+}
+
+#[test]
+fn sigterm_does_not_wait_unless_the_wrapper_has_seen_a_standstill() {
+    for script in [
+        "exec fabwrap --stall 1h $JOB",
+        "fabwrap --job-key k true; FABWRAP_HOST=n2 exec fabwrap --job-key k --timeout 1h --stall 1s $JOB",
+    ] {
+        let sandbox = Sandbox::new();
+        let delay = sigterm_delay(&sandbox, script, "out", "ready");
+        assert!(delay < Duration::from_millis(1500), "{script}: {delay:?}");
+    }
 }
 
 #[test]

@@ -14,13 +14,13 @@ pub fn built() -> Option<Sandbox> {
         "set -e; echo 'IBVERBS_1.1 { ibv_*; };' >versions
          cc -shared -fPIC -Wl,--version-script=versions -o libibverbs.so.1 $TESTS/cli/programs/verbs_stand_in.c
          cc -g -O1 -o opens $TESTS/cli/programs/uses_verbs.c -ldl
-         cc -g -O1 -o linked $TESTS/cli/programs/uses_verbs.c -DLINKED ./libibverbs.so.1",
+         cc -g -O1 -o linked $TESTS/cli/programs/uses_verbs.c -DLINKED ./libibverbs.so.1 -ldl",
     );
     Some(sandbox)
 }
 
 /// A rank on a host of its own. Each port has two LIDs, and peers use the second.
-fn rank(number: u32, peer: u32, command: &str) -> String {
+pub fn rank(number: u32, peer: u32, command: &str) -> String {
     format!(
         "FABWRAP_HOST=h{number} RANK={number} WORLD_SIZE=4 LID={} {command} {} &",
         10 + number * 2,
@@ -159,7 +159,7 @@ fn on_hang_warn_takes_no_stacks_and_kill_ends_the_job() {
 
     assert_eq!(
         sandbox
-            .start(&hanging("--on-hang kill"))
+            .start(&format!("ACK_TIMEOUT=17 {}", hanging("--on-hang kill")))
             .finish()
             .status
             .code(),

@@ -191,7 +191,7 @@ fn a_stall_shows_on_an_extended_queue_and_uncounted_completions_are_none() {
     let Some(sandbox) = built() else { return };
     let script = job(
         "stays",
-        "--stall 1s --on-hang kill",
+        "--stall 1s --idle 3s --on-hang kill",
         "$([ $rank = 0 ] && echo LOSE=1)",
     );
     assert_eq!(sandbox.start(&script).finish().status.code(), Some(124));

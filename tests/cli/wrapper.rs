@@ -156,7 +156,7 @@ fn a_bad_option_names_itself_and_runs_nothing() {
     let sandbox = Sandbox::new();
     for (script, words) in [
         ("fabwrap --stall soon touch ran", "--stall"),
-        ("FABWRAP_ON_HANG=panic fabwrap touch ran", "--on-hang"),
+        ("fabwrap --on-hang panic touch ran", "--on-hang"),
         ("fabwrap clean a b", "unexpected argument 'b'"),
     ] {
         let output = sandbox.run(script);

@@ -57,8 +57,7 @@ fn an_agent_takes_no_order_from_a_folder_of_another_user() {
     bench.0.output(&format!(
         "mkdir job-local; touch job-local/requests.jsonl; chown -R {STRANGER} job-local"
     ));
-    let order =
-        r#"sleep 0.3; echo '{"at":1,"event":"kill"}' >>job-local/requests.jsonl; sleep 1.5"#;
+    let order = r#"sleep 0.3; printf '{"at":1,"event":{"end":{"token":"%s","logs":[]}}}\n' "${FABWRAP_LAUNCH%%,*}" >>job-local/requests.jsonl; sleep 1.5"#;
     std::fs::write(
         bench.0.path("order"),
         format!("[ -z $WRAP ] || {{ {order}; }}"),

@@ -9,6 +9,7 @@ use crate::settings::{self, Settings};
 #[derive(Default)]
 pub struct NodeLog {
     pub agent: Option<Agent>,
+    pub token: Option<String>,
     pub started: Time,
     pub last_heard: Time,
     /// All counts are known to have held at this time.
@@ -78,6 +79,7 @@ impl NodeLog {
     fn apply(&mut self, at: Time, event: NodeEvent) -> Option<()> {
         match event {
             NodeEvent::Agent(agent) => self.agent = Some(agent),
+            NodeEvent::Token(token) => self.token = Some(token),
             NodeEvent::Process(mut record) => {
                 // Its agent knew fewer forms of secrets.
                 if record.command_number.is_none() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::standstill::Standstill;
+use super::standstill::{Standstill, Still};
 use super::wait_graph::WaitGraph;
 use crate::job::{Connection, Job, RankId, differences};
 use crate::{Finding, Level, Rule, text};
@@ -20,8 +20,9 @@ pub fn judge(
     }
     let mut finding = Finding::blaming(job, Rule::IdleHang, standstill.since, knot.iter().copied());
     let is_cycle = graph.is_certain(knot);
-    if (!standstill.overdue && !is_cycle) || knot.iter().any(|rank| standstill.ranks[rank].in_doubt)
-    {
+    let may_work = |still: &Still| still.in_doubt || still.waits_for_nccl();
+    let may_end = !standstill.overdue || standstill.may_be_setting_up();
+    if (may_end && !is_cycle) || knot.iter().any(|rank| may_work(&standstill.ranks[rank])) {
         finding.level = Level::Suspect;
     }
 
@@ -71,6 +72,8 @@ pub fn judge(
         .extend(differences::between_hosts(job, &concerned));
     finding.fix = if is_cycle {
         "each waits for a message that the other has not sent: check the order and tags of these calls. If only some hosts hang, compare runs: fabwrap report DIR DIR..."
+    } else if standstill.may_be_setting_up() {
+        "the library may only be slow to start or end, as on a busy host or file system: take a second dump, and see whether the stacks have moved"
     } else {
         "compare the ranks' stacks in the dump, and use like hosts and one build of the library. If only some hosts hang, compare runs: fabwrap report DIR DIR..."
     }

@@ -13,6 +13,7 @@ mod missing_ranks;
 pub mod placement;
 mod places;
 pub mod probe;
+pub mod proof;
 mod rank_died;
 mod rank_stuck;
 mod stalled_pair;
@@ -38,7 +39,7 @@ use yardsticks::Departures;
 pub use environment::config_misread;
 pub use fabric::median;
 pub use stalls::sequence_questions;
-pub use standstill::{activity, idle_time};
+pub use standstill::{activity, idle_time, stood_still};
 
 /// Best first.
 pub fn judge(job: &Job) -> Vec<Finding> {

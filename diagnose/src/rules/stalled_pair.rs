@@ -43,7 +43,7 @@ pub fn judge(job: &Job, stalls: &[Stall]) -> Vec<Finding> {
     findings
 }
 
-fn is_refused(stall: &Stall) -> bool {
+pub fn is_refused(stall: &Stall) -> bool {
     stall.connection.to.is_some()
         && stall.resends.not_ready.unwrap_or(0) > stall.resends.timeouts.unwrap_or(0)
 }

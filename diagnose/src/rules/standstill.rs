@@ -10,7 +10,7 @@ use fabwrap_record::log::{
 use super::rank_died;
 use super::stalls::TIE;
 use crate::job::dumps::{Dump, RankDump};
-use crate::job::{Job, Member, RankId, Step, stacks};
+use crate::job::{Job, Member, RankId, Step, coverage, stacks};
 use crate::text;
 
 /// A job that runs on for this long after a signal was not ended by it, as after one Ctrl-C to srun.
@@ -106,12 +106,56 @@ pub fn idle_time(job: &Job) -> Option<Time> {
     idle.max()
 }
 
+/// For how long none of `ranks` has made progress or done I/O, whatever the cause.
+///
+/// Ranks that all compute do not stand still, unless they use NCCL, whose waits spin on the CPU.
+pub fn stood_still<'r>(
+    job: &Job,
+    ranks: impl IntoIterator<Item = &'r Member<'r>>,
+) -> Option<Duration> {
+    let (mut since, mut now, mut first_to_rest) = (Time::default(), None, None::<Time>);
+    for rank in ranks {
+        if let Some((ended, _)) = rank.exit() {
+            since = since.max(ended);
+            continue;
+        }
+        let heard = rank.node.last_heard();
+        now = now.max(Some(heard));
+        if coverage::silence(job, rank).is_some() {
+            since = since.max(heard);
+            continue;
+        }
+        let quiet = rank.quiet_at(heard).filter(|it| it.doing != Doing::Io)?;
+        let end_of = |doing| {
+            let spell = rank
+                .process
+                .spells
+                .iter()
+                .rfind(|it| it.quiet.doing == doing);
+            rank.node
+                .time(spell.and_then(|it| it.until).unwrap_or(quiet.since))
+        };
+        since = since
+            .max(rank.node.time(quiet.since))
+            .max(end_of(Doing::Io));
+        let mut communicators = quiet.calls.iter().flat_map(|calls| &calls.communicators);
+        let rests_since = match quiet.doing {
+            _ if communicators.any(is_nccl) => rank.node.time(quiet.since),
+            Doing::Computing => continue,
+            _ => end_of(Doing::Computing),
+        };
+        first_to_rest = Some(first_to_rest.map_or(rests_since, |it| it.min(rests_since)));
+    }
+    Some(now?.since(since.max(first_to_rest?)))
+}
+
 fn is_poll(call: &Call) -> bool {
     [
         "MPI_Test",
         "MPI_Iprobe",
         "MPI_Improbe",
         "MPI_Request_get_status",
+        "MPI_Win_test",
     ]
     .iter()
     .any(|name| call.name.starts_with(name))
@@ -122,7 +166,17 @@ pub fn is_nccl(communicator: &Communicator) -> bool {
 }
 
 impl<'a> Standstill<'a> {
+    /// One that is to be judged.
     pub fn of(job: &Job<'a>, step: &Step, dumps: &[Dump<'a>]) -> Option<Self> {
+        Self::find(job, step, dumps).filter(|it| {
+            let ranks = || it.ranks.values();
+            let asked = ending(job, step).is_some() || ranks().all(|still| still.dump.is_some());
+            !job.succeeded() && (it.overdue || asked) && ranks().any(Still::waits)
+        })
+    }
+
+    /// However short it is, and also if nobody waits.
+    pub fn find(job: &Job<'a>, step: &Step, dumps: &[Dump<'a>]) -> Option<Self> {
         let at = moment(job, step);
         let (since, ranks) = all_quiet(job, step, at)?;
         let ranks = ranks.into_iter().map(|(rank, quiet)| {
@@ -137,16 +191,21 @@ impl<'a> Standstill<'a> {
                 .copied();
             (rank.id, Still::new(quiet, dump, rank.process.record.pid))
         });
-        let ranks: BTreeMap<_, _> = ranks.collect();
-        let overdue = at >= since + job.thresholds.idle;
-        let asked = ending(job, step).is_some() || ranks.values().all(|still| still.dump.is_some());
-        let matters = !job.succeeded() && (overdue || asked) && ranks.values().any(Still::waits);
-        matters.then(|| Self {
+        Some(Self {
             since,
             lasted: at.since(since),
-            overdue,
-            ranks,
+            overdue: at >= since + job.thresholds.idle,
+            ranks: ranks.collect(),
         })
+    }
+
+    /// Whether a library may just be slow to start or to end. It then loads files, and talks to the
+    /// launcher and to drivers, none of which shows as progress.
+    pub fn may_be_setting_up(&self) -> bool {
+        let calls = || self.ranks.values().flat_map(Still::blocking_calls);
+        let is_last = |call: &Call| call.name == "MPI_Finalize";
+        calls().any(|call| call.kind == CallKind::SetUp && !is_last(call))
+            || (calls().next().is_some() && calls().all(is_last))
     }
 
     pub fn all_wait(&self) -> bool {
@@ -202,6 +261,27 @@ impl<'a> Still<'a> {
 
     pub fn waits(&self) -> bool {
         self.doing == Doing::Waiting
+    }
+
+    /// Whether only another rank can end its wait: its main thread is inside an MPI call that does
+    /// not return by itself, and no other thread was seen at work.
+    pub fn is_held(&self, pid: u32) -> bool {
+        let holds =
+            |call: &Call| call.thread == pid && call.name.starts_with("MPI_") && !is_poll(call);
+        let works = |dump: &RankDump| {
+            let threads = dump.stacks.iter().flat_map(|stacks| &stacks.threads);
+            let mut others = threads.filter(|thread| thread.tid != pid);
+            others.any(|thread| stacks::computes(dump, thread.tid) == Some(true))
+        };
+        self.waits()
+            && self.blocking_calls().iter().any(holds)
+            && !self.dump.as_ref().is_some_and(works)
+    }
+
+    /// NCCL's calls only enqueue, so its GPU may be at work on something else.
+    pub fn waits_for_nccl(&self) -> bool {
+        let mut calls = self.blocking_calls().iter();
+        calls.any(|call| call.name.starts_with("nccl"))
     }
 
     pub fn calls(&self) -> Option<&'a Calls> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fabwrap_record::log::{Doing, Thresholds, Time};
 
+use super::local_sockets::LocalSockets;
 use crate::host;
 use crate::processes::{self, Stat};
 
@@ -24,6 +25,7 @@ pub struct Activity {
     last_cpu: Option<Time>,
     last_io: Option<Time>,
     last_much_io: Option<Time>,
+    local_sockets: LocalSockets,
     uninterruptible_since: Option<Time>,
     /// What it does and since when, once it has been sampled.
     pub doing: Option<(Doing, Time)>,
@@ -45,6 +47,7 @@ impl Activity {
             last_cpu: None,
             last_io: None,
             last_much_io: None,
+            local_sockets: LocalSockets::default(),
             uninterruptible_since: None,
             doing: None,
         }
@@ -89,9 +92,12 @@ impl Activity {
             );
             // On a crowded node a busy process gets little CPU time, but it is always runnable.
             let busy = cpu >= BUSY_TICKS || (cpu > 0.0 && stats().any(|stat| stat.state == 'R'));
+            // This look goes through threads, so it waits until the silence begins to matter.
+            let streams = now.since(self.last_progress) >= thresholds.idle / 4
+                && self.local_sockets.are_busy(&family, seconds);
             for (seen, last) in [
                 (busy, &mut self.last_cpu),
-                (io >= SOME_IO, &mut self.last_io),
+                (io >= SOME_IO || streams, &mut self.last_io),
                 (io >= MUCH_IO, &mut self.last_much_io),
             ] {
                 *last = if seen { Some(now) } else { *last };

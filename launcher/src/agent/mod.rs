@@ -17,6 +17,7 @@ mod exit_status;
 mod flows;
 mod inbox;
 mod journal;
+mod local_sockets;
 mod log_file;
 mod memory;
 mod node;

@@ -14,7 +14,7 @@ use crate::ticket::Ticket;
 
 #[test]
 fn a_ticket_that_parses_survives_its_text_form() {
-    super::bytes(&["0123abcd,1,2,5000,60000,1,/a,b c/job"], |bytes| {
+    super::bytes(&["0123abcd,1,2,5000,60000,1,0,2e,/a,b c/job"], |bytes| {
         if let Some(ticket) = Ticket::parse(OsStr::from_bytes(bytes)) {
             assert_eq!(Ticket::parse(&ticket.value()), Some(ticket));
         }

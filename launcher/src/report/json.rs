@@ -84,6 +84,7 @@ pub fn launch(job: &Job) -> Value {
     let ended_by = job.logs.ending.and_then(|(_, ending)| match ending {
         Ending::Timeout => Some("timeout"),
         Ending::Hang => Some("on-hang"),
+        Ending::Idle => Some("max-idle"),
         Ending::Signal(_) => None,
     });
     json!({

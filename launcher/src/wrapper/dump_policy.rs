@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fabwrap_diagnose::job::RankId;
-use fabwrap_diagnose::{Finding, Job, Rule, State, idle_time};
+use fabwrap_diagnose::{Finding, Job, Rule, idle_time};
 use fabwrap_record::log::{DumpReason, Time};
 
 use crate::backoff::Backoff;
@@ -23,17 +23,6 @@ fn is_stall(finding: &Finding) -> bool {
     finding.is_ongoing_cause()
         && (matches!(finding.rule, Rule::StalledPair | Rule::ReceiverNotReady)
             || !finding.rule.is_hang())
-}
-
-/// Whether `--on-hang kill` applies. After an error or a death the job may yet end, or go on, by itself.
-pub fn is_hung(job: &Job, findings: &[Finding]) -> bool {
-    let is_stuck = |finding: &Finding| {
-        is_stall(finding) || (finding.is_ongoing_cause() && finding.rule == Rule::RankStuck)
-    };
-    findings.iter().any(is_stuck)
-        || (findings.iter().any(|finding| {
-            finding.stops_job && finding.is_above_note() && finding.state == State::Ongoing
-        }) && idle_time(job).is_some())
 }
 
 impl DumpPolicy {

@@ -1,7 +1,6 @@
 //! Finds a launch its folder, which is never that of another.
 
 use std::ffi::OsString;
-use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
 
 use std::path::{Path, PathBuf};
@@ -13,8 +12,10 @@ use fabwrap_record::log::{JOB_LOG, JobEvent, NODES, REQUESTS};
 use fabwrap_record::numbering;
 
 use super::job_key::JobKey;
+use super::ownership;
+use super::seats::Seats;
 use crate::cli::RunOptions;
-use crate::folder::{self, SEAT, Tail};
+use crate::folder::{self, Tail};
 use crate::say;
 
 /// How long the maker of a folder may take to write its first line.
@@ -24,8 +25,7 @@ const ATTEMPTS: u32 = 10_000;
 /// How several processes come to one folder.
 pub struct Sharing {
     pub key: JobKey,
-    /// Held by one process of each launch, where launches with one key may follow each other.
-    pub seat: Option<String>,
+    pub seats: Seats,
 }
 
 pub struct JobFolder {
@@ -36,7 +36,7 @@ pub struct JobFolder {
 }
 
 pub fn claim(options: &RunOptions, sharing: Option<&Sharing>) -> Result<JobFolder> {
-    let id = format!("{:016x}", RandomState::new().hash_one(SystemTime::now()));
+    let id = ownership::new_token();
     let name = sharing.map_or_else(|| dated_name(&id), |it| it.key.folder_name());
     let wanted = options
         .dir
@@ -75,8 +75,8 @@ fn claim_near(wanted: &Path, random_id: String, sharing: Option<&Sharing>) -> Re
             continue;
         }
         // The maker sits down before it writes the line that lets the others in.
-        if let Some(seat) = sharing.and_then(|it| it.seat.as_ref())
-            && !is_first_to_create(&path.join(format!("{SEAT}{seat}")))?
+        if let Some(sharing) = sharing
+            && !sharing.seats.take(&path, is_own)?
             && !is_own
         {
             continue;
@@ -97,7 +97,7 @@ fn claim_near(wanted: &Path, random_id: String, sharing: Option<&Sharing>) -> Re
     bail!("it and {ATTEMPTS} folders beside it hold other jobs")
 }
 
-fn is_first_to_create(path: &Path) -> Result<bool> {
+pub fn is_first_to_create(path: &Path) -> Result<bool> {
     match folder::create_log(path) {
         Ok(_) => Ok(true),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),

@@ -24,6 +24,8 @@ pub struct JobKey {
     /// For the folder's name.
     label: String,
     digest: u64,
+    /// A launcher has made it up for one launch. What a person chose may also be another job's.
+    pub is_unique: bool,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -32,13 +34,17 @@ fn variable(name: &str) -> Option<String> {
 
 impl JobKey {
     pub fn named(text: &str) -> Self {
-        Self::new(text, text)
+        Self {
+            is_unique: false,
+            ..Self::new(text, text)
+        }
     }
 
     fn new(label: &str, text: &str) -> Self {
         Self {
             label: folder::file_name(label),
             digest: hash(0, text.as_bytes()),
+            is_unique: true,
         }
     }
 
@@ -46,9 +52,8 @@ impl JobKey {
     pub fn of_launcher() -> Option<Self> {
         let open_mpi = || variable("OMPI_COMM_WORLD_RANK").and_then(|_| pmix());
         let named = || {
-            NAMES
-                .iter()
-                .find_map(|name| Some(Self::named(&variable(name)?)))
+            let name = NAMES.iter().find_map(|name| variable(name))?;
+            Some(Self::new(&name, &name))
         };
         open_mpi()
             .or_else(named)
@@ -98,7 +103,8 @@ fn hydra() -> Option<JobKey> {
     ancestors.skip(1).take(DEPTH).find_map(|pid| {
         let words = processes::strings(pid, "cmdline");
         let pair = words.windows(2).find(|pair| pair[0] == b"--control-port")?;
-        Some(JobKey::named(&String::from_utf8_lossy(&pair[1])))
+        let address = String::from_utf8_lossy(&pair[1]);
+        Some(JobKey::new(&address, &address))
     })
 }
 

@@ -6,6 +6,7 @@
 mod announcer;
 mod clocks;
 mod dump_policy;
+mod follower;
 mod inherited;
 mod job_folder;
 mod job_key;
@@ -13,7 +14,9 @@ pub mod launchers;
 mod metrics_file;
 mod monitor;
 pub mod on_finding;
+mod ownership;
 mod prepare;
+mod seats;
 mod supervisor;
 pub mod task_prolog;
 mod time_limit;
@@ -29,22 +32,24 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fabwrap_diagnose::text;
 use fabwrap_record::log::Status;
-use fabwrap_record::numbering::SCHEMES;
 use nix::sys::signal::SigSet;
 
 use crate::cli::RunOptions;
-use crate::say;
+use crate::{say, variables};
 use launchers::PRELOAD;
 use monitor::Monitor;
 pub use prepare::Form;
 use prepare::Prepared;
+use supervisor::Plan;
 
 const DISABLE: &str = "FABWRAP_DISABLE";
 /// How long the job may be kept waiting for its folder.
 const PREPARATION: Duration = Duration::from_secs(10);
 
 pub fn is_disabled() -> bool {
-    std::env::var(DISABLE).is_ok_and(|value| !["", "0", "false", "no"].contains(&value.trim()))
+    const NO: [&str; 6] = ["0", "f", "false", "n", "no", "off"];
+    variables::trimmed(DISABLE)
+        .is_some_and(|value| !NO.iter().any(|no| value.eq_ignore_ascii_case(no)))
 }
 
 pub fn run(mut options: RunOptions, form: Form) -> ExitCode {
@@ -79,12 +84,14 @@ pub fn run(mut options: RunOptions, form: Form) -> ExitCode {
         }
         return exec(&mut command);
     };
-    match supervisor::supervise(
-        &mut command,
-        &prepared.ticket.id,
-        options.timeout.filter(|_| !prepared.has_outer_wrapper),
-        &monitor,
-    ) {
+    let is_rank = form == Form::Rank && seats::rank().is_some();
+    let plan = Plan {
+        mark: prepared.ownership.mark(&prepared.ticket, &mut command),
+        timeout: options.timeout.filter(|_| !prepared.has_outer_wrapper),
+        may_end_job: options.may_end_job(),
+        is_at_terminal: !is_rank && supervisor::has_terminal(),
+    };
+    match supervisor::supervise(&mut command, plan, &monitor) {
         Ok(status) => {
             monitor.finish(status, true);
             supervisor::end_like(status)
@@ -108,24 +115,21 @@ fn monitor(options: &RunOptions, prepared: &Prepared) -> Result<Option<Monitor>>
     // Threads inherit the mask, so from here on all signals wait for the supervisor.
     SigSet::all().thread_block()?;
     Ok(Some(if watches {
-        Monitor::start(prepared.ticket.clone(), options)?
+        Monitor::start(prepared.ticket.clone(), prepared.ownership.clone(), options)?
     } else {
-        Monitor::elsewhere()
+        follower::start(prepared.ticket.clone())?
     }))
 }
 
 /// So that a warning comes once for the job, and not once for each rank.
 fn speaks_for_the_ranks() -> bool {
-    let number = SCHEMES
-        .iter()
-        .find_map(|scheme| std::env::var_os(scheme.rank));
-    number.is_none_or(|number| number == "0")
+    seats::rank().is_none_or(|(number, _)| number == 0)
 }
 
 fn prepare_in_time(options: &RunOptions, form: Form) -> Result<Prepared> {
     let has_use = form == Form::Launcher || prepare::outer_launch().is_none();
     let yardsticks = if has_use {
-        crate::yardsticks::for_job(&options.yardsticks)
+        crate::yardsticks::for_job(&options.yardsticks, form.gives_warnings())
     } else {
         Vec::new()
     };

@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use fabwrap_diagnose::{Job, judge, sequence_questions};
+use fabwrap_diagnose::{Finding, Job, judge, proved_hangs, sequence_questions, stood_still};
 use fabwrap_record::log::*;
 
 use super::announcer::Announcer;
 use super::clocks::Clocks;
-use super::dump_policy::{self, DumpPolicy};
+use super::dump_policy::DumpPolicy;
 use super::metrics_file::MetricsFile;
 use super::on_finding::OnFinding;
+use super::ownership::Ownership;
 use super::time_limit::TimeLimit;
 use crate::cli::{OnHang, RunOptions};
 use crate::dump_request::{self, PendingDump};
@@ -42,16 +43,19 @@ const SIGN_OF_LIFE: Duration = Duration::from_secs(3600);
 pub enum Order {
     NoteEnding(Ending),
     KillRanks,
+    /// The wrapper has got SIGCONT, so the job may have been suspended until now.
+    NoteResumption,
     Dump(DumpReason),
     /// With the wrapper's status, and whether the command could be run at all.
     Finish(Status, bool),
 }
 
 #[derive(Default)]
-struct Flags {
+pub struct Flags {
     /// A dump that the supervisor ordered is under way.
-    dumping: AtomicBool,
-    end_job: AtomicBool,
+    pub dumping: AtomicBool,
+    stands_still: AtomicBool,
+    ending: Mutex<Option<Ending>>,
 }
 
 /// The supervisor's side. Only [`Self::finish`] waits.
@@ -63,9 +67,12 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn start(ticket: Ticket, options: &RunOptions) -> std::io::Result<Self> {
-        let ((orders, inbox), (running, done), flags) =
-            (channel(), channel(), Arc::<Flags>::default());
+    pub fn start(
+        ticket: Ticket,
+        ownership: Ownership,
+        options: &RunOptions,
+    ) -> std::io::Result<Self> {
+        let flags = Arc::<Flags>::default();
         let on_finding = options.on_finding();
         let metrics = options.metrics_dir();
         let watch = Watch {
@@ -76,7 +83,10 @@ impl Monitor {
             reader: folder::Reader::new(&ticket.folder),
             policy: DumpPolicy::new(ticket.thresholds.stall),
             ticket,
+            ownership,
             on_hang: options.on_hang,
+            max_idle: options.max_idle,
+            resumed: None,
             flags: flags.clone(),
             clocks: Clocks::default(),
             announcer: Announcer::default(),
@@ -87,8 +97,16 @@ impl Monitor {
             closing: false,
             calm: None,
         };
+        Self::spawn(flags, move |orders| watch.run(orders))
+    }
+
+    pub fn spawn(
+        flags: Arc<Flags>,
+        serve: impl FnOnce(&Receiver<Order>) + Send + 'static,
+    ) -> std::io::Result<Self> {
+        let ((orders, inbox), (running, done)) = (channel(), channel());
         std::thread::Builder::new().spawn(move || {
-            watch.run(&inbox);
+            serve(&inbox);
             drop::<Sender<()>>(running);
         })?;
         Ok(Self {
@@ -96,16 +114,6 @@ impl Monitor {
             flags,
             done,
         })
-    }
-
-    /// For a launch that another wrapper watches. A dump is given all its time, since only that one
-    /// learns when it is done.
-    pub fn elsewhere() -> Self {
-        Self {
-            orders: channel().0,
-            flags: Arc::default(),
-            done: channel().1,
-        }
     }
 
     pub fn order(&self, order: Order) {
@@ -121,8 +129,13 @@ impl Monitor {
         self.flags.dumping.load(SeqCst)
     }
 
-    pub fn wants_the_job_ended(&self) -> bool {
-        self.flags.end_job.load(SeqCst)
+    /// As far as the logs show. False where nothing is known.
+    pub fn job_stands_still(&self) -> bool {
+        self.flags.stands_still.load(SeqCst)
+    }
+
+    pub fn wanted_ending(&self) -> Option<Ending> {
+        *self.flags.ending.lock().ok()?
     }
 
     pub fn finish(self, status: Status, ran: bool) {
@@ -135,7 +148,10 @@ impl Monitor {
 
 struct Watch {
     ticket: Ticket,
+    ownership: Ownership,
     on_hang: OnHang,
+    max_idle: Option<Duration>,
+    resumed: Option<Instant>,
     flags: Arc<Flags>,
     reader: folder::Reader,
     clocks: Clocks,
@@ -170,7 +186,11 @@ impl Watch {
                     self.log(JobEvent::Ending(ending));
                     continue;
                 }
-                Ok(Order::KillRanks) => self.request(Request::Kill),
+                Ok(Order::KillRanks) => {
+                    // The logs have not been read since the ending, so they show the job as it was then.
+                    self.request(self.ownership.request(&Job::new(&self.reader.logs)))
+                }
+                Ok(Order::NoteResumption) => self.resumed = Some(Instant::now()),
                 Ok(Order::Dump(reason)) => self.ordered = Some(reason),
                 Ok(Order::Finish(status, ran)) => return self.finish(status, ran),
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -242,13 +262,15 @@ impl Watch {
             .pending
             .take_if(|pending| pending.is_over(&self.reader.logs))
             .is_some();
-        let must_end = self.on_hang == OnHang::Kill && dump_policy::is_hung(&job, &findings);
+        let ending = self.ending(&job, &findings);
+        let stands_still = stood_still(&job, &job.ranks).is_some();
+        self.flags.stands_still.store(stands_still, SeqCst);
         let wanted = match self.ordered.take() {
             Some(reason) => Some((reason, None)),
             None if self.pending.is_some() || just_over => None,
             None if self.time_limit.is_near(&job) => Some((DumpReason::TimeLimit, None)),
             // A job that is about to be ended has no later chance of a full dump.
-            None => self.policy.due(&job, &findings, must_end, now),
+            None => self.policy.due(&job, &findings, ending.is_some(), now),
         };
         if let Some((reason, only)) = wanted {
             self.pending =
@@ -267,10 +289,31 @@ impl Watch {
             if was_ordered {
                 self.flags.dumping.store(false, SeqCst);
             }
-            self.flags
-                .end_job
-                .store(must_end && self.policy.has_dumped_for_the_end(), SeqCst);
+            if let Ok(mut wanted) = self.flags.ending.lock() {
+                *wanted = ending.filter(|_| self.policy.has_dumped_for_the_end());
+            }
         }
+    }
+
+    /// Why the job is to be ended now, if it is.
+    fn ending(&self, job: &Job, findings: &[Finding]) -> Option<Ending> {
+        if self.on_hang != OnHang::Kill && self.max_idle.is_none() {
+            return None;
+        }
+        let ranks = self.ownership.ranks(job);
+        // After Ctrl-Z and fg the logs take a moment to show that the ranks go on.
+        let awake = self.resumed.map_or(Duration::MAX, |at| at.elapsed());
+        let is_ours = |finding: &Finding| {
+            let mut ours = ranks.iter();
+            ours.any(|rank| finding.ranks.is_empty() || finding.ranks.contains(&rank.id))
+        };
+        if self.on_hang == OnHang::Kill
+            && awake >= self.ticket.thresholds.stall + HEARTBEAT
+            && proved_hangs(job, findings).into_iter().any(is_ours)
+        {
+            return Some(Ending::Hang);
+        }
+        (stood_still(job, ranks)?.min(awake) >= self.max_idle?).then_some(Ending::Idle)
     }
 
     fn finish(mut self, status: Status, ran: bool) {

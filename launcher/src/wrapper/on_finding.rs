@@ -22,6 +22,7 @@ use nix::unistd::{Pid, setsid};
 
 use super::announcer::awaits_dump;
 use super::launchers::PRELOAD;
+use super::ownership::MARK;
 use super::supervisor::TIMED_OUT;
 use crate::{patience, processes, report, say, shim};
 
@@ -134,7 +135,7 @@ fn start_keeper(command: &OsStr, notice: &str) -> io::Result<Child> {
         .stdout(Stdio::null())
         .stderr(Stdio::null());
     // Under another wrapper, the command would be taken for a part of that one's job.
-    for name in [launch::LAUNCH, launch::AGENT, launch::CLAIM, PRELOAD] {
+    for name in [launch::LAUNCH, launch::AGENT, launch::CLAIM, MARK, PRELOAD] {
         keeper.env_remove(name);
     }
     let others = shim::without_shim(&env::var_os(PRELOAD).unwrap_or_default());

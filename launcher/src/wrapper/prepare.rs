@@ -14,6 +14,8 @@ use fabwrap_record::settings;
 use super::job_folder::{self, Sharing};
 use super::job_key::JobKey;
 use super::launchers::{self, Doubt, Injection};
+use super::ownership::{self, Ownership};
+use super::seats::Seats;
 use crate::cli::{OnHang, RunOptions};
 use crate::ticket::Ticket;
 use crate::{agent, command_line, folder, host, limits, say, shim};
@@ -26,8 +28,16 @@ pub enum Form {
     Rank,
 }
 
+impl Form {
+    /// Whether this process is the one of its job that says what is wrong with the options.
+    pub fn gives_warnings(self) -> bool {
+        self == Self::Launcher || (super::speaks_for_the_ranks() && outer_launch().is_none())
+    }
+}
+
 pub struct Prepared {
     pub ticket: Ticket,
+    pub ownership: Ownership,
     pub injection: Injection,
     /// Of the processes that share a launch, the one that made its folder speaks for all.
     pub leads: bool,
@@ -38,9 +48,8 @@ pub struct Prepared {
 /// Whether a process must stay beside the command. The first process of a container cannot have
 /// an agent beside it, but its child can.
 fn needs_supervisor(options: &RunOptions) -> bool {
-    let ends_job = options.timeout.is_some() || options.on_hang == OnHang::Kill;
     let tells_others = options.on_finding().is_some() || options.metrics_dir().is_some();
-    ends_job || tells_others || std::process::id() == 1
+    options.may_end_job() || tells_others || std::process::id() == 1
 }
 
 /// `yardsticks` follow the launch in the job's log.
@@ -54,9 +63,15 @@ pub fn prepare(options: &RunOptions, form: Form, yardsticks: Vec<JobEvent>) -> R
         .filter(|(name, _)| form == Form::Launcher && numbering::is_rank_variable(name.as_bytes()))
         .collect();
     let outer = outer_launch().filter(|_| form == Form::Rank || is_one_of_several(kind));
+    let sharing = sharing(options, kind);
     let (ticket, leads) = match outer.clone() {
         Some(ticket) => (ticket, false),
-        None => start(options, kind, &inherited, yardsticks)?,
+        None => start(options, kind, sharing.as_ref(), &inherited, yardsticks)?,
+    };
+    let ownership = match (&ticket.token, sharing.is_some() || outer.is_some()) {
+        (Some(token), _) => Ownership::Token(token.clone()),
+        (None, true) => Ownership::Host(host::name()),
+        (None, false) => Ownership::Token(ticket.id.clone()),
     };
 
     let mut fingerprint = Fingerprint::default();
@@ -93,6 +108,7 @@ pub fn prepare(options: &RunOptions, form: Form, yardsticks: Vec<JobEvent>) -> R
     }
     Ok(Prepared {
         ticket,
+        ownership,
         injection,
         leads,
         has_outer_wrapper: outer.is_some(),
@@ -114,36 +130,28 @@ fn is_one_of_several(kind: Launcher) -> bool {
 
 fn sharing(options: &RunOptions, kind: Launcher) -> Option<Sharing> {
     let given = options.job_key.as_deref().map(JobKey::named);
-    if kind == Launcher::Exec {
+    let key = if kind == Launcher::Exec {
         let of_folder = || Some(JobKey::named(&options.dir.as_ref()?.to_string_lossy()));
         let has_peers = numbering::carries_rank(|name| env::var_os(name).is_some());
-        let key = given
+        given
             .or_else(JobKey::of_launcher)
-            .or_else(|| of_folder().filter(|_| has_peers))?;
-        return Some(Sharing { key, seat: None });
-    }
-    let key = given.or_else(|| JobKey::of_slurm_step().filter(|_| is_one_of_several(kind)))?;
-    let task = env::var("SLURM_PROCID").unwrap_or_default();
-    let seat = format!(
-        "{}-{}",
-        folder::file_name(&host::name()),
-        folder::file_name(&task)
-    );
-    Some(Sharing {
-        key,
-        seat: Some(seat),
-    })
+            .or_else(|| of_folder().filter(|_| has_peers))?
+    } else {
+        given.or_else(|| JobKey::of_slurm_step().filter(|_| is_one_of_several(kind)))?
+    };
+    let seats = Seats::new(kind, &key, options.may_end_job());
+    Some(Sharing { key, seats })
 }
 
 /// Also returns whether this process has made the folder.
 fn start(
     options: &RunOptions,
     kind: Launcher,
+    sharing: Option<&Sharing>,
     inherited: &[(OsString, OsString)],
     yardsticks: Vec<JobEvent>,
 ) -> Result<(Ticket, bool)> {
-    let sharing = sharing(options, kind);
-    let folder = job_folder::claim(options, sharing.as_ref())?;
+    let folder = job_folder::claim(options, sharing)?;
     let ticket = Ticket {
         id: folder.id,
         stacks: options.on_hang != OnHang::Warn,
@@ -154,10 +162,13 @@ fn start(
         },
         thresholds: Thresholds {
             stall: options.stall,
-            idle: options.idle,
+            // So that a job which is ended for standing still has been judged by then.
+            idle: options.idle.min(options.max_idle.unwrap_or(options.idle)),
         },
         has_wrapper: kind != Launcher::Exec || needs_supervisor(options),
         records_arguments: options.record_arguments,
+        // Each ticket gets agents of its own, so the ranks of `exec` must have one in common.
+        token: (kind != Launcher::Exec && options.job_key.is_some()).then(ownership::new_token),
         folder: folder.path,
     };
     if !folder.is_own {

@@ -1,109 +1,131 @@
 //! Minds the job's command: passes signals on, enforces `--timeout`, and learns its status.
 
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::mem::MaybeUninit;
+use std::os::unix::fs::OpenOptionsExt;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use fabwrap_record::log::{DumpReason, Ending, Status};
 use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::inherited;
 use super::monitor::{Monitor, Order};
 use super::witness::Witness;
-use crate::{dump_request, processes};
+use crate::dump_request;
+use crate::processes::{self, GRACE};
 
 /// As from timeout(1).
 pub const TIMED_OUT: u8 = 124;
 const NAP: Duration = Duration::from_millis(100);
-/// Well within the 30 s that Slurm leaves between SIGTERM and SIGKILL.
-const DUMP_ON_SIGTERM: Duration = Duration::from_secs(8);
-const GRACE: Duration = Duration::from_secs(5);
+/// With the witness's answer and a nap, this stays under 2 s.
+const DUMP_ON_SIGTERM: Duration = Duration::from_millis(1700);
+const JOB_CONTROL: [i32; 4] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGCONT];
 
-/// A child that has not stopped this long after it was asked to has declined.
-const TIME_TO_STOP: Duration = Duration::from_secs(2);
+pub struct Plan {
+    /// An entry in the environment of the command's processes, and of no others.
+    pub mark: OsString,
+    pub timeout: Option<Duration>,
+    pub may_end_job: bool,
+    /// A person's shell may be waiting for the wrapper.
+    pub is_at_terminal: bool,
+}
 
 struct Supervisor<'a> {
+    plan: &'a Plan,
     child: i32,
     status: Option<Status>,
     monitor: &'a Monitor,
     witness: Option<Witness>,
-    /// The job-control signal by which the wrapper stops once the child has, and when it came.
-    stop_asked: Option<(i32, Instant)>,
-    child_stopped: bool,
+    /// The wrapper has got a signal to stop, which it obeys once the child has.
+    stop_asked: bool,
+    /// The signal that has stopped the child, until the wrapper has followed it.
+    child_stop: Option<i32>,
     /// A SIGTERM is held back until the dump is done, or until then.
     held_sigterm: Option<Instant>,
     dumped_on_sigterm: bool,
+    is_ending: bool,
+}
+
+pub fn has_terminal() -> bool {
+    let mut options = std::fs::File::options();
+    options.read(true).custom_flags(libc::O_NONBLOCK);
+    options.open("/dev/tty").is_ok()
 }
 
 /// All signals must be blocked. Returns the status with which the wrapper is to end.
-pub fn supervise(
-    command: &mut Command,
-    launch: &str,
-    timeout: Option<Duration>,
-    monitor: &Monitor,
-) -> io::Result<Status> {
+pub fn supervise(command: &mut Command, plan: Plan, monitor: &Monitor) -> io::Result<Status> {
     // SAFETY: the default action is no handler. An ignored SIGCHLD would discard the child's status.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
-    let deadline = timeout.map(|timeout| Instant::now() + timeout);
+    let deadline = plan.timeout.map(|timeout| Instant::now() + timeout);
     let child = command.spawn()?.id() as i32;
     inherited::let_go_of_descriptors();
     // Started second, so that it cannot have seen a signal which the child has missed.
     let witness = Witness::start();
 
     let mut supervisor = Supervisor {
+        plan: &plan,
         child,
         status: None,
         monitor,
         witness,
-        stop_asked: None,
-        child_stopped: false,
+        stop_asked: false,
+        child_stop: None,
         held_sigterm: None,
         dumped_on_sigterm: false,
+        is_ending: false,
     };
-    let is_late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
-    supervisor.serve_until(|it| it.status.is_some() || is_late() || monitor.wants_the_job_ended());
-    let ending = if is_late() {
-        Ending::Timeout
-    } else {
-        Ending::Hang
+    let ending = loop {
+        supervisor.serve();
+        if let Some(status) = supervisor.status {
+            return Ok(status);
+        } else if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            break Ending::Timeout;
+        } else if let Some(ending) = monitor.wanted_ending() {
+            break ending;
+        }
     };
-    if supervisor.status.is_none() && ending == Ending::Timeout {
+    supervisor.is_ending = true;
+    if ending == Ending::Timeout {
         monitor.dump(DumpReason::Timeout);
         supervisor.serve_for(dump_request::PATIENCE, |it| {
             it.status.is_some() || !monitor.is_dumping()
         });
     }
-    Ok(supervisor.status.unwrap_or_else(|| {
-        supervisor.end_job(launch, ending);
-        Status::Code(TIMED_OUT)
-    }))
+    // A command that has finished meanwhile keeps its status. One that was killed may be the part of
+    // a job that another wrapper has ended.
+    if let Some(status @ Status::Code(_)) = supervisor.status {
+        return Ok(status);
+    }
+    supervisor.end_job(&plan.mark, ending);
+    Ok(Status::Code(TIMED_OUT))
 }
 
 impl Supervisor<'_> {
-    fn serve_until(&mut self, done: impl Fn(&Self) -> bool) {
-        while !done(self) {
-            match next_signal(SigSet::all().as_ref(), NAP) {
-                Some(info) if info.si_signo != libc::SIGCHLD => self.take_signal(&info),
-                _ => {}
-            }
-            if self
-                .held_sigterm
-                .is_some_and(|until| Instant::now() >= until || !self.monitor.is_dumping())
-            {
-                self.held_sigterm = None;
-                self.send(libc::SIGTERM);
-            }
-            self.look_at_child();
+    /// Takes one signal, or a nap.
+    fn serve(&mut self) {
+        match next_signal(SigSet::all().as_ref(), NAP) {
+            Some(info) if info.si_signo != libc::SIGCHLD => self.take_signal(&info),
+            _ => {}
         }
+        let is_of_use = self.monitor.is_dumping() && self.monitor.job_stands_still();
+        let is_over = |until: &mut Instant| Instant::now() >= *until || !is_of_use;
+        if self.held_sigterm.take_if(is_over).is_some() {
+            self.send(libc::SIGTERM);
+        }
+        self.look_at_child();
+        self.stop_with_child();
     }
 
     fn serve_for(&mut self, limit: Duration, done: impl Fn(&Self) -> bool) {
         let deadline = Instant::now() + limit;
-        self.serve_until(|it| done(it) || Instant::now() >= deadline);
+        while !done(self) && Instant::now() < deadline {
+            self.serve();
+        }
     }
 
     fn look_at_child(&mut self) {
@@ -111,24 +133,44 @@ impl Supervisor<'_> {
         // SAFETY: `word` is writable.
         while self.status.is_none() && unsafe { libc::waitpid(self.child, &mut word, changes) } > 0
         {
-            self.child_stopped = libc::WIFSTOPPED(word);
-            if !self.child_stopped && !libc::WIFCONTINUED(word) {
+            self.child_stop = libc::WIFSTOPPED(word).then_some(libc::WSTOPSIG(word));
+            if self.child_stop.is_none() && !libc::WIFCONTINUED(word) {
                 self.status = Some(Status::from_wait(word));
             }
         }
-        // The shell waits for the wrapper to stop. A child that someone else stopped is still to be watched.
-        self.stop_asked
-            .take_if(|(_, at)| at.elapsed() > TIME_TO_STOP);
-        if let Some((signal, _)) = self.stop_asked.take_if(|_| self.child_stopped) {
-            self.child_stopped = false;
-            take_default_action(signal);
+    }
+
+    /// A shell gives the prompt back only when the wrapper stops. But in a batch job a command that
+    /// someone else has stopped is a fault, which the wrapper must stay awake for.
+    fn stop_with_child(&mut self) {
+        let Some(signal) = self.child_stop else {
+            return;
+        };
+        let is_job_control = signal != libc::SIGSTOP && !self.plan.may_end_job;
+        let is_awaited = self.stop_asked || self.plan.is_at_terminal || is_job_control;
+        // Stopping would discard a SIGCONT that has yet to be passed on.
+        if !is_awaited || self.is_ending || self.held_sigterm.is_some() || is_pending(libc::SIGCONT)
+        {
+            return;
+        }
+        (self.child_stop, self.stop_asked) = (None, false);
+        let stop = || take_default_action(signal);
+        match &mut self.witness {
+            Some(witness) => witness.wake_with(self.child, stop),
+            None => stop(),
         }
     }
 
     fn take_signal(&mut self, info: &libc::siginfo_t) {
         let signal = info.si_signo;
+        if signal == libc::SIGCONT {
+            self.stop_asked = false;
+            self.monitor.order(Order::NoteResumption);
+        }
         // SAFETY: a signal with this code has a sender.
-        if info.si_code == libc::SI_USER && unsafe { info.si_pid() } as u32 == std::process::id() {
+        let sender = (info.si_code == libc::SI_USER).then(|| unsafe { info.si_pid() } as u32);
+        let witness = self.witness.as_ref().map(Witness::pid);
+        if sender.is_some_and(|pid| pid == std::process::id() || Some(pid) == witness) {
             return;
         }
         let from_terminal =
@@ -139,7 +181,9 @@ impl Supervisor<'_> {
             .and_then(|witness| witness.also_got(signal))
             .unwrap_or(false)
             || from_terminal;
-        let child_has_it = to_group && getpgid(Some(Pid::from_raw(self.child))) == Ok(getpgrp());
+        let child = Pid::from_raw(self.child);
+        let childs_group = getpgid(Some(child));
+        let child_has_it = to_group && childs_group == Ok(getpgrp());
 
         let ends_job = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM].contains(&signal)
             && !inherited::is_ignored(signal);
@@ -148,10 +192,7 @@ impl Supervisor<'_> {
                 .order(Order::NoteEnding(Ending::Signal(signal)));
         }
         match signal {
-            libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => {
-                self.stop_asked = Some((signal, Instant::now()))
-            }
-            libc::SIGCONT => self.stop_asked = None,
+            libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => self.stop_asked = true,
             libc::SIGTERM if ends_job && !std::mem::replace(&mut self.dumped_on_sigterm, true) => {
                 self.monitor.dump(DumpReason::Sigterm);
                 self.held_sigterm = (!child_has_it).then(|| Instant::now() + DUMP_ON_SIGTERM);
@@ -161,7 +202,10 @@ impl Supervisor<'_> {
             libc::SIGTERM => self.held_sigterm = None,
             _ => {}
         }
-        if !child_has_it {
+        if to_group && childs_group == Ok(child) && JOB_CONTROL.contains(&signal) {
+            // Without the wrapper, that group would be the shell's job.
+            let _ = Signal::try_from(signal).map(|signal| killpg(child, signal));
+        } else if !child_has_it {
             self.send(signal);
         }
     }
@@ -174,15 +218,12 @@ impl Supervisor<'_> {
     }
 
     /// First lets the launcher clear up. What is left then is killed, here and by each node's agent.
-    fn end_job(&mut self, launch: &str, ending: Ending) {
-        let members = |it: &Self| {
-            processes::of_launch(launch, it.status.is_none().then_some(it.child as u32))
-        };
+    fn end_job(&mut self, mark: &OsStr, ending: Ending) {
+        let members =
+            |it: &Self| processes::of_launch(mark, it.status.is_none().then_some(it.child as u32));
         self.monitor.order(Order::NoteEnding(ending));
         let asked = members(self);
-        for signal in [Signal::SIGTERM, Signal::SIGCONT] {
-            processes::signal_all(asked.iter().copied(), signal);
-        }
+        processes::ask_to_end(&asked);
         let is_gone = |&pid: &u32| processes::Stat::read(pid).is_none_or(|stat| stat.has_ended());
         self.serve_for(GRACE, |it| it.status.is_some() && asked.iter().all(is_gone));
 
@@ -206,6 +247,12 @@ pub fn next_signal(signals: &libc::sigset_t, patience: Duration) -> Option<libc:
         ) > 0)
             .then(|| info.assume_init())
     }
+}
+
+fn is_pending(signal: i32) -> bool {
+    let mut set = *SigSet::empty().as_ref();
+    // SAFETY: the set is initialised and writable.
+    unsafe { libc::sigpending(&mut set) == 0 && libc::sigismember(&set, signal) == 1 }
 }
 
 fn take_default_action(signal: i32) {

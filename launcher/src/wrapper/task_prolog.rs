@@ -27,6 +27,7 @@ pub fn run(mut options: RunOptions) -> ExitCode {
     }
     // No process stays that could judge or end the job.
     (options.timeout, options.on_finding, options.metrics_dir) = (None, None, None);
+    options.max_idle = None;
     if options.on_hang == OnHang::Kill {
         options.on_hang = OnHang::Dump;
     }

@@ -73,36 +73,7 @@ fn time_left(job: u64) -> Option<Duration> {
     {
         squeue.env_remove(name);
     }
-    parse(
-        String::from_utf8(squeue.output().ok()?.stdout)
-            .ok()?
-            .lines()
-            .next()?,
-    )
-}
-
-/// `[days-][hours:]minutes:seconds`. Anything else means no limit.
-fn parse(text: &str) -> Option<Duration> {
-    let (days, clock) = text.trim().split_once('-').unwrap_or(("0", text.trim()));
-    let seconds = clock.splitn(3, ':').try_fold(0, |sum, part| {
-        Some(sum * 60 + u64::from(part.parse::<u8>().ok()?))
-    })?;
-    Some(Duration::from_secs(
-        u64::from(days.parse::<u16>().ok()?) * 86_400 + seconds,
-    ))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn slurms_times_are_read() {
-        let seconds = ["0:47", "1:02:03", "2-00:00:01", "UNLIMITED", "NOT_SET", ""]
-            .map(|text| parse(text).map(|left| left.as_secs()));
-        assert_eq!(
-            seconds,
-            [Some(47), Some(3723), Some(172_801), None, None, None]
-        );
-    }
+    let answer = String::from_utf8(squeue.output().ok()?.stdout).ok()?;
+    // Any other word means no limit.
+    crate::cli::slurm_time(answer.lines().next()?.trim())
 }

@@ -38,7 +38,7 @@ pub enum Doing {
     Blocked,
     /// Inside an MPI or NCCL call, or polling for completions or requests.
     Waiting,
-    /// It or its children read or write files.
+    /// It or its children read or write files, pipes or local sockets.
     Io,
     /// It or its children use the CPU.
     Computing,

@@ -1,6 +1,6 @@
 //! What the wrapper writes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -95,6 +95,8 @@ pub enum Ending {
     Timeout,
     /// By `--on-hang kill`.
     Hang,
+    /// By `--max-idle`.
+    Idle,
     /// By a signal that the wrapper got.
     Signal(i32),
 }
@@ -111,6 +113,10 @@ pub enum Request {
         /// The processes whose stacks are wanted; all if absent.
         only: Option<BTreeMap<String, Vec<ProcessId>>>,
     },
-    /// Kill this launch's processes.
-    Kill,
+    /// End the processes of the agents with this token or, where they have none, this launch id;
+    /// and those of the agents with these logs. Other agents may read the same file.
+    End {
+        token: Option<String>,
+        logs: BTreeSet<String>,
+    },
 }

@@ -9,6 +9,8 @@ use super::*;
 pub enum NodeEvent {
     /// The first line.
     Agent(Agent),
+    /// Of the one wrapper that started its processes, where several share the folder.
+    Token(String),
     /// Repeated under the same id when the process runs another program, starts to communicate,
     /// or has started MPI or NCCL, and when words of its command have proved to be paths.
     Process(Box<Process>),

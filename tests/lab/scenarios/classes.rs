@@ -99,7 +99,7 @@ pub fn all() -> Vec<Scenario> {
         scenario(
             "the_path_drops_large_packets",
             "for node in 1 2; do on $node add_rule input 'udp dport 4791 ip length gt 1500 drop'; on $node touch /run/lab/loss; done
-             run --on-hang kill srun --mpi=pmi2 -N2 alltoall.mpich 1",
+             run --idle 15s --on-hang kill srun --mpi=pmi2 -N2 alltoall.mpich 1",
             |outcome| assert_eq!(outcome.report().verdict(), "cause path-mtu n1,n2 0,1"),
         ).fault("path-mtu", "n[1-2]")
         .long(),

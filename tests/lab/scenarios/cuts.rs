@@ -82,7 +82,7 @@ pub fn all() -> Vec<Scenario> {
         ).fault("stalled-pair", "n[1-2]"),
         scenario(
             "of_one_host_from_all_others_ends_the_job_if_asked",
-            format!("start --on-hang kill {MPICH}; cut_pair 2 1; cut_pair 2 3; cut_pair 2 4; finish; list_leftovers; squeue -ht running >queue"),
+            format!("start --idle 15s --on-hang kill {MPICH}; cut_pair 2 1; cut_pair 2 3; cut_pair 2 4; finish; list_leftovers; squeue -ht running >queue"),
             |outcome| {
                 let report = outcome.report();
                 assert_eq!(report.json["findings"][0]["rule"], "stalled-pair");

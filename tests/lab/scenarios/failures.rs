@@ -39,7 +39,7 @@ pub fn all() -> Vec<Scenario> {
         ),
         scenario(
             "a_receiver_posts_no_buffers",
-            "run --on-hang kill srun -N2 verbs_pair no-buffers",
+            "run --idle 10s --on-hang kill srun -N2 verbs_pair no-buffers",
             |outcome| {
                 assert_eq!(outcome.report().verdict(), "cause receiver-not-ready n2 1");
             },

@@ -27,7 +27,7 @@ pub fn all() -> Vec<Scenario> {
         scenario(
             "a_cut_pair_is_named_and_dumped",
             format!(
-                "{ON_TCP}; start --stall 2s --on-hang kill {OPEN_MPI} 200; fault cut_tcp 2 3
+                "{ON_TCP}; start --stall 2s --idle 8s --on-hang kill {OPEN_MPI} 200; fault cut_tcp 2 3
                  await stalled-pair; finish"
             ),
             |outcome| {

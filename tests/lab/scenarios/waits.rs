@@ -84,7 +84,7 @@ pub fn all() -> Vec<Scenario> {
             "two_pairs_are_cut_before_the_launch",
             four_runs(
                 "cut_pair 1 2; cut_pair 3 4; export UCX_UD_VERBS_TIMEOUT=30m",
-                "--on-hang kill",
+                "--idle 15s --on-hang kill",
                 "mpi_faults.mpich mutual-wait",
             ),
             |outcome| {

@@ -55,7 +55,7 @@ fn whatever_a_rank_writes_the_agent_goes_on_and_its_log_can_be_reported() {
     fuzz::check(20, vec(writes, 1..6), |rounds| {
         let folder = tempfile::tempdir().unwrap();
         let ticket =
-            Ticket::parse(format!("1,0,0,1000,5000,1,{}", folder.path().display()).as_ref());
+            Ticket::parse(format!("1,0,0,1000,5000,1,0,,{}", folder.path().display()).as_ref());
         let (pid, id, mut now) = (std::process::id(), ProcessId(1), crate::clock::now());
         let mut node = Node::new(ticket.unwrap(), "n1".into(), now).unwrap();
 

@@ -7,7 +7,8 @@ mod fuzz;
 mod lives;
 mod surveys;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
@@ -53,7 +54,12 @@ impl Surroundings {
 }
 
 pub struct Node {
-    launch: String,
+    /// What the processes that this agent may end have in their environment.
+    mark: OsString,
+    /// By which a request names this agent, if not by its log.
+    token: String,
+    /// They have been asked to end, and what is left then is killed.
+    kill_at: Option<Time>,
     /// The log's file name, by which requests address this agent.
     name: String,
     commands: Commands,
@@ -84,11 +90,13 @@ pub struct Node {
 
 impl Node {
     pub fn new(ticket: Ticket, host: String, now: Time) -> std::io::Result<Self> {
+        let mark = ticket.entry();
         let Ticket {
             id: launch,
             stacks,
             thresholds,
             records_arguments,
+            token,
             folder,
             ..
         } = ticket;
@@ -104,9 +112,14 @@ impl Node {
             traits: host::traits(),
         };
         journal.write(now, NodeEvent::Agent(agent));
+        if let Some(token) = &token {
+            journal.write(now, NodeEvent::Token(token.clone()));
+        }
         let placement = Placement::start(&mut journal, now);
         Ok(Self {
-            launch,
+            mark,
+            token: token.unwrap_or(launch),
+            kill_at: None,
             name,
             commands: Commands::start(records_arguments)?,
             around: Surroundings {
@@ -186,14 +199,28 @@ impl Node {
                 }
                 None => self.dump(id, reason, None, now),
             },
-            Request::Kill => {
-                let members = processes::of_launch(&self.launch, self.processes.keys().copied());
-                processes::signal_all(members, Signal::SIGKILL);
+            // That wrapper has given its launcher time already.
+            Request::End { token, .. } if token.as_ref() == Some(&self.token) => self.kill(),
+            Request::End { logs, .. } if logs.contains(&self.name) && self.kill_at.is_none() => {
+                processes::ask_to_end(&self.members());
+                self.kill_at = Some(now + processes::GRACE);
             }
+            Request::End { .. } => {}
         }
     }
 
+    fn members(&self) -> BTreeSet<u32> {
+        processes::of_launch(&self.mark, self.processes.keys().copied())
+    }
+
+    fn kill(&self) {
+        processes::signal_all(self.members(), Signal::SIGKILL);
+    }
+
     pub fn tick(&mut self, now: Time) {
+        if self.kill_at.take_if(|at| *at <= now).is_some() {
+            self.kill();
+        }
         let last_tick = std::mem::replace(&mut self.last_tick, now);
         if now.since(last_tick) >= PAUSE {
             self.around.journal.write(now, NodeEvent::Paused(last_tick));
@@ -258,6 +285,10 @@ impl Node {
     }
 
     pub fn leave(mut self, now: Time) {
+        // A launcher that has outlived its ranks would start them again.
+        if self.kill_at.is_some() {
+            self.kill();
+        }
         self.finish_surveys(now);
         self.log_finished_dumps(Duration::from_secs(1), now);
         self.around.journal.write(now, NodeEvent::End);

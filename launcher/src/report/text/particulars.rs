@@ -102,6 +102,7 @@ fn ended_by(job: &Job) -> Option<String> {
     match job.logs.ending?.1 {
         Ending::Timeout => Some("ended by --timeout".into()),
         Ending::Hang => Some("ended by --on-hang kill".into()),
+        Ending::Idle => Some("ended by --max-idle".into()),
         Ending::Signal(_) => None,
     }
 }

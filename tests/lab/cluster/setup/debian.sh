@@ -22,6 +22,7 @@ install_host_packages() {
 }
 
 # An empty status file makes apt resolve dependencies as for a machine with nothing on it.
+# They are the lists of $ARCHITECTURE, if that is set.
 read_package_lists() {
   say "setup: reading Debian's package lists"
   mkdir -p "$SCRATCH"/apt/{lists,archives}/partial
@@ -31,6 +32,7 @@ Dir::State::status "$SCRATCH/apt/status";
 Dir::State::lists "$SCRATCH/apt/lists";
 Dir::Cache "$SCRATCH/apt";
 Dir::Cache::pkgcache "pkgcache.bin";
+APT::Architecture "${ARCHITECTURE:-amd64}";
 APT::Install-Recommends "false";
 APT::Sandbox::User "root";
 Acquire::Languages "none";
@@ -51,9 +53,11 @@ with_dependencies() {
 }
 
 # unpack FOLDER PACKAGE...: FOLDER gets the packages' files, with /usr merged as on an installed system.
+# Static libraries are left out, unless $KEEP_ARCHIVES is set.
 unpack() {
-  local folder=$1 debs name
+  local folder=$1 debs name unused=(--exclude=./usr/share/{doc,info,locale,man})
   shift
+  [[ ${KEEP_ARCHIVES:-} ]] || unused+=(--exclude='*.a')
   debs=$(mktemp -d "$SCRATCH/debs.XXXX")
   (cd "$debs" && xargs -n 40 -P 4 apt-get -qq -c "$SCRATCH/apt/config" download <<<"$*")
   for name in bin sbin lib lib64; do
@@ -61,7 +65,6 @@ unpack() {
     ln -sfn "usr/$name" "$folder/$name"
   done
   # shellcheck disable=SC2016 # the inner shell expands its own arguments
-  printf '%s\0' "$debs"/*.deb | xargs -0 -n 1 -P 2 bash -o pipefail -c '
-    dpkg-deb --fsys-tarfile "$1" | tar -x -C "$0" --keep-directory-symlink \
-      --exclude="./usr/share/"{doc,info,locale,man} --exclude="*.a"' "$folder"
+  printf '%s\0' "$debs"/*.deb | xargs -0 -I '{}' -P 2 bash -o pipefail -c '
+    dpkg-deb --fsys-tarfile "$0" | tar -x --keep-directory-symlink "$@"' '{}' -C "$folder" "${unused[@]}"
 }

@@ -48,7 +48,7 @@ add_module() {
   fi
   xz -dc "$file" >"$target"
   # Checking the type information and the signature, which this drops too, is most of a module's load time.
-  objcopy --remove-section .BTF "$target"
+  "${OBJCOPY:-objcopy}" --remove-section .BTF "$target"
   dependencies=$(tr '\0' '\n' <"$target" | LC_ALL=C sed -n 's/^depends=//p')
   for dependency in ${dependencies//,/ }; do add_module "$dependency"; done
   echo "$name" >>ramdisk/modules/order

@@ -6,6 +6,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
 use fabwrap_record::launch;
+use fabwrap_record::log::Time;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -54,6 +55,16 @@ impl Stat {
     pub fn has_ended(&self) -> bool {
         matches!(self.state, 'Z' | 'X') && self.threads <= 1
     }
+}
+
+/// When a process that still runs started, to the second below.
+pub fn started(pid: u32) -> Option<Time> {
+    let stat = Stat::read(pid).filter(|it| !it.has_ended())?;
+    let booted: u64 = host::read("/proc/stat")?
+        .lines()
+        .find_map(|line| line.strip_prefix("btime ")?.parse().ok())?;
+    // The kernel counts 100 ticks a second in /proc.
+    Some(Time((booted + stat.start_ticks / 100) * 1000))
 }
 
 /// `None` also for a parent outside the pid namespace, which has number zero.

@@ -16,7 +16,7 @@ use super::slots::{self, Key};
 use super::source::Library;
 use super::{context, datagram};
 use crate::session::{self, Session};
-use crate::{loader, sys};
+use crate::sys;
 
 /// An atomic write has no list of buffers.
 const ATOMIC_WRITE_BYTES: u64 = 8;

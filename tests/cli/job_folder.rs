@@ -72,6 +72,18 @@ fn damage_costs_only_what_it_hit_and_is_named() {
         ),
         ("rm job/job.jsonl", "job.jsonl is missing"),
         ("truncate -s 0 job/nodes/n4-*", "rank 3 left no record"),
+        (
+            "gzip job/nodes/n4-*; truncate -s -9 job/nodes/n4-*",
+            ".gz cannot be read",
+        ),
+        (
+            "f=$(ls job/nodes/n4-*); gzip <$f >$f.zst; rm $f",
+            ".zst cannot be read",
+        ),
+        (
+            r#"sed 's/"launch":"/&x/' job/nodes/n4-* >job/n9.jsonl"#,
+            "from another launch",
+        ),
         ("mkfifo job/nodes/pipe.jsonl", "not a regular file"),
     ];
     for (damage, words) in cases {
@@ -108,6 +120,53 @@ fn a_folder_that_has_been_through_windows_or_macos_is_unharmed() {
     let sandbox = stored();
     sandbox.output(r"sed -i 's/$/\r/; 1s/^/\xef\xbb\xbf/' job/job.jsonl job/nodes/*; echo x >job/nodes/._n1.jsonl");
     assert_eq!(sandbox.report().json, stored().report().json);
+}
+
+#[test]
+fn a_folder_gives_the_same_report_however_it_was_passed_on() {
+    let with_clock = || {
+        let sandbox = stored();
+        sandbox.output(
+            r#"cd job/nodes; printf '{"at":1,"event":{"clock":{"log":"%s","ahead":700}}}\n' n2-* >>../job.jsonl"#,
+        );
+        sandbox
+    };
+    let original = with_clock().report().json;
+    assert_ne!(original, stored().report().json);
+    for (change, name) in [
+        ("gzip job/nodes/*", "job"),
+        ("gzip -r job", "job"),
+        ("gzip -rk job", "job"),
+        ("mv job/nodes/* job; rmdir job/nodes", "job"),
+        ("cp job/nodes/n2-* 'job/nodes/n2 (1).jsonl'", "job"),
+        ("head -c 3000 job/nodes/n2-* >job/nodes/a.jsonl", "job"),
+        ("mv job/nodes/n2-* job/nodes/renamed.jsonl", "job"),
+        ("mv job/job.jsonl 'job/job (1).jsonl'", "job"),
+        ("echo '{\"loss\":1}' >job/results.jsonl", "job"),
+        ("cd job; tar -czf nodes.tgz nodes; rm -r nodes", "job"),
+        ("tar -czf sent.tar.gz job", "sent.tar.gz"),
+        ("gzip job/nodes/*; tar -C job -cf sent.tar .", "sent.tar"),
+    ] {
+        let sandbox = with_clock();
+        sandbox.output(change);
+        assert_eq!(Report::of(&[sandbox.path(name)]).json, original, "{change}");
+    }
+}
+
+#[test]
+fn an_archive_that_is_cut_short_or_holds_several_jobs_is_refused() {
+    let sandbox = stored();
+    sandbox.output(
+        "fabwrap --dir other env RANK=0 true 2>/dev/null; tar -czf two.tgz job other; tar -cz job | head -c 2000 >cut.tgz",
+    );
+    for (name, words) in [
+        ("two.tgz", "several jobs"),
+        ("cut.tgz", "cannot read cut.tgz"),
+    ] {
+        let output = sandbox.run(&format!("fabwrap report {name}"));
+        assert_eq!(output.status.code(), Some(2));
+        assert!(output.err.contains(words), "{}", output.err);
+    }
 }
 
 #[test]

@@ -156,6 +156,70 @@ fn a_lost_slow_or_unmanaged_port_is_named() {
 }
 
 #[test]
+fn a_storage_port_or_a_spare_beside_a_full_set_of_rails_drains_no_node() {
+    let port = "sys/class/infiniband/mlx5_8";
+    let cases = [
+        [("board_id", "A"), ("ports/1/rate", "200 Gb/sec (2X NDR)")],
+        [("board_id", "A"), ("ports/1/state", "2: INIT")],
+        [
+            ("ports/1/link_layer", "InfiniBand"),
+            ("ports/1/state", "2: INIT"),
+        ],
+    ];
+    for files in cases {
+        let sandbox = Sandbox::new();
+        sandbox.good_node("sys");
+        for (name, text) in files {
+            sandbox.put(&format!("{port}/{name}"), text);
+        }
+        let output = sandbox.output("fabwrap check --sysfs sys");
+        assert!(
+            output.contains("note[link-degraded]"),
+            "{files:?}: {output}"
+        );
+    }
+}
+
+#[test]
+fn a_switch_above_the_adapter_fails_a_check_only_if_its_link_trained_down() {
+    // The adapter's link, then the switch's link to the CPU and what its two ends can do.
+    let cases = [
+        ("ConnectX-8", [(64, 16), (32, 16), (64, 16), (32, 16)], 0),
+        ("QEMU", [(32, 16), (2, 1), (2, 1), (16, 32)], 0),
+        ("trained down", [(64, 16), (32, 8), (64, 16), (32, 16)], 1),
+    ];
+    for (name, [adapter, uplink, switch_can, root_can], status) in cases {
+        let sandbox = Sandbox::new();
+        let device = "sys/class/infiniband/mlx5_0";
+        for (file, text) in [("state", "4: ACTIVE"), ("rate", "800 Gb/sec (4X XDR)")] {
+            sandbox.put(&format!("{device}/ports/1/{file}"), text);
+        }
+        for (file, (speed, width)) in [
+            ("root/current", uplink),
+            ("root/max", root_can),
+            ("root/switch/current", uplink),
+            ("root/switch/max", switch_can),
+            ("root/switch/nic/current", adapter),
+            ("root/switch/nic/max", adapter),
+        ] {
+            sandbox
+                .put(
+                    &format!("{file}_link_speed"),
+                    format!("{speed}.0 GT/s PCIe"),
+                )
+                .put(&format!("{file}_link_width"), width.to_string());
+        }
+        sandbox.output(&format!("ln -s $PWD/root/switch/nic {device}/device"));
+        let (code, line) = sandbox.first_line("fabwrap check --sysfs sys");
+        assert_eq!(
+            (code, line.starts_with("pcie-degraded")),
+            (status, status == 1),
+            "{name}: {line}"
+        );
+    }
+}
+
+#[test]
 fn a_check_judges_the_limit_of_the_slurmd_that_runs_it_and_the_libraries_files() {
     let sandbox = Sandbox::new();
     sandbox

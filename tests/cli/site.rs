@@ -223,6 +223,47 @@ fn clean_touches_nothing_that_is_not_a_jobs() {
 }
 
 #[test]
+fn clean_keeps_a_users_file_that_ends_like_a_log() {
+    let sandbox = finished_jobs();
+    let output = sandbox.output(
+        "echo '{}' >root/30/nodes/loss-1-2.jsonl; touch root/20/nodes/my.probe; find root -exec touch -d -40days {} +
+        fabwrap clean root --older-than 30d --yes",
+    );
+    assert!(
+        output.contains("nodes/loss-1-2.jsonl is not fabwrap's"),
+        "{output}"
+    );
+    assert_eq!(sandbox.output("ls root"), "20\n30\n");
+}
+
+#[test]
+fn clean_keeps_a_job_whose_rank_outlives_its_launcher() {
+    let sandbox = Sandbox::new();
+    let left_after = |age: &str| {
+        sandbox.output(&format!("find root -exec touch -d -{age} {{}} +; fabwrap clean root --max-size 0 --yes >log; ls root | xargs"))
+    };
+    sandbox.output(
+        r#"fabwrap --dir root/job sh -c 'RANK=0 sleep 600 >/dev/null 2>&1 & echo $! >rank
+            until grep -qs process root/job/nodes/*; do sleep 0.05; done' 2>/dev/null
+        kill -KILL $(ls root/job/nodes | sed 's/.*-//; s/.jsonl//'); cp -r root/job elsewhere"#,
+    );
+    let on_this_host = left_after("30days");
+    sandbox.output("kill $(<rank)");
+    assert_eq!(on_this_host, "job\n");
+
+    // On another host only its log shows that it ran on.
+    sandbox.output(
+        r#"mv elsewhere root; sed -i 's/"host":"/&other-/' root/elsewhere/nodes/*
+        printf '{"at":%s000,"event":{"token":"x"}}\n' $(date +%s -d +1min) >>$(ls root/elsewhere/nodes/*)"#,
+    );
+    wait_until("the rank is gone", || {
+        state_of(sandbox.read("rank").trim()).is_none_or(|it| it == 'Z')
+    });
+    assert_eq!(left_after("6days"), "elsewhere\n");
+    assert_eq!(left_after("8days"), "\n");
+}
+
+#[test]
 fn clean_waits_for_jobs_that_run_or_whose_end_is_unknown() {
     let sandbox = Sandbox::new();
     let left_after = |age: &str| {

@@ -21,7 +21,7 @@ pub struct Coverage {
 }
 
 pub fn coverage(job: &Job) -> Coverage {
-    let mut unobserved = job.logs.damage.clone();
+    let mut unobserved: Vec<_> = job.logs.all_damage().map(String::from).collect();
     if let Some(format) = job.logs.format().filter(|&format| format > FORMAT) {
         unobserved.insert(0, format!("the folder has format {format} and this fabwrap knows {FORMAT}, so parts may be missing or misread: upgrade fabwrap"));
     }

@@ -13,6 +13,7 @@ use fabwrap_record::log::yardstick::{Baseline, Profile};
 use fabwrap_record::log::{Ending, JobEvent, Launch, Line, Status, Time};
 use fabwrap_record::secrets;
 
+use crate::probe::ProbeLog;
 pub use node::{NodeLog, ProcessLog, Spell};
 pub use paces::{PaceLog, Window};
 pub use placement::{CpuLog, Phase, PlacementLog, Start, ThrottleLog};
@@ -31,8 +32,8 @@ pub struct Logs {
     /// By file name.
     pub nodes: BTreeMap<String, NodeLog>,
     /// The runs of `fabwrap probe`, by file name.
-    pub probes: BTreeMap<String, crate::probe::ProbeLog>,
-    /// What could not be read, in words.
+    pub probes: BTreeMap<String, ProbeLog>,
+    /// What could not be read, in words. A node log has its own.
     pub damage: Vec<String>,
     pub profile: Option<Profile>,
     pub baseline: Option<Baseline>,
@@ -87,15 +88,36 @@ impl Logs {
         self.baseline = self.baseline.take().or(other.baseline);
         self.clocks.extend(other.clocks);
         self.damage.extend(other.damage);
-        self.probes.extend(other.probes);
-        for (name, node) in other.nodes {
-            if self
-                .nodes
-                .get(&name)
-                .is_none_or(|copy| copy.last_heard < node.last_heard)
-            {
-                self.nodes.insert(name, node);
-            }
+        for (name, probe) in other.probes {
+            self.keep_probe(name, probe);
         }
+        for (name, node) in other.nodes {
+            self.keep_node(name, node);
+        }
+    }
+
+    /// Of two copies of a log, the one that goes further stays.
+    pub fn keep_node(&mut self, name: String, node: NodeLog) {
+        let reach = |it: &NodeLog| (it.last_heard, it.ended, it.damage.is_none());
+        if self.nodes.get(&name).map(reach) < Some(reach(&node)) {
+            self.nodes.insert(name, node);
+        }
+    }
+
+    /// The same for a probe, whose copies are known by how they start.
+    pub fn keep_probe(&mut self, name: String, probe: ProbeLog) {
+        let mut known = self.probes.values_mut();
+        match known.find(|it| (it.began, &it.start) == (probe.began, &probe.start)) {
+            Some(copy) if (copy.last_heard, copy.ended) < (probe.last_heard, probe.ended) => {
+                *copy = probe
+            }
+            Some(_) => {}
+            None => drop(self.probes.insert(name, probe)),
+        }
+    }
+
+    pub fn all_damage(&self) -> impl Iterator<Item = &str> {
+        let of_nodes = self.nodes.values().filter_map(|it| it.damage.as_ref());
+        self.damage.iter().chain(of_nodes).map(String::as_str)
     }
 }

@@ -21,6 +21,8 @@ pub struct NodeLog {
     /// How many lines were other than those that a healthy job writes all the time.
     pub notable_lines: u64,
     pub lost_lines: u64,
+    /// What could not be read of it, in words.
+    pub damage: Option<String>,
     pub unobserved: Vec<String>,
     pub processes: BTreeMap<ProcessId, ProcessLog>,
     /// Boxed, since a map that is filled in order stays half empty.

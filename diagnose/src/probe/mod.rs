@@ -18,6 +18,7 @@ pub use speeds::Usual;
 #[derive(Default)]
 pub struct ProbeLog {
     pub began: Time,
+    pub last_heard: Time,
     pub start: ProbeStart,
     pub hosts: Vec<ProbedHost>,
     pub rails: Vec<RailLog>,
@@ -37,6 +38,7 @@ pub struct RailLog {
 
 impl ProbeLog {
     pub fn add(&mut self, Line { at, event }: Line<ProbeEvent>) {
+        self.last_heard = at;
         match (event, self.rails.last_mut()) {
             (ProbeEvent::Start(start), _) => (self.began, self.start) = (at, start),
             (ProbeEvent::Host(host), _) => self.hosts.push(host),

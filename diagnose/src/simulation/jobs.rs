@@ -26,6 +26,7 @@ pub fn pcie(width: u8, capable: u8) -> Option<Pcie> {
         narrowest: link(width),
         at: "0000:3b:00.0".into(),
         capable: Some(link(capable)),
+        by_design: false,
     })
 }
 

@@ -47,7 +47,7 @@ impl LogFile {
         if !self.cap.is_due(self.size) {
             return;
         }
-        let draft = self.path.with_extension("thinning");
+        let draft = self.path.with_extension(&folder::DRAFT_SUFFIX[1..]);
         match self.replace_by(&draft) {
             Ok(replaced) => (self.file, self.size) = replaced,
             Err(_) => drop(fs::remove_file(draft)),
@@ -99,7 +99,7 @@ mod tests {
                 let node = &reader.logs.nodes["n1.jsonl"];
                 assert_eq!(node.last_heard, Time(second * 1000));
                 assert_eq!(node.unobserved.len() as u64, second.div_ceil(1000));
-                assert_eq!(reader.logs.damage, [""; 0]);
+                assert_eq!(reader.logs.all_damage().next(), None);
             }
         }
     }

@@ -1,8 +1,7 @@
 //! Finds the job that a command is about when no folder is named.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,10 +9,8 @@ use fabwrap_diagnose::text;
 use fabwrap_record::log::{JOB_LOG, Line, Time};
 use serde::de::IgnoredAny;
 
+use super::copies::first_line;
 use crate::say;
-
-/// Of a launch's line, which has the command and the settings.
-const LONGEST_LINE: u64 = 4 << 20;
 
 #[derive(clap::Args)]
 pub struct Latest {
@@ -72,13 +69,4 @@ fn own_start(folder: &Path) -> Option<Time> {
     // A job that has only just begun, or whose log is damaged, must not give way to an older one.
     let launch = serde_json::from_slice::<Line<IgnoredAny>>(&line);
     Some(launch.map_or(Time(written.saturating_mul(1000)), |line| line.at))
-}
-
-/// With its end. A pipe in the log's place does not block.
-pub fn first_line(log: &Path) -> Option<Vec<u8>> {
-    let mut options = File::options();
-    let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(log);
-    let mut line = Vec::new();
-    let _ = BufReader::new(file.ok()?.take(LONGEST_LINE)).read_until(b'\n', &mut line);
-    Some(line)
 }

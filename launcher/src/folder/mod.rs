@@ -1,7 +1,9 @@
 //! Creates, writes and reads job folders.
 
 mod access;
+mod copies;
 mod latest;
+mod names;
 mod reader;
 mod tail;
 
@@ -15,16 +17,13 @@ use serde::Serialize;
 
 use access::Access;
 pub use access::{is_shared_root, own_part};
-pub use latest::{Latest, first_line};
+pub use copies::launch_id;
+pub use latest::Latest;
+pub use names::{DRAFT_SUFFIX, MEETING, NODE_SUFFIX, SEAT, file_name, is_log_name, log_name};
 pub use reader::Reader;
 pub use tail::Tail;
 
 use crate::clock;
-
-/// How the name of a file starts by which one of several wrappers holds its place in a folder.
-pub const SEAT: &str = ".seat-";
-/// Starts the name of the file through which the ranks of a probe find each other.
-pub const MEETING: &str = ".probe-meeting-";
 
 /// Makes `path` for this user alone, or checks that the existing folder is this user's. Under a
 /// shared log root the root's group may read it too.
@@ -122,13 +121,4 @@ pub fn append<E: Serialize>(path: &Path, event: E) -> io::Result<()> {
     }
     .append_to(&mut line);
     File::options().append(true).open(path)?.write_all(&line)
-}
-
-/// `text` with nothing in it that a path or a shell would give a meaning.
-pub fn file_name(text: &str) -> String {
-    let keep = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
-    text.chars()
-        .take(64)
-        .map(|letter| if keep(letter) { letter } else { '_' })
-        .collect()
 }

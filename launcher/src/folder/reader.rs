@@ -1,17 +1,19 @@
 //! Reads all logs of a job folder, and notes what is damaged.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::{fs, io, thread};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use fabwrap_diagnose::Logs;
 use fabwrap_diagnose::logs::NodeLog;
 use fabwrap_record::log::probe::PROBE_SUFFIX;
 use fabwrap_record::log::{JOB_LOG, NODES, Time};
 
-use super::Tail;
+use super::copies::{Copies, is_archive};
+use super::{NODE_SUFFIX, Tail};
+use crate::host;
 
 const MOST_THREADS: usize = 8;
 const LOGS_PER_THREAD: usize = 8;
@@ -22,6 +24,8 @@ pub struct Reader {
     job: Tail,
     nodes: BTreeMap<String, Tail>,
     probes: BTreeMap<String, Tail>,
+    /// Of the logs that were read once.
+    lasting_damage: Vec<String>,
     /// One while the job runs, whose CPUs they would be.
     threads: usize,
     pub logs: Logs,
@@ -34,37 +38,45 @@ impl Reader {
             job: Tail::new(folder.join(JOB_LOG)),
             nodes: BTreeMap::new(),
             probes: BTreeMap::new(),
+            lasting_damage: Vec::new(),
             threads: 1,
             logs: Logs::default(),
         }
     }
 
-    /// Reads a folder that a user has named, and says what is wrong if it holds nothing of a job.
+    /// Reads a folder or tar file that a user has named, and says what is wrong if it holds
+    /// nothing of a job.
     pub fn open(folder: &Path) -> Result<Self> {
         let name = folder.display();
-        let mut entries = fs::read_dir(folder)
-            .with_context(|| format!("cannot read the job folder {name}"))?
-            .flatten();
         let mut reader = Self::new(folder);
-        reader.threads =
-            thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MOST_THREADS));
-        reader.refresh();
-        if reader.logs.launch.is_some()
-            || reader
-                .logs
-                .nodes
-                .values()
-                .any(|node| node.last_heard > Time::default())
-        {
+        if folder.is_file() && is_archive(&name.to_string()) {
+            let mut copies = Copies::of(&mut reader.logs);
+            copies
+                .add_archive(folder)
+                .with_context(|| format!("cannot read {name}"))?;
+            ensure!(
+                !copies.has_other_launch,
+                "{name} holds several jobs; unpack it, and name the folder"
+            );
+        } else {
+            fs::read_dir(folder).with_context(|| format!("cannot read the job folder {name}"))?;
+            reader.threads =
+                thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MOST_THREADS));
+            reader.refresh();
+            reader.add_copies();
+        }
+        let logs = &reader.logs;
+        let is_heard = |node: &NodeLog| node.last_heard > Time::default();
+        if logs.launch.is_some() || logs.nodes.values().any(is_heard) {
             return Ok(reader);
         }
-        if folder.join(JOB_LOG).exists() || !reader.nodes.is_empty() {
-            bail!(
-                "nothing in {name} can be read; it is damaged, or from a much newer fabwrap: {}",
-                reader.logs.damage.join("; ")
-            );
-        }
-        match entries.find(|entry| entry.path().join(JOB_LOG).exists()) {
+        let damage: Vec<_> = logs.all_damage().collect();
+        ensure!(
+            damage.is_empty(),
+            "nothing in {name} can be read; it is damaged, or from a much newer fabwrap: {}",
+            damage.join("; ")
+        );
+        match host::entries(folder).find(|entry| entry.path().join(JOB_LOG).exists()) {
             Some(job) => bail!(
                 "{name} is not a job folder, but holds some, such as {}",
                 job.path().display()
@@ -75,18 +87,41 @@ impl Reader {
         }
     }
 
+    /// All the files that `refresh` does not follow.
+    fn add_copies(&mut self) {
+        let names = |folder: PathBuf| -> BTreeSet<_> {
+            let entries = host::entries(folder);
+            entries
+                .filter_map(|it| it.file_name().into_string().ok())
+                .collect()
+        };
+        let mut beside = names(self.folder.clone());
+        beside.remove(JOB_LOG);
+        let within = names(self.folder.join(NODES))
+            .into_iter()
+            .filter(|name| !name.ends_with(NODE_SUFFIX) && !name.ends_with(PROBE_SUFFIX))
+            .map(|name| format!("{NODES}/{name}"));
+
+        let passing = self.logs.damage.len();
+        let mut copies = Copies::of(&mut self.logs);
+        for name in within.chain(beside) {
+            copies.add_file(&self.folder.join(&name), &name);
+        }
+        self.lasting_damage = self.logs.damage[passing..].into();
+    }
+
     /// Takes in what is new. Returns the newest time in each node log that has grown since the
     /// last call, by which its host's clock can be judged.
     pub fn refresh(&mut self) -> Vec<(String, Time)> {
         let logs = &mut self.logs;
-        logs.damage.clear();
+        logs.damage.clone_from(&self.lasting_damage);
         // A folder that was collected from a node has none, and may yet be joined with one that has.
         let read = self.job.read(|line| logs.add(line));
         if !read
             .as_ref()
             .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
         {
-            logs.damage.extend(damage(JOB_LOG, read, &self.job));
+            logs.damage.extend(self.job.damage(JOB_LOG, read));
         }
 
         let nodes = self.folder.join(NODES);
@@ -97,14 +132,14 @@ impl Reader {
                     .filter_map(|entry| entry.file_name().into_string().ok());
                 // macOS adds `._name` files to folders that pass through it.
                 for name in names.filter(|name| !name.starts_with("._")) {
-                    let tails = match &name {
-                        name if name.ends_with(".jsonl") => &mut self.nodes,
-                        name if name.ends_with(PROBE_SUFFIX) => &mut self.probes,
-                        _ => continue,
-                    };
-                    tails
-                        .entry(name)
-                        .or_insert_with_key(|name| Tail::new(nodes.join(name)));
+                    let tail = Tail::new(nodes.join(&name));
+                    if name.ends_with(NODE_SUFFIX) && !self.nodes.contains_key(&name) {
+                        logs.nodes.insert(name.clone(), NodeLog::default());
+                        self.nodes.insert(name, tail);
+                    } else if name.ends_with(PROBE_SUFFIX) && !self.probes.contains_key(&name) {
+                        logs.probes.entry(name.clone()).or_default();
+                        self.probes.insert(name, tail);
+                    }
                 }
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -112,35 +147,32 @@ impl Reader {
         }
 
         for (name, tail) in &mut self.probes {
-            let probe = logs.probes.entry(name.clone()).or_default();
+            let Some(probe) = logs.probes.get_mut(name) else {
+                continue;
+            };
             let read = tail.read(|line| probe.add(line));
             logs.damage
-                .extend(damage(&format!("{NODES}/{name}"), read, tail));
+                .extend(tail.damage(&format!("{NODES}/{name}"), read));
         }
-        for name in self.nodes.keys() {
-            logs.nodes.entry(name.clone()).or_default();
-        }
-        let mut follows: Vec<_> = self
+        // A log that turned out to be a copy has no place among them any more.
+        let mut tails: BTreeMap<_, _> = self.nodes.iter_mut().collect();
+        let mut follows: Vec<_> = logs
             .nodes
             .iter_mut()
-            .zip(logs.nodes.values_mut())
-            .map(|((name, tail), node)| Follow {
-                name,
-                tail,
-                node,
-                has_grown: false,
-                damage: None,
+            .filter_map(|(name, node)| {
+                Some(Follow {
+                    name,
+                    tail: tails.remove(name)?,
+                    node,
+                    has_grown: false,
+                })
             })
             .collect();
         read_all(&mut follows, self.threads);
-        let mut grown = Vec::new();
-        for follow in follows {
-            logs.damage.extend(follow.damage);
-            if follow.has_grown {
-                grown.push((follow.name.clone(), follow.node.last_heard));
-            }
-        }
+        let grown = follows.into_iter().filter(|follow| follow.has_grown);
         grown
+            .map(|follow| (follow.name.clone(), follow.node.last_heard))
+            .collect()
     }
 }
 
@@ -150,7 +182,6 @@ struct Follow<'a> {
     tail: &'a mut Tail,
     node: &'a mut NodeLog,
     has_grown: bool,
-    damage: Option<String>,
 }
 
 impl Follow<'_> {
@@ -162,7 +193,7 @@ impl Follow<'_> {
             self.tail.fold(self.node, NodeLog::add)
         };
         self.has_grown = known && self.node.last_heard > before;
-        self.damage = damage(&format!("{NODES}/{}", self.name), read, self.tail);
+        self.node.damage = self.tail.damage(&format!("{NODES}/{}", self.name), read);
     }
 }
 
@@ -180,21 +211,4 @@ fn read_all(follows: &mut [Follow], threads: usize) {
         }
         work();
     });
-}
-
-fn damage(name: &str, read: io::Result<()>, tail: &Tail) -> Option<String> {
-    match (read, tail.lines.skipped()) {
-        (Err(error), _) if error.kind() == io::ErrorKind::NotFound => {
-            Some(format!("{name} is missing"))
-        }
-        (Err(error), _) => Some(format!("{name} cannot be read: {error}")),
-        _ if !tail.has_read() => Some(format!("{name} is empty")),
-        (_, 0) => tail
-            .lines
-            .is_mid_line()
-            .then(|| format!("{name} ends in a torn line, which was left out")),
-        (_, skipped) => Some(format!(
-            "{name}: {skipped} damaged or unknown line(s) were left out"
-        )),
-    }
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use fabwrap_record::log::{Line, LineReader};
 use serde::de::DeserializeOwned;
@@ -51,16 +51,13 @@ impl Tail {
         self.read_on(file, |line| add(sum, line))
     }
 
+    pub fn damage(&self, name: &str, read: io::Result<()>) -> Option<String> {
+        damage(name, read, self.has_read(), &self.lines)
+    }
+
     /// Anew each time, because only that makes NFS look for what others have appended.
     fn open(&self) -> io::Result<File> {
-        let file = File::options()
-            .read(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open(&self.path)?;
-        if !file.metadata()?.is_file() {
-            return Err(io::Error::other("not a regular file"));
-        }
-        Ok(file)
+        open_regular(&self.path)
     }
 
     /// By content, since inode numbers are reused, and on some file systems made up.
@@ -90,5 +87,39 @@ impl Tail {
             self.mark.drain(..self.mark.len().saturating_sub(MARK));
             self.lines.feed(&buffer[..length], &mut each);
         }
+    }
+}
+
+/// A pipe in a log's place does not block.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let file = File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)?;
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    Ok(file)
+}
+
+/// What went wrong in reading the log `name`, in words.
+pub fn damage(
+    name: &str,
+    read: io::Result<()>,
+    has_read: bool,
+    lines: &LineReader,
+) -> Option<String> {
+    match (read, lines.skipped()) {
+        (Err(error), _) if error.kind() == io::ErrorKind::NotFound => {
+            Some(format!("{name} is missing"))
+        }
+        (Err(error), _) => Some(format!("{name} cannot be read: {error}")),
+        _ if !has_read => Some(format!("{name} is empty")),
+        (_, 0) => lines
+            .is_mid_line()
+            .then(|| format!("{name} ends in a torn line, which was left out")),
+        (_, skipped) => Some(format!(
+            "{name}: {skipped} damaged or unknown line(s) were left out"
+        )),
     }
 }

@@ -15,11 +15,14 @@ pub fn read(device: &Path) -> Option<Pcie> {
     link(&device, "current")?;
     let links = device
         .ancestors()
-        .filter_map(|folder| Some((link(folder, "current")?, folder.file_name()?)));
+        .filter_map(|folder| Some((link(folder, "current")?, folder)));
     let (narrowest, at) = links.min_by_key(|(link, _)| link.megabits())?;
+    let ends = at.ancestors().take(2).filter_map(|end| link(end, "max"));
+    let possible = ends.map(|link| link.megabits()).min();
     Some(Pcie {
         narrowest,
-        at: at.to_string_lossy().into(),
+        at: at.file_name()?.to_string_lossy().into(),
+        by_design: at != device && possible <= Some(narrowest.megabits()),
         capable: link(&device, "max"),
     })
 }

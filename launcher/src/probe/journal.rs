@@ -20,8 +20,8 @@ pub struct Journal {
 
 impl Journal {
     pub fn create(job_folder: &Path) -> Result<Self> {
-        let (host, pid) = (folder::file_name(&host::name()), std::process::id());
-        let name = format!("{host}-{}-{pid}{PROBE_SUFFIX}", clock::now());
+        let (host, pid) = (host::name(), std::process::id());
+        let name = folder::log_name(&host, clock::now(), pid, PROBE_SUFFIX);
         let path = job_folder.join(NODES).join(&name);
         folder::create_log(&path).with_context(|| format!("cannot make {}", path.display()))?;
         Ok(Self {

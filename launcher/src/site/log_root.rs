@@ -17,7 +17,11 @@ pub struct Listing {
 
 /// By its entries' names alone. One that was collected from a node has no log of the wrapper's.
 pub fn is_job_folder(path: &Path) -> bool {
-    let is_log = |entry: fs::DirEntry| entry.path().extension().is_some_and(|it| it == "jsonl");
+    let is_log = |entry: fs::DirEntry| {
+        let name = entry.file_name();
+        let name = name.to_string_lossy();
+        name.trim_end_matches(".gz").ends_with(folder::NODE_SUFFIX)
+    };
     let has_logs = path.join(JOB_LOG).symlink_metadata().is_ok()
         || host::entries(path.join(NODES)).any(is_log);
     // Any user may put a file of that name there.

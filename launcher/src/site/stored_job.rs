@@ -14,13 +14,15 @@ use std::time::{Duration, SystemTime};
 use fabwrap_diagnose::Logs;
 use fabwrap_diagnose::logs::NodeLog;
 use fabwrap_record::log::probe::PROBE_SUFFIX;
-use fabwrap_record::log::{FORMAT, JOB_LOG, Launcher, NODES, REQUESTS};
+use fabwrap_record::log::{Agent, FORMAT, JOB_LOG, Launcher, NODES, REQUESTS, Time};
 
-use crate::folder::{MEETING, SEAT, Tail};
+use crate::folder::{MEETING, SEAT, Tail, is_log_name};
 use crate::{host, processes};
 
 /// An agent writes every few seconds. This allows for NFS's cache and for clocks that differ.
 const SETTLED: Duration = Duration::from_secs(10 * 60);
+/// An agent whose ranks were killed with the job may write this long after the wrapper's end.
+const LAST_WORDS: Duration = Duration::from_secs(10);
 /// A job whose end is unknown may only be suspended.
 const ABANDONED: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -101,11 +103,7 @@ impl StoredJob {
                 || name.starts_with(MEETING)
         })?;
         if let Some(nodes) = job.nodes.as_ref().map(Held::path) {
-            job.node_files = job.take_stock(&nodes, NODES, |name| {
-                [".jsonl", ".thinning", PROBE_SUFFIX]
-                    .iter()
-                    .any(|end| name.ends_with(end))
-            })?;
+            job.node_files = job.take_stock(&nodes, NODES, is_log_name)?;
         }
         Ok(job)
     }
@@ -157,16 +155,13 @@ impl StoredJob {
         let has_one_wrapper = launch.is_some_and(|it| it.launcher != Launcher::Exec) && !has_seats;
         let has_exit = has_one_wrapper && logs.exit.is_some();
         let is_settled = self.age() >= SETTLED;
-        let nodes = if has_exit && is_settled {
-            Nodes::default()
-        } else {
-            self.read_nodes()?
-        };
+        let nodes = self.read_nodes()?;
 
         let wrapper_runs =
             launch.is_some_and(|it| logs.exit.is_none() && runs_here(&it.host, it.pid));
         let is_over = if has_exit {
-            is_settled || !nodes.has_open_log
+            // A launcher may return while its ranks run on. Only on another host can that be unknown.
+            !nodes.has_open_log || (is_settled && !nodes.outlives(&logs))
         } else {
             !has_one_wrapper && nodes.logs > 0 && !nodes.has_open_log && is_settled
         };
@@ -174,7 +169,7 @@ impl StoredJob {
             "no log in it can be read"
         } else if logs.format().max(nodes.format) > Some(FORMAT) {
             "it is from a newer fabwrap"
-        } else if wrapper_runs || nodes.agent_runs {
+        } else if wrapper_runs || nodes.runs_here {
             "the job is running"
         } else if !is_over && self.age() < ABANDONED {
             "the job may still be running"
@@ -198,10 +193,13 @@ impl StoredJob {
             let is_closed =
                 node.ended || (processes.len() > 0 && processes.all(|it| it.exit.is_some()));
             all.has_open_log |= !is_closed;
-            if let Some(agent) = &node.agent {
-                all.logs += 1;
-                all.format = all.format.max(Some(agent.format));
-                all.agent_runs |= !is_closed && runs_here(&agent.host, agent.pid);
+            let Some(agent) = &node.agent else { continue };
+            all.logs += 1;
+            all.format = all.format.max(Some(agent.format));
+            if !is_closed {
+                let name = name.to_string_lossy().into();
+                all.open_until.push((name, node.last_heard));
+                all.runs_here |= runs_here(&agent.host, agent.pid) || has_rank_here(agent, &node);
             }
         }
         Ok(all)
@@ -230,7 +228,28 @@ struct Nodes {
     format: Option<u32>,
     /// One has a process whose end is not recorded.
     has_open_log: bool,
-    agent_runs: bool,
+    /// The names of those, with the time of their last lines.
+    open_until: Vec<(String, Time)>,
+    /// An agent or a rank lives on this host.
+    runs_here: bool,
+}
+
+impl Nodes {
+    /// Whether a rank was still recorded well after the wrapper's end.
+    fn outlives(&self, logs: &Logs) -> bool {
+        let ended = logs.exit.map(|(at, _)| at).unwrap_or_default();
+        self.open_until.iter().any(|(name, until)| {
+            let ahead = logs.clocks.get(name).copied().unwrap_or(0);
+            Time(until.0.saturating_add_signed(ahead.saturating_neg())).since(ended) > LAST_WORDS
+        })
+    }
+}
+
+/// A process that started after it was first seen only has the same number.
+fn has_rank_here(agent: &Agent, node: &NodeLog) -> bool {
+    let mut open = node.processes.values().filter(|it| it.exit.is_none());
+    agent.host == host::name()
+        && open.any(|it| processes::started(it.record.pid).is_some_and(|at| at <= it.first_seen))
 }
 
 /// Whether that is a process of fabwrap's on this host.

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use fabwrap_diagnose::{Job, Logs, judge};
-use fabwrap_record::log::{JobEvent, LineReader, NodeEvent};
 
 use super::log_root::{self, Listing};
 use super::ranking::Ranking;
@@ -94,7 +93,7 @@ fn launches(folders: Vec<PathBuf>) -> Vec<Launch> {
     let (mut launches, mut places) = (Vec::new(), BTreeMap::new());
     for folder in folders {
         let user = folder.metadata().map_or(0, |it| it.uid());
-        let id = log_root::logs(&folder).find_map(|log| launch_id(&log));
+        let id = log_root::logs(&folder).find_map(|log| crate::folder::launch_id(&log));
         let next = launches.len();
         let place = id.map_or(next, |id| *places.entry((user, id)).or_insert(next));
         if place == next {
@@ -104,20 +103,4 @@ fn launches(folders: Vec<PathBuf>) -> Vec<Launch> {
         launches[place].folders.push(folder);
     }
     launches
-}
-
-/// From the start of a log, so that folders can be grouped before any is read whole.
-fn launch_id(log: &Path) -> Option<String> {
-    let (first, mut id) = (&crate::folder::first_line(log)?, None);
-    LineReader::default().feed(first, |line| {
-        if let JobEvent::Launch(launch) = line.event {
-            id = Some(launch.id);
-        }
-    });
-    LineReader::default().feed(first, |line| {
-        if let NodeEvent::Agent(agent) = line.event {
-            id = Some(agent.launch);
-        }
-    });
-    id
 }

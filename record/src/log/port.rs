@@ -49,6 +49,9 @@ pub struct Pcie {
     pub at: String,
     /// What the adapter can do.
     pub capable: Option<PcieLink>,
+    /// That link is not the adapter's own, and is not known to be below what its two ends can do.
+    #[serde(default)]
+    pub by_design: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -74,50 +74,7 @@ pub fn judge(fabric: &Fabric) -> Vec<Finding> {
     findings
 }
 
-/// For a node without a job. Ports are like each other if adapter and fabric are the same.
-pub fn judge_idle(fabric: &Fabric, has_stated_rate: impl Fn(&UsedPort) -> bool) -> Vec<Finding> {
-    let mut siblings = BTreeMap::<_, Vec<_>>::new();
-    for &port in fabric
-        .ports
-        .iter()
-        .filter(|port| port.is_active() && !port.is_software())
-    {
-        siblings
-            .entry((port.facts.link, &port.facts.model))
-            .or_default()
-            .push(port);
-    }
-    let mut degraded = Vec::new();
-    for ports in siblings.into_values() {
-        let rate = |port: &UsedPort| port.facts.rate.clone();
-        for one in like::odd_among(vec![ports.clone()], rate, &[].into()) {
-            let usual = ports
-                .iter()
-                .filter(|port| port.facts.rate.as_ref() == Some(&one.usual))
-                .count();
-            let is_below = is_below(one.value.megabits.into(), one.usual.megabits.into());
-            if is_below && one.alike * 3 <= usual && !has_stated_rate(one.port) {
-                let words = format!(
-                    "runs at {}, and {} at {}",
-                    one.value,
-                    text::count(usual, "like port"),
-                    one.usual
-                );
-                degraded.push((one.port, words));
-            }
-        }
-    }
-    let inactive = fabric.ports.iter().filter(|port| !port.is_active());
-    degraded.extend(inactive.filter_map(|&port| {
-        Some((
-            port,
-            format!("is up and in state {}", port.facts.state.as_ref()?),
-        ))
-    }));
-    [degraded_links(fabric, degraded), degraded_slots(fabric)].concat()
-}
-
-fn degraded_links(fabric: &Fabric, ports: Vec<(&UsedPort, String)>) -> Vec<Finding> {
+pub fn degraded_links(fabric: &Fabric, ports: Vec<(&UsedPort, String)>) -> Vec<Finding> {
     by_host(
         fabric,
         Rule::LinkDegraded,
@@ -127,7 +84,7 @@ fn degraded_links(fabric: &Fabric, ports: Vec<(&UsedPort, String)>) -> Vec<Findi
     )
 }
 
-fn degraded_slots(fabric: &Fabric) -> Vec<Finding> {
+pub fn degraded_slots(fabric: &Fabric) -> Vec<Finding> {
     by_host(
         fabric,
         Rule::PcieDegraded,
@@ -137,7 +94,7 @@ fn degraded_slots(fabric: &Fabric) -> Vec<Finding> {
     )
 }
 
-fn is_below(speed: u64, usual: u64) -> bool {
+pub fn is_below(speed: u64, usual: u64) -> bool {
     speed < usual / 10 * 9
 }
 
@@ -250,8 +207,10 @@ fn narrow_slots<'p>(fabric: &Fabric<'p, 'p>) -> Vec<(&'p UsedPort<'p>, String)> 
         // An adapter that spans two slots has less than the port's rate in each, at its full width.
         let too_little =
             rate.is_some_and(|rate| pcie.narrowest.megabits() < u64::from(rate.megabits));
+        // A switch's link to the CPU may be slower than its link to the GPU, and a hypervisor's is made up.
         let capable = pcie
             .capable
+            .filter(|_| !pcie.by_design)
             .filter(|capable| too_little && pcie.narrowest.megabits() < capable.megabits());
         let against = usual.or(capable.map(|capable| format!("the adapter can do {capable}")))?;
         let of_port = rate

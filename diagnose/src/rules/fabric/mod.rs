@@ -5,6 +5,7 @@
 
 mod addressing;
 mod host_qos_drift;
+mod idle_links;
 mod like;
 mod links;
 mod packet_loss;
@@ -75,7 +76,7 @@ impl<'j, 'a> Fabric<'j, 'a> {
     }
 
     pub fn judge_idle(&self, has_stated_rate: impl Fn(&UsedPort) -> bool) -> Vec<Finding> {
-        links::judge_idle(self, has_stated_rate)
+        idle_links::judge(self, has_stated_rate)
     }
 
     pub fn sample(&self) -> Sample<'j, 'a> {

@@ -90,7 +90,7 @@ fn whatever_a_rank_writes_the_agent_goes_on_and_its_log_can_be_reported() {
         node.leave(now);
 
         let logs = folder::Reader::open(folder.path()).unwrap().logs;
-        assert_eq!(logs.damage, [""; 0]);
+        assert_eq!(logs.all_damage().next(), None);
         let job = Job::new(&logs);
         assert_eq!(job.ranks.len(), 1);
         report::every_page(&job, &judge(&job));

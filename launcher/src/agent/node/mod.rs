@@ -101,7 +101,7 @@ impl Node {
             ..
         } = ticket;
         let pid = std::process::id();
-        let name = format!("{}-{now}-{pid}.jsonl", folder::file_name(&host));
+        let name = folder::log_name(&host, now, pid, folder::NODE_SUFFIX);
         let mut journal = Journal::start(folder, name.clone())?;
         let agent = Agent {
             format: FORMAT,

@@ -35,6 +35,7 @@ cp -a "%{tree}" "%{buildroot}/usr"
 %dir /usr/share/doc/fabwrap
 %license /usr/share/doc/fabwrap/LICENSE-*
 %doc /usr/share/doc/fabwrap/README.md
+%doc /usr/share/doc/fabwrap/CHANGELOG.md
 %doc /usr/share/doc/fabwrap/docs
 %doc /usr/share/doc/fabwrap/env-profiles
 %doc /usr/share/doc/fabwrap/examples

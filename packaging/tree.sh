@@ -16,7 +16,7 @@ lay_out() {
   gzip -9n "$TREE"/share/man/man1/*
   install -D -m 644 "$PACKAGING/modulefile" "$TREE/share/modulefiles/fabwrap/$VERSION"
 
-  cp -r README.md LICENSE-* docs env-profiles "$doc"
+  cp -r README.md CHANGELOG.md LICENSE-* docs env-profiles "$doc"
   # The scripts at the top of examples/ need a checkout.
   cp -rL examples/README.md examples/*/ "$doc/examples"
   rm -r "$doc/examples/simulation"

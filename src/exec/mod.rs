@@ -124,12 +124,9 @@ unsafe fn must_go<'a>(
     variables: Words<'a>,
 ) -> bool {
     // SAFETY: the word is the call's own.
-    let has_shim = || {
-        variables::shims(variables)
-            .next()
-            .and_then(|_| unsafe { find(program) })
-    };
-    has_shim().is_some_and(|program| {
+    let find = |_| unsafe { find(program) };
+    let program = variables::shims(variables).next().and_then(find);
+    program.is_some_and(|program| {
         program == Program::Foreign
             || !variables::shims(variables).all(program::can_load)
             || container::is_entered_by(arguments, variables.texts())

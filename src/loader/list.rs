@@ -158,9 +158,11 @@ pub unsafe fn within_load<'a>() -> Option<Loaded<'a>> {
 pub fn between_loads<T>(work: impl FnOnce(Loaded) -> Option<T>) -> Option<T> {
     let dlsym = loaders_own(c"dlsym")?;
     let (mut work, mut result) = (Some(work), None);
-    // SAFETY: only `run_pending` calls this.
-    let mut run =
-        || result = (work.take().zip(unsafe { within_load() })).and_then(|(work, it)| work(it));
+    let mut run = || {
+        // SAFETY: only `run_pending` calls this.
+        let loaded = unsafe { within_load() };
+        result = work.take().zip(loaded).and_then(|(work, it)| work(it));
+    };
     let mut run: Work = &mut run;
     let outer = pending().replace((&raw mut run).cast());
     // SAFETY: that is the function's type, the name is a C string, and `run` outlives the call.

@@ -21,7 +21,7 @@ pub struct Block {
 impl Page {
     /// The README, and all pages in docs/ and examples/.
     pub fn all() -> Vec<Self> {
-        let mut pages = vec![Self::read("README.md".as_ref())];
+        let mut pages = Vec::from(["README.md", "CHANGELOG.md"].map(|it| Self::read(it.as_ref())));
         let mut folders = vec![PathBuf::from("docs"), PathBuf::from("examples")];
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(Path::new(CHECKOUT).join(&folder)).unwrap() {

@@ -30,20 +30,13 @@ pub fn current() -> *const *mut c_char {
     unsafe { environ }
 }
 
-/// # Safety
-/// `variables` must be valid for good.
-pub unsafe fn replace(variables: *const *mut c_char) {
-    // SAFETY: a program may set libc's pointer to an array of its own.
-    unsafe { environ = variables };
-}
-
 /// From now on the program may have threads.
 pub fn expect_changes() {
     MAY_CHANGE.store(true, Relaxed);
 }
 
 /// Remembers the last page that the kernel could read, since neighbours tend to share one.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Readable(usize);
 
 impl Readable {
@@ -58,10 +51,14 @@ impl Readable {
     }
 }
 
+/// The strings of an array that ends with a null, as far as they can be read.
+///
 /// Another thread's `setenv` frees the array under a reader, and `malloc` then writes over it. That
 /// may cost a variable here, and must not cost the process.
-pub fn all() -> impl Iterator<Item = Variable> {
-    let mut next = current();
+///
+/// # Safety
+/// The strings must last for `'a`. libc never frees those of its variables.
+pub unsafe fn strings<'a>(mut next: *const *mut c_char) -> impl Iterator<Item = &'a [u8]> + Clone {
     let (mut array, mut strings) = (Readable::default(), Readable::default());
     let starts = core::iter::from_fn(move || {
         // SAFETY: the word is aligned and readable.
@@ -71,14 +68,18 @@ pub fn all() -> impl Iterator<Item = Variable> {
         next = next.wrapping_add(1);
         (!start.is_null()).then_some(start)
     });
-    let entries = starts
+    starts
         .filter(move |&start| strings.has(start as usize))
-        // SAFETY: it is readable, and libc never frees the strings themselves.
-        .map(|start| (start, unsafe { CStr::from_ptr(start) }.to_bytes()));
-    entries.filter_map(|(start, entry)| {
+        // SAFETY: it is readable, and the rest is up to the caller.
+        .map(|start| unsafe { CStr::from_ptr(start) }.to_bytes())
+}
+
+pub fn all() -> impl Iterator<Item = Variable> {
+    // SAFETY: they are libc's variables.
+    unsafe { strings(current()) }.filter_map(|entry| {
         let (name, rest) = entry.split_at_checked(entry.iter().position(|&byte| byte == b'=')?)?;
         Some(Variable {
-            start,
+            start: entry.as_ptr().cast_mut().cast(),
             entry,
             name,
             value: rest.get(1..)?,

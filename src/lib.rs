@@ -35,6 +35,8 @@ mod linkage;
 mod loader;
 
 mod agent;
+#[cfg(fabwrap_shim)]
+mod bytes;
 mod calls;
 mod environment;
 mod exec;

@@ -1,4 +1,4 @@
-//! Which of `srun`'s options take a value, with those that pyxis adds.
+//! What `srun` makes of its options, with those that pyxis adds. The shim uses this too.
 
 const SHORT_WITH_VALUE: &[u8] = b"AbBcCdDeFGiJLmMnNopqrStTwWx";
 /// Their value is optional, and so must be attached.
@@ -47,4 +47,26 @@ pub fn takes_next_word(option: &[u8]) -> Option<bool> {
     } else {
         is_among(WITH_VALUE).then_some(name.len() == long.len())
     }
+}
+
+/// Whether the command gives its tasks an `LD_PRELOAD` by `--export`. Slurm prefers an inherited one.
+pub fn exports_a_preload<'a>(
+    mut arguments: impl Iterator<Item = &'a [u8]>,
+    variables: impl Iterator<Item = &'a [u8]>,
+) -> bool {
+    let program = arguments.next().unwrap_or_default();
+    let name = program.rsplit(|&byte| byte == b'/').next();
+    let mut is_value = false;
+    let of_options = arguments.filter_map(|word| {
+        let is_list = core::mem::replace(&mut is_value, word == b"--export");
+        word.strip_prefix(b"--export=").or(is_list.then_some(word))
+    });
+    let of_variables = variables.filter_map(|entry| {
+        (entry.strip_prefix(b"SLURM_EXPORT_ENV="))
+            .or(entry.strip_prefix(b"SRUN_EXPORT_ENV="))
+            .or(entry.strip_prefix(b"SBATCH_EXPORT="))
+    });
+    let lists = of_options.chain(of_variables);
+    let mut entries = lists.flat_map(|list| list.split(|&byte| byte == b','));
+    matches!(name, Some(b"srun" | b"sbatch")) && entries.any(|it| it.starts_with(b"LD_PRELOAD="))
 }

@@ -1,5 +1,6 @@
 //! Leaves the shim out of `LD_PRELOAD` for a child that could not load it, where the loader would
 //! print an error into the job's streams: another user's, one in a sandbox, or a 32-bit program.
+//! Also for an `srun` that would let the shim replace a preload of the user's.
 //!
 //! Any other call goes on untouched. These functions run between `fork` or `vfork` and `exec`, and
 //! in signal handlers, so all here is system calls and a little stack.
@@ -10,27 +11,23 @@ mod variables;
 use core::ffi::{CStr, c_char, c_int};
 use core::mem::transmute;
 
-use fabwrap_record::container;
+use fabwrap_record::{container, srun};
 
 use crate::loader::{Call, Next, Outcome};
 use crate::{environment, sys};
 use program::Program;
 use variables::Words;
 
-/// The real functions for those that have no place for variables, by whether they search `PATH`.
-static EXECVE: Next = Next::new(c"execve");
-static EXECVPE: Next = Next::new(c"execvpe");
-
 export!(execve(call, next) => with_variables(call, next, Program::at, [0, 1, 2]));
 export!(execvpe(call, next) => with_variables(call, next, Program::on_path, [0, 1, 2]));
 export!(fexecve(call, next) => with_variables(call, next, Program::open_as, [0, 1, 2]));
 export!(posix_spawn(call, next) => with_variables(call, next, Program::at, [1, 4, 5]));
 export!(posix_spawnp(call, next) => with_variables(call, next, Program::on_path, [1, 4, 5]));
-export!(execv(call, next) => with_array(call, next, Program::at, &EXECVE));
-export!(execvp(call, next) => with_array(call, next, Program::on_path, &EXECVPE));
-export!(execl(call, next) => with_list(call, next, Program::at, &EXECVE, false));
-export!(execle(call, next) => with_list(call, next, Program::at, &EXECVE, true));
-export!(execlp(call, next) => with_list(call, next, Program::on_path, &EXECVPE, false));
+export!(execv(call, next) => with_array(call, next, Program::at, &next!(execve)));
+export!(execvp(call, next) => with_array(call, next, Program::on_path, &next!(execvpe)));
+export!(execl(call, next) => with_list(call, next, Program::at, &next!(execve), false));
+export!(execle(call, next) => with_list(call, next, Program::at, &next!(execve), true));
+export!(execlp(call, next) => with_list(call, next, Program::on_path, &next!(execvpe), false));
 export!(system(_call, next) => with_shell(next));
 export!(popen(_call, next) => with_shell(next));
 
@@ -56,6 +53,7 @@ unsafe fn with_variables(call: *mut Call, next: &Next, find: Find, at: [usize; 3
     }
 }
 
+/// `general` is the function that takes variables too.
 unsafe fn with_array(call: *mut Call, next: &Next, find: Find, general: &Next) -> Outcome {
     // SAFETY: these functions take a program and an array of arguments.
     unsafe {
@@ -105,13 +103,14 @@ unsafe fn with_list(
 
 /// These take the process's own variables. One that has lost its way to the shim loses them for good.
 unsafe fn with_shell(next: &Next) -> Outcome {
-    // SAFETY: libc is about to read the same array, and the copy is never freed.
+    // SAFETY: libc is about to read the same array.
     unsafe {
-        let variables = Words::at(environment::current() as usize);
+        let array = environment::current();
+        let variables = Words::at(array as usize);
         if !variables::shims(variables).all(program::can_load)
             && let Some(copy) = variables::without_shim(variables)
         {
-            environment::replace(copy.start().cast());
+            copy.put_into(array);
         }
     }
     Outcome::jump(next.address())
@@ -120,7 +119,7 @@ unsafe fn with_shell(next: &Next) -> Outcome {
 unsafe fn must_go<'a>(
     find: Find,
     program: usize,
-    arguments: impl Iterator<Item = &'a [u8]>,
+    arguments: impl Iterator<Item = &'a [u8]> + Clone,
     variables: Words<'a>,
 ) -> bool {
     // SAFETY: the word is the call's own.
@@ -129,6 +128,7 @@ unsafe fn must_go<'a>(
     program.is_some_and(|program| {
         program == Program::Foreign
             || !variables::shims(variables).all(program::can_load)
+            || srun::exports_a_preload(arguments.clone(), variables.texts())
             || container::is_entered_by(arguments, variables.texts())
     })
 }

@@ -13,6 +13,8 @@ const MACHINE: u16 = libc::EM_AARCH64;
 const HEADER_BYTES: usize = 256;
 /// As deep as the kernel follows interpreters that are scripts.
 const MOST_INTERPRETERS: u32 = 4;
+/// A program that locks its own file does so early.
+const LOW_DESCRIPTORS: usize = 32;
 /// Longer paths are not looked at, since the stack may be small.
 const PATH_BYTES: usize = 1024;
 
@@ -56,9 +58,11 @@ impl Program {
 
     fn in_file(path: &CStr, interpreters: u32) -> Option<Self> {
         // Opening a pipe or a device would have effects of its own.
-        let mode = sys::status(path)?.st_mode;
-        (mode & libc::S_IFMT == libc::S_IFREG && mode & 0o111 != 0).then_some(())?;
-        let Some(fd) = sys::open(path, libc::O_RDONLY | libc::O_NONBLOCK) else {
+        let file = sys::status(path)?;
+        (file.st_mode & libc::S_IFMT == libc::S_IFREG && file.st_mode & 0o111 != 0).then_some(())?;
+        // Closing any descriptor of a file drops the process's locks on it.
+        let open = || sys::open(path, libc::O_RDONLY | libc::O_NONBLOCK);
+        let Some(fd) = (!may_be_open(&file)).then(open).flatten() else {
             return Some(Self::Native);
         };
         let program = Self::read(fd, interpreters);
@@ -94,21 +98,49 @@ impl Program {
     }
 }
 
+fn may_be_open(file: &libc::stat) -> bool {
+    // Unlike `fstat`, this asks no file server.
+    let flags = libc::AT_EMPTY_PATH | libc::AT_STATX_DONT_SYNC;
+    // SAFETY: zeroes are valid for the structure, and the kernel writes no more than it.
+    unsafe {
+        let mut it: libc::statx = core::mem::zeroed();
+        (0..LOW_DESCRIPTORS).any(|fd| {
+            let asked = syscall!(
+                SYS_statx,
+                fd,
+                c"".as_ptr(),
+                flags,
+                libc::STATX_INO,
+                &raw mut it
+            );
+            asked.is_ok() && it.stx_ino == file.st_ino
+        })
+    }
+}
+
 /// Does what the loader will do with the library at `path`, in this root and as this user.
 pub fn can_load(path: &[u8]) -> bool {
     let try_it = |path: &CStr| {
+        let flags = libc::O_RDONLY | libc::O_NONBLOCK | libc::O_CLOEXEC;
         // SAFETY: the path is a C string, and the mapping is new and never touched.
         unsafe {
             // Unlike `open`, this does without the capabilities that `exec` is about to drop.
-            syscall!(SYS_faccessat, libc::AT_FDCWD, path.as_ptr(), libc::R_OK).ok()?;
-            let fd = sys::open(path, libc::O_RDONLY | libc::O_NONBLOCK)?;
+            syscall!(SYS_faccessat, libc::AT_FDCWD, path.as_ptr(), libc::R_OK)?;
+            let fd = syscall!(SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags)?;
             let access = libc::PROT_READ | libc::PROT_EXEC;
             let mapped = syscall!(SYS_mmap, 0, sys::PAGE, access, libc::MAP_PRIVATE, fd);
-            sys::close(fd);
-            syscall!(SYS_munmap, mapped.ok()?, sys::PAGE).ok()
+            sys::close(fd as c_int);
+            syscall!(SYS_munmap, mapped?, sys::PAGE)
         }
     };
-    path.len() >= PATH_BYTES || with_path(&[path], try_it).is_some()
+    // These are this process's shortages, which its child need not have.
+    let is_passing = |error| {
+        matches!(
+            error,
+            libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::EAGAIN | libc::EINTR
+        )
+    };
+    with_path(&[path], |path| try_it(path).err()).is_none_or(is_passing)
 }
 
 #[inline(never)]

@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 
 use fabwrap_record::launch::SHIM_PREFIX;
 
-use crate::sys;
+use crate::{environment, sys};
 
 const PRELOAD: &[u8] = b"LD_PRELOAD=";
 
@@ -21,11 +21,8 @@ impl<'a> Words<'a> {
     }
 
     pub fn texts(self) -> impl Iterator<Item = &'a [u8]> + Clone {
-        // SAFETY: see `at`. Nothing past the null is read.
-        (0..).map_while(move |at| unsafe {
-            let word = *self.0.wrapping_add(at).as_ref()?;
-            (!word.is_null()).then(|| CStr::from_ptr(word).to_bytes())
-        })
+        // SAFETY: see `at`.
+        unsafe { environment::strings(self.0.cast()) }
     }
 }
 
@@ -54,6 +51,23 @@ pub struct Copy {
 impl Copy {
     pub fn start(&self) -> *const u8 {
         self.start
+    }
+
+    /// Changes the array that it was made from, as `unsetenv` would. The program may own that.
+    ///
+    /// # Safety
+    /// `original` must be that array.
+    pub unsafe fn put_into(self, original: *const *mut c_char) {
+        let (from, to) = (self.start.cast::<usize>(), original as *mut usize);
+        // SAFETY: the copy is no longer than the original, and is never freed.
+        unsafe {
+            let count = (0..).take_while(|&at| *from.add(at) != 0).count();
+            if [0, count].map(|at| sys::is_writable(to.add(at))) == [Some(true); 2] {
+                (0..=count).for_each(|at| to.add(at).write_volatile(*from.add(at)));
+            } else {
+                self.free();
+            }
+        }
     }
 
     pub fn free(self) {

@@ -11,6 +11,7 @@ use super::list::{self, Loaded};
 use super::{Call, Object, Outcome, divert, lazy};
 use crate::{environment, sys};
 
+const ANNOUNCEMENT: &CStr = c"__gmon_start__";
 /// Libraries that may let any process trace this one, for copies between ranks.
 const CHOOSE_A_TRACER: [&CStr; 4] = [c"PMPI_Init", c"uct_md_open", c"fi_getinfo", c"psm2_init"];
 
@@ -31,13 +32,12 @@ fn on_initialisation(caller: usize) -> Outcome {
             sys::keeping_errno(|| catch_up(loaded, loaded.around(caller)));
         }
     }
-    let name = c"__gmon_start__";
-    Outcome::jump(at_start.behind_shim().find_map(|it| it.find(name)))
+    Outcome::jump(at_start.behind_shim().find_map(|it| it.find(ANNOUNCEMENT)))
 }
 
 /// Takes in what came with the program, as soon as libc has started.
 pub fn start() {
-    if list::is_glibc() && environment::is_set_up() && !STARTED.swap(true, AcqRel) {
+    if super::is_glibc() && environment::is_set_up() && !STARTED.swap(true, AcqRel) {
         let loaded = list::at_start();
         sys::keeping_errno(|| loaded.all().for_each(|object| take_in(loaded, object)));
     }
@@ -45,6 +45,12 @@ pub fn start() {
 
 pub fn has_started() -> bool {
     STARTED.load(Acquire)
+}
+
+/// Not in a program that was built with `-pg`, which takes those calls itself.
+pub fn are_announced() -> bool {
+    let mut ahead = list::at_start().ahead_of_shim();
+    !ahead.any(|it| it.defines(ANNOUNCEMENT))
 }
 
 pub fn may_have_chosen_tracer() -> bool {

@@ -68,18 +68,23 @@ impl Outcome {
 
 /// The definition that the program would have got without the shim.
 pub struct Next {
-    name: &'static CStr,
-    address: AtomicUsize,
+    pub name: &'static CStr,
+    /// Zero until it has been found.
+    pub address: &'static AtomicUsize,
+}
+
+/// The [`Next`] of `$name`. It is no static, whose pointers would need the shim to be relocated.
+macro_rules! next {
+    ($name:ident) => {{
+        static ADDRESS: core::sync::atomic::AtomicUsize = core::sync::atomic::AtomicUsize::new(0);
+        $crate::loader::Next {
+            name: const { c_name!($name) },
+            address: core::hint::black_box(&ADDRESS),
+        }
+    }};
 }
 
 impl Next {
-    pub const fn new(name: &'static CStr) -> Self {
-        Self {
-            name,
-            address: AtomicUsize::new(0),
-        }
-    }
-
     pub fn address(&self) -> Option<usize> {
         if self.address.load(Relaxed) == 0 {
             self.address
@@ -97,8 +102,7 @@ macro_rules! export {
         #[unsafe(naked)]
         unsafe extern "C" fn $name() {
             unsafe extern "C" fn decide($call: *mut $crate::loader::Call) -> $crate::loader::Outcome {
-                static NEXT: $crate::loader::Next = $crate::loader::Next::new(c_name!($name));
-                let $next = &NEXT;
+                let $next = &next!($name);
                 // SAFETY: `enter` has laid the call out, and it is one of `$name`.
                 unsafe { $outcome }
             }

@@ -7,9 +7,9 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering::*};
 
-use super::Hook;
 use super::list::Loaded;
 use super::object::{Object, Reference, Table};
+use super::{Hook, arrivals};
 use crate::environment;
 
 /// None is used twice, since a thread may be on its way into one.
@@ -46,6 +46,7 @@ pub fn divert(loaded: Loaded, hook: &Hook, user: &Object, reference: Reference) 
     if loaded.came_with_program(library) {
         return swap(reference, original, entry);
     }
+    arrivals::are_announced().then_some(())?;
     let index = USED.fetch_add(1, Relaxed);
     let pending = PENDING.get(index)?;
     pending.place.store(reference.place as usize, Relaxed);

@@ -5,47 +5,30 @@
 //! which a child that is forked meanwhile finds taken for ever. The shim never takes that one.
 
 use core::cell::Cell;
-use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ffi::{CStr, c_char, c_void};
 use core::marker::PhantomData;
 use core::mem::transmute;
-use core::ptr::{NonNull, null};
+use core::ptr::null;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::object::{Dynamic, Object};
+use super::rendezvous::{is_glibc, rendezvous};
 use crate::sys;
 
 /// `dlvsym`, or `dlsym` with an argument that it ignores.
 pub type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char) -> *mut c_void;
 
-/// `r_debug`, where debuggers find the list.
-#[repr(C)]
-struct Rendezvous {
-    version: c_int,
-    first: *const Object,
-    breakpoint: usize,
-    /// Zero unless objects are being mapped or unmapped.
-    state: c_int,
-    loader_base: usize,
-}
-
-// glibc has the first, and musl the second.
-weak_import!(_r_debug: NonNull<Rendezvous>);
-weak_import!(_dl_debug_addr: NonNull<*const Rendezvous>);
-
-unsafe extern "C" {
-    /// The linker defines this in each object, here the shim.
-    static _DYNAMIC: Dynamic;
-}
-
-/// With any other C library the shim only forwards.
-pub fn is_glibc() -> bool {
-    _r_debug().is_some()
-}
-
-fn rendezvous() -> Option<*const Rendezvous> {
-    let glibc = _r_debug().map(|it| it.as_ptr().cast_const());
-    // SAFETY: musl sets the pointer before any code runs.
-    glibc.or_else(|| Some(unsafe { _dl_debug_addr()?.read() }))
+/// The shim's dynamic section, found without a relocation.
+fn own_dynamic() -> *const Dynamic {
+    let address;
+    // SAFETY: only works out an address. The linker defines the symbol in each object.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        core::arch::asm!("lea {}, [rip + _DYNAMIC]", out(reg) address, options(nostack, pure, nomem));
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!("adrp {0}, _DYNAMIC", "add {0}, {0}, :lo12:_DYNAMIC", out(reg) address, options(nostack, pure, nomem));
+    }
+    address
 }
 
 /// The start of the list, with proof that none of it is unloaded during `'a`.
@@ -77,9 +60,14 @@ impl<'a> Loaded<'a> {
         self.all().skip(at_start().count)
     }
 
+    pub fn ahead_of_shim(self) -> impl Iterator<Item = &'a Object> {
+        self.all().take_while(|it| it.dynamic != own_dynamic())
+    }
+
     pub fn behind_shim(self) -> impl Iterator<Item = &'a Object> {
-        let is_shim = |it: &Object| it.dynamic == &raw const _DYNAMIC;
-        self.all().skip_while(move |it| !is_shim(it)).skip(1)
+        self.all()
+            .skip_while(|it| it.dynamic != own_dynamic())
+            .skip(1)
     }
 
     /// The object whose code `address` is in. Linkers put the dynamic section after the code.

@@ -18,6 +18,7 @@ mod lazy;
 mod list;
 mod object;
 mod patch;
+mod rendezvous;
 
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicUsize, Ordering, fence};
@@ -25,8 +26,8 @@ use core::sync::atomic::{AtomicUsize, Ordering, fence};
 pub use arrivals::{may_have_chosen_tracer, start};
 pub use export::{Call, Next, Outcome, enter};
 pub use hook::{Binding, Bindings, Hook, Watched, c_name};
-pub use list::is_glibc;
 pub use object::Object;
+pub use rendezvous::is_glibc;
 pub use trampoline::{ENTRY_BYTES, Frame, REGISTERS};
 
 /// The real function of an entry point, which was stored before the entry point was given out.

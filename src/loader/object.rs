@@ -38,6 +38,17 @@ pub struct Dynamic {
     value: usize,
 }
 
+impl Dynamic {
+    /// # Safety
+    /// `section` must be null or a dynamic section, for as long as the result is used.
+    pub unsafe fn values(section: *const Self, tag: i64) -> impl Iterator<Item = usize> {
+        // SAFETY: the section is an array that ends with tag 0, and nothing past that is read.
+        let entries = (0..).map_while(move |at| unsafe { section.wrapping_add(at).as_ref() });
+        let entries = entries.take_while(|entry| entry.tag != 0);
+        entries.filter(move |it| it.tag == tag).map(|it| it.value)
+    }
+}
+
 #[repr(C)]
 struct Relocation {
     offset: usize,
@@ -225,10 +236,8 @@ impl Object {
 
     /// What the dynamic section has under `tag`.
     fn values(&self, tag: i64) -> impl Iterator<Item = usize> {
-        // SAFETY: the section is an array that ends with tag 0, and nothing past that is read.
-        let entries = (0..).map_while(|at| unsafe { self.dynamic.wrapping_add(at).as_ref() });
-        let entries = entries.take_while(|entry| entry.tag != 0);
-        entries.filter(move |it| it.tag == tag).map(|it| it.value)
+        // SAFETY: the loader keeps the section.
+        unsafe { Dynamic::values(self.dynamic, tag) }
     }
 
     fn value(&self, tag: i64) -> Option<usize> {
@@ -238,8 +247,11 @@ impl Object {
     /// The address of the table that the dynamic section names with `tag`.
     fn table<T>(&self, tag: i64) -> Option<*const T> {
         let address = self.value(tag)?;
-        // glibc relocates these addresses unless the section is read-only.
-        let base = if address < self.base { self.base } else { 0 };
+        // glibc relocates these addresses unless the section is read-only, as the vDSO's is. That
+        // is linked at zero, or under gVisor and old kernels at the top of the address space.
+        let is_near = address.abs_diff(self.dynamic as usize) < 1 << 40;
+        let is_relocated = is_near && address as isize >= self.base as isize;
+        let base = if is_relocated { 0 } else { self.base };
         Some(base.wrapping_add(address) as *const T)
     }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -50,6 +51,14 @@ impl Maps {
         self.mappings.get(index).filter(|m| m.start <= address)
     }
 
+    pub fn has_device_in(&self, range: Range<u64>) -> bool {
+        let first = self.mappings.partition_point(|m| m.end <= range.start);
+        let within = self.mappings[first..].iter();
+        let within = within.take_while(|m| m.start < range.end);
+        let mut files = within.filter_map(|m| m.file.as_ref());
+        files.any(|file| is_device(&file.path.to_string_lossy()))
+    }
+
     pub fn is_code(&self, address: u64) -> bool {
         self.find(address).is_some_and(|m| m.executable)
     }
@@ -70,6 +79,12 @@ impl Maps {
         let code = self.mappings.iter().filter(|mapping| mapping.executable);
         code.filter_map(|mapping| Some(mapping.file.as_ref()?.path.as_path()))
     }
+}
+
+fn is_device(path: &str) -> bool {
+    let is_below = |starts: &[&str]| starts.iter().any(|it| path.starts_with(it));
+    is_below(&["/dev/", "/sys/", "/dmabuf"])
+        && !is_below(&["/dev/shm/", "/dev/zero", "/dev/hugepages"])
 }
 
 fn parse(line: &[u8]) -> Option<Mapping> {
@@ -96,4 +111,25 @@ fn parse(line: &[u8]) -> Option<Mapping> {
         executable,
         file,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_doorbell_page_is_a_device_and_shared_memory_is_not() {
+        let lines = [
+            "1000-9000 rw-p 0 00:00 0",
+            "9000-a000 rw-s 0 00:19 7 /dev/shm/ring",
+            "a000-b000 -w-s 0 00:05 9 /dev/infiniband/uverbs0",
+        ];
+        let maps = Maps {
+            task: Task { pid: 1, tid: 1 },
+            mappings: lines.map(|it| parse(it.as_bytes()).unwrap()).into(),
+        };
+        let found =
+            [0x8000..0xa000, 0x8000..0xa001, 0xb000..0xc000].map(|it| maps.has_device_in(it));
+        assert_eq!(found, [false, true, false]);
+    }
 }

@@ -122,7 +122,7 @@ impl<'a> Sampler<'a> {
 
     fn decide(&mut self, one: &mut Pending, maps: &Maps) -> io::Result<()> {
         let task = one.task;
-        let why = match Profiler::start(task) {
+        let why = match Profiler::start(task, maps) {
             Ok(Some(profiler)) => {
                 (one.method, one.since) = (Method::Profile(profiler), Instant::now());
                 return Ok(());

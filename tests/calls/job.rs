@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -9,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use fabwrap_record::log::{Calls, Line, LineReader, NODES, NodeEvent};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use crate::report::{FABWRAP, leave_out};
@@ -86,6 +87,7 @@ impl Bench {
             .current_dir(&self.folder)
             .envs(SETTINGS)
             .env("XDG_CACHE_HOME", self.folder.join("cache"))
+            .process_group(0)
             .stdin(Stdio::null())
             .stdout(File::create(self.folder.join("out")).unwrap())
             .stderr(File::create(self.folder.join("errors")).unwrap())
@@ -174,9 +176,9 @@ impl Job {
 }
 
 impl Drop for Job {
-    /// The launcher and the wrapper end when the ranks do.
+    /// The launcher and the wrapper end when the ranks do. Open MPI's may crash or hang instead.
     fn drop(&mut self) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + Duration::from_secs(10);
         while matches!(self.wrapper.try_wait(), Ok(None)) && Instant::now() < deadline {
             let mut live = BTreeMap::new();
             for event in self.events() {
@@ -191,7 +193,9 @@ impl Drop for Job {
             }
             thread::sleep(Duration::from_millis(100));
         }
-        let _ = self.wrapper.kill();
+        if matches!(self.wrapper.try_wait(), Ok(None)) {
+            let _ = killpg(Pid::from_raw(self.wrapper.id() as i32), Signal::SIGKILL);
+        }
         let _ = self.wrapper.wait();
     }
 }

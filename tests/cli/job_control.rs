@@ -109,7 +109,8 @@ fn the_wrapper_goes_on_when_only_its_command_is_continued_or_killed() {
 
 #[test]
 fn without_a_terminal_a_command_that_has_stopped_still_meets_its_timeout() {
-    let script = "setsid -w bash -c 'set -m; fabwrap --timeout 1s sh -c \"kill -TSTP \\$\\$\"'";
+    let script =
+        "setsid -w bash -c 'set -m; fabwrap --timeout 1s sh -c \"kill -TSTP \\$\\$\"; exit $?'";
     assert_eq!(
         Sandbox::new().start(script).finish().status.code(),
         Some(124)

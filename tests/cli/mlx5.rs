@@ -376,7 +376,7 @@ fn what_stays_invisible_is_named() {
         ("./single gpu", "GPU-initiated"),
         ("DEVICE_FILE=dev/cxi0 ./single nothing", "Slingshot"),
         (
-            "DEVICE_FILE=dev/infiniband/uverbs0 ./single deepbind",
+            "DEVICE_FILE=dev/infiniband/uverbs0 ./single nothing",
             "bypass the shim",
         ),
     ] {

@@ -37,7 +37,10 @@ fn it_needs_only_an_old_c_library_and_cannot_abort() {
     assert!(!imports.is_empty());
     for (name, version) in imports {
         assert!(
-            version.split('.').next().unwrap().parse::<u32>().unwrap() <= 17 && name != "abort",
+            version.split('.').next().unwrap().parse::<u32>().unwrap() <= 17
+                && !["abort", "bcmp"].contains(&name)
+                && !name.starts_with("mem")
+                && !name.starts_with("str"),
             "{name} at 2.{version}"
         );
     }

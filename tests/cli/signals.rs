@@ -33,6 +33,26 @@ fn each_signal_reaches_the_job_once_whether_it_was_for_the_wrapper_or_the_group(
     );
 }
 
+#[test]
+fn a_command_in_a_group_of_its_own_gets_a_signal_to_every_process_once() {
+    let sandbox = Sandbox::new();
+    let job = sandbox.start(
+        "cc -g -o signals $TESTS/cli/programs/signals.c && exec fabwrap setsid env RANK=0 ./signals",
+    );
+    sandbox.wait_for("out", "ready");
+    killpg(job.pid(), Signal::SIGUSR1).unwrap();
+    sandbox.wait_for("out", "10");
+    // The wrapper comes last, so that a second signal could not merge with the first.
+    let wrapper = job.pid();
+    sandbox.output(&format!(
+        "kill -INT $(</proc/{wrapper}/task/{wrapper}/children)"
+    ));
+    sandbox.wait_for("out", "\n2\n");
+    job.signal(Signal::SIGINT);
+    job.signal(Signal::SIGTERM);
+    assert_eq!(job.finish().out, "ready\n10\n2\n15\n");
+}
+
 /// Starts `script`, in which the program is `$JOB`, and sends SIGTERM once `file` has `text`.
 /// Returns how long that took to arrive.
 fn sigterm_delay(sandbox: &Sandbox, script: &str, file: &str, text: &str) -> Duration {

@@ -167,7 +167,8 @@ fn on_hang_warn_takes_no_stacks_and_kill_ends_the_job() {
     );
     let report = sandbox.report();
     assert_eq!(report.verdict(), "cause stalled-pair h0,h1 0,1");
-    assert_eq!(ranks_in(report.dump("stall"), "main"), ["1", "0,2,3"]);
+    let last = report.list("dumps").last().unwrap();
+    assert_eq!(ranks_in(last, "main"), ["1", "0,2,3"]);
 }
 
 #[test]

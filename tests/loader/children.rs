@@ -91,3 +91,24 @@ fn a_script_that_enters_a_container_passes_no_shim_into_it() {
     let output = programs.0.output(&format!("fabwrap sh -c '{script}'"));
     assert_eq!(output, "launch\nlaunch\npreloadlaunch\n");
 }
+
+#[test]
+fn a_scripts_srun_keeps_the_preload_that_it_exports() {
+    let programs = Programs::with(
+        r#"printf '#!/bin/sh\necho "${LD_PRELOAD:+inherited}."' >srun; chmod +x srun"#,
+    );
+    let script = "./srun --export=ALL,LD_PRELOAD=x app; ./srun --export LD_PRELOAD=x app
+        SLURM_EXPORT_ENV=ALL,LD_PRELOAD=x ./srun app; ./srun --export=ALL env LD_PRELOAD=x app";
+    let output = programs.0.output(&format!("fabwrap sh -c '{script}'"));
+    assert_eq!(output, ".\n.\n.\ninherited.\n");
+}
+
+#[test]
+fn looking_at_a_child_costs_its_parent_nothing() {
+    let programs = Programs::with(
+        "cc -w -o shell_out $P/shell_out.c -pthread; echo '#!/bin/sh' >script; chmod +x script",
+    );
+    for case in ["race", "own", "lock"] {
+        programs.prints(&format!("./shell_out {case}"), "unharmed");
+    }
+}

@@ -35,7 +35,7 @@ fn an_absent_function_is_absent_from_the_first_constructor_on() {
 fn pointers_to_a_function_agree_and_lead_to_its_library() {
     let programs = Programs::with(
         "shared pointers.so $P/pointers.c ./lib1.so -ldl
-         cc -o linked $P/host.c -Wl,--no-as-needed ./pointers.so -ldl",
+         cc -o linked $P/host.c -Wl,--no-as-needed ./pointers.so ./lib1.so -ldl",
     );
     for host in ["./linked", "./host lazy:./pointers.so"] {
         programs
@@ -84,7 +84,7 @@ fn an_object_that_does_not_announce_itself_is_found_at_the_next_look_up() {
     );
     for steps in [
         "./host now:./lib1.so lazy:./silent.so",
-        "./profiled lazy:./uses1.so",
+        "./profiled now:./uses1.so",
     ] {
         programs
             .prints(&format!("{steps} call:nccl"), "1")
@@ -92,13 +92,46 @@ fn an_object_that_does_not_announce_itself_is_found_at_the_next_look_up() {
     }
     let steps = "lazy:./uses1.so global:./rival.so lazy:./uses1.so call:nccl";
     programs.prints(&format!("./host {steps}"), "2");
+    programs.prints(
+        "./profiled lazy:./uses1.so keep:nccl global:./lib2.so kept",
+        "2",
+    );
+}
+
+#[test]
+fn libraries_may_run_before_the_shim_is_ready_and_be_called_before_they_are() {
+    let programs = Programs::with(
+        r#"shared resolver.so -DRESOLVER $P/early.c -ldl -Wl,-z,now
+           shared replaces.so -fno-builtin $P/early.c ./uses1.so -ldl
+           for name in resolver replaces; do
+               echo 'int answer(void); int main(void) { return !answer(); }' | cc -xc - -xnone -o $name ./$name.so
+           done"#,
+    );
+    programs.prints("sh -c './resolver && ./replaces && echo well'", "well");
+}
+
+/// As the vDSO is under gVisor and Linux 3.10.
+#[test]
+fn a_library_may_be_linked_at_any_address_with_its_tables_read_only() {
+    if Sandbox::prepared("command -v ld.lld", "a test that needs lld").is_none() {
+        return;
+    }
+    for address in ["0", "0x500000000000", "0xffffffffff700000"] {
+        let programs = Programs::with(&format!(
+            "echo 'int nothing(void) {{ return 0; }}' |
+             shared odd.so -nostdlib -fuse-ld=lld -Wl,-z,rodynamic,--image-base={address} -xc -"
+        ));
+        programs
+            .prints("./host global:./odd.so now:./uses1.so call:nccl", "1")
+            .had_ranks(1);
+    }
 }
 
 #[test]
 fn an_auditor_still_decides_where_a_call_goes() {
     Programs::with(
         "shared auditor.so $P/auditor.c
-         cc -o linked $P/host.c -Wl,--no-as-needed ./uses1.so -ldl",
+         cc -o linked $P/host.c -Wl,--no-as-needed ./uses1.so ./lib1.so -ldl",
     )
     .prints("env LD_AUDIT=./auditor.so ./linked call:nccl", "7");
 }

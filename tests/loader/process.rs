@@ -53,7 +53,7 @@ fn a_musl_program_runs_unobserved() {
         return;
     }
     let programs = Programs::with(
-        "CC=musl-gcc
+        "CC='musl-gcc -DRTLD_DEEPBIND=0'
          for n in 1 2; do
              shared lib$n.so -DNUMBER=$n $P/library.c
              shared uses$n.so $P/plug_in.c ./lib$n.so

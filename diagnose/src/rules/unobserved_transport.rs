@@ -54,7 +54,7 @@ fn words(stack: Stack) -> Words {
             "verbs that bypass the shim",
             "a verbs device is mapped, and no call to open it was seen",
             None,
-            "link libibverbs dynamically, and do not load its users with RTLD_DEEPBIND",
+            "link libibverbs dynamically; if it is, set LD_BIND_NOW=1, and load no other tool that diverts its calls",
         ),
     };
     Words {

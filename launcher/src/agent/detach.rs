@@ -24,10 +24,11 @@ pub fn from_rank() -> Result<OwnedFd> {
     anyhow::ensure!(fs::exists("/proc/self/fd")?, "/proc is not mounted");
     crate::processes::close_inherited_descriptors();
     let listener = std::io::stdin().as_fd().try_clone_to_owned()?;
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    dup2_stdin(&null)?;
-    dup2_stdout(&null)?;
-    dup2_stderr(&null)?;
+    // A sandbox may have no /dev/null. Nothing can be read from this either, or written to it.
+    let nothing = File::open("/proc/self/fd")?;
+    dup2_stdin(&nothing)?;
+    dup2_stdout(&nothing)?;
+    dup2_stderr(&nothing)?;
 
     let _ = std::env::set_current_dir("/");
     // So that `pkill app` and `pkill fabwrap` each mean what they say.

@@ -36,7 +36,7 @@ fn all_else_is_masked() {
             "app *** --a *** --a=*** A=*** *** ***",
         ),
         (
-            "app -psecret -p1234 -p 123456 -Zq7x",
+            "app -phunter -p1234 -p 123456 -Zq7x",
             "app -p*** -p*** -p *** -Z***",
         ),
         (

@@ -1,4 +1,4 @@
-//! Decides when a hang is worth a dump. Stopping a thread is not free of effects, so it asks for little.
+//! Decides when a hang is worth a dump. A dump takes CPU time and room in the logs, so it asks for little.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

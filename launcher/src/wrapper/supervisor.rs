@@ -41,6 +41,8 @@ struct Supervisor<'a> {
     status: Option<Status>,
     monitor: &'a Monitor,
     witness: Option<Witness>,
+    /// Stands for a command that has left the wrapper's process group.
+    outsider: Option<Witness>,
     /// The wrapper has got a signal to stop, which it obeys once the child has.
     stop_asked: bool,
     /// The signal that has stopped the child, until the wrapper has followed it.
@@ -65,7 +67,7 @@ pub fn supervise(command: &mut Command, plan: Plan, monitor: &Monitor) -> io::Re
     let child = command.spawn()?.id() as i32;
     inherited::let_go_of_descriptors();
     // Started second, so that it cannot have seen a signal which the child has missed.
-    let witness = Witness::start();
+    let (witness, outsider) = (Witness::in_wrappers_group(), Witness::in_own_group());
 
     let mut supervisor = Supervisor {
         plan: &plan,
@@ -73,6 +75,7 @@ pub fn supervise(command: &mut Command, plan: Plan, monitor: &Monitor) -> io::Re
         status: None,
         monitor,
         witness,
+        outsider,
         stop_asked: false,
         child_stop: None,
         held_sigterm: None,
@@ -183,7 +186,9 @@ impl Supervisor<'_> {
             || from_terminal;
         let child = Pid::from_raw(self.child);
         let childs_group = getpgid(Some(child));
-        let child_has_it = to_group && childs_group == Ok(getpgrp());
+        let mut to_all = || self.outsider.as_mut()?.also_got(signal);
+        let has_left = childs_group != Ok(getpgrp());
+        let child_has_it = to_group && (!has_left || to_all() == Some(true));
 
         let ends_job = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM].contains(&signal)
             && !inherited::is_ignored(signal);

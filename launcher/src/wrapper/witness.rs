@@ -2,7 +2,8 @@
 //!
 //! The terminal, `kill -- -PGID` and Slurm signal whole groups. Passing such a signal on would
 //! deliver it twice, and a second SIGINT makes srun end the step. No field of a signal says how it
-//! was sent, so an idle child stands beside the job and is asked whether it got one too.
+//! was sent, so an idle child stands beside the job and is asked whether it got one too. A second
+//! one, outside the group, tells a signal that went to every process.
 //!
 //! It also wakes a wrapper that has stopped with its command, should only the command be continued.
 
@@ -30,8 +31,16 @@ pub struct Witness(Child);
 
 impl Witness {
     /// All signals must be blocked, which it inherits.
-    pub fn start() -> Option<Self> {
-        let mut command = Command::new("/proc/self/exe");
+    pub fn in_own_group() -> Option<Self> {
+        Self::start(Command::new("/proc/self/exe").process_group(0))
+    }
+
+    /// The same holds.
+    pub fn in_wrappers_group() -> Option<Self> {
+        Self::start(&mut Command::new("/proc/self/exe"))
+    }
+
+    fn start(command: &mut Command) -> Option<Self> {
         // Under a name of its own, or `pkill fabwrap` would look like a signal to the group.
         command
             .arg0("signal-witness")

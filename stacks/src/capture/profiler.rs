@@ -7,6 +7,7 @@ use perf_event_open_sys::bindings as perf;
 
 use super::{Memory, Snapshot};
 use crate::arch::{self, Registers};
+use crate::maps::Maps;
 use crate::sys::{self, PerfRing};
 use crate::task::Task;
 
@@ -53,7 +54,14 @@ pub struct Profiler {
 
 impl Profiler {
     /// `None` while other threads have all the rings.
-    pub fn start(task: Task) -> io::Result<Option<Self>> {
+    pub fn start(task: Task, maps: &Maps) -> io::Result<Option<Self>> {
+        // The kernel copies on past the stack's end, and a read of device memory can have effects.
+        let reach = |top: u64| top..top.saturating_add(STACK_BYTES.into());
+        if maps.has_device_in(task.stack_top().map_or(0..u64::MAX, reach)) {
+            return Err(io::Error::other(
+                "it might read device memory beside the stack",
+            ));
+        }
         let Some(_permit) = Permit::take()? else {
             return Ok(None);
         };

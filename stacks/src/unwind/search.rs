@@ -43,12 +43,15 @@ impl Search<'_, '_> {
             }
         }
         let floor = *changes.iter().find_map(|it| it.slots.first())?;
-        changes.iter().find_map(|it| self.above(floor, &it.memory))
+        changes
+            .iter()
+            .find_map(|it| self.above(floor, None, &it.memory))
     }
 
     /// The frames above `floor`, which is known to be in use. The innermost may hold return addresses
     /// of earlier calls in variables that it has not set, so its size is what tells where it ends.
-    pub fn above(&mut self, floor: u64, memory: &Memory) -> Option<Trace> {
+    /// Failing that, a call of its `function` does.
+    pub fn above(&mut self, floor: u64, function: Option<Place>, memory: &Memory) -> Option<Trace> {
         let slots = memory.slots().filter(|&slot| slot >= floor);
         let mut calls: Vec<Call> = self.calls(slots, memory).collect();
         let certain = calls.iter().rposition(|call| {
@@ -56,7 +59,9 @@ impl Search<'_, '_> {
             size.is_some_and(|size| call.sp.saturating_sub(size) <= floor)
                 && !calls.iter().any(|outer| self.contradicts(outer, call))
         });
-        let mut call = (!calls.is_empty()).then(|| calls.swap_remove(certain.unwrap_or(0)))?;
+        let calls_it = |call: &Call| function.is_some() && self.callee(call) == function;
+        let best = certain.or_else(|| calls.iter().position(calls_it));
+        let mut call = (!calls.is_empty()).then(|| calls.swap_remove(best.unwrap_or(0)))?;
         call.trace.inferred |= certain.is_none();
         Some(self.with_callee(call))
     }

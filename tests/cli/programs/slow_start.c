@@ -1,8 +1,10 @@
-/* A preload that makes MPI take six seconds to start, as a busy host or file system does. */
-#include <mpi.h>
+/* Makes MPICH take six seconds to start, as a busy host or file system does. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <unistd.h>
 
-int MPI_Init_thread(int *argc, char ***argv, int wanted, int *level) {
+int hwloc_topology_load(void *topology) {
+    int (*load)(void *) = dlsym(RTLD_NEXT, "hwloc_topology_load");
     sleep(6);
-    return PMPI_Init_thread(argc, argv, wanted, level);
+    return load(topology);
 }

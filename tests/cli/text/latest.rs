@@ -7,7 +7,7 @@ fn with_jobs(root: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     // By name and by file times the first would be the latest.
     sandbox.output(&format!(
-        "fabwrap --dir {root}/z env RANK=0 true first && fabwrap --dir {root}/a env RANK=0 true second
+        "fabwrap --dir {root}/z env RANK=0 true 111 && fabwrap --dir {root}/a env RANK=0 true 222
          touch -d tomorrow {root}/z {root}/z/job.jsonl; mkdir {root}/empty; touch {root}/file"
     ));
     sandbox
@@ -17,7 +17,7 @@ fn with_jobs(root: &str) -> Sandbox {
 fn the_job_that_started_last_is_taken_and_named() {
     let sandbox = with_jobs("fabwrap-logs");
     let output = sandbox.run("fabwrap report");
-    assert_has(&output.out, &["true second"]);
+    assert_has(&output.out, &["true 222"]);
     assert_has(
         &output.err,
         &["your latest job, started ", " ago: fabwrap-logs/a\n"],
@@ -45,7 +45,7 @@ fn the_root_comes_from_a_flag_a_variable_or_a_file() {
         "FABWRAP_LOG_ROOT=logs fabwrap report",
         "echo 'log-root = \"~/logs\"' >own.toml; FABWRAP_DISABLE=1 FABWRAP_CONFIG=own.toml fabwrap report",
     ] {
-        assert_has(&sandbox.output(script), &["true second"]);
+        assert_has(&sandbox.output(script), &["true 222"]);
     }
 }
 
@@ -59,5 +59,5 @@ fn another_users_job_is_passed_over() {
     {
         return crate::report::leave_out("a test that needs root, to give a folder away");
     }
-    assert_has(&sandbox.output("fabwrap report"), &["true first"]);
+    assert_has(&sandbox.output("fabwrap report"), &["true 111"]);
 }

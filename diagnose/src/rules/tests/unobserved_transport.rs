@@ -23,7 +23,7 @@ fn a_mapped_device_names_its_stack_and_what_is_still_covered() {
         ("cxi0", "Slingshot"),
         ("hfi1_0", "PSM"),
         ("ipath", "PSM"),
-        ("uverbs0", "RTLD_DEEPBIND"),
+        ("uverbs0", "LD_BIND_NOW"),
     ] {
         let mut job = Simulation::new(2);
         assert_eq!(job.maps_device(0, device).verdict(), NOTE);

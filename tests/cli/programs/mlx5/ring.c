@@ -41,7 +41,8 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    transport = dlsym(dlopen("./transport.so", RTLD_LAZY | RTLD_LOCAL), "transport");
+    /* MPICH has loaded the real libmlx5 too, which leaves lazy calls to the stand-in in doubt. */
+    transport = dlsym(dlopen("./transport.so", RTLD_NOW | RTLD_LOCAL), "transport");
     transport->open();
 
     uint32_t own[4], theirs[4];

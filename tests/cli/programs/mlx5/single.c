@@ -29,12 +29,12 @@ static void connect_by_verbs(int peer) {
 
 int main(int argc, char **argv) {
     const char *what = argv[1];
-    int peer = setting("HOST", 0) ^ 1, is_deep = !strcmp(what, "deepbind");
+    int peer = setting("HOST", 0) ^ 1;
     if (!strcmp(what, "verbs")) return connect_by_verbs(peer), 0;
     if (getenv("DEVICE_FILE")) assert(mmap(NULL, 4096, PROT_READ, MAP_SHARED, open(getenv("DEVICE_FILE"), O_RDONLY), 0) != MAP_FAILED);
     if (!strcmp(what, "nothing")) return wait_for("stop"), 0;
 
-    struct transport *transport = dlsym(dlopen("./transport.so", RTLD_NOW | (is_deep ? RTLD_DEEPBIND : 0)), "transport");
+    struct transport *transport = dlsym(dlopen("./transport.so", RTLD_NOW), "transport");
     transport->open();
     int is_dc = !strcmp(what, "dc");
     struct endpoint *end = transport->create(is_dc ? BY_DC : !strcmp(what, "gpu") ? BY_GPU : setting("WAY", BY_DEVX));

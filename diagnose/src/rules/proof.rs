@@ -27,7 +27,7 @@ pub fn proved_hangs<'f>(job: &Job, findings: &'f [Finding]) -> Vec<&'f Finding> 
     let (dumps, runs) = (dumps(job), |step: &&Step| !job.are_over(job.members(step)));
     let steps = job.steps.iter().filter(runs);
     let standstills: Option<Vec<_>> = steps
-        .map(|step| Standstill::find(job, step, &dumps).filter(|it| it.overdue))
+        .map(|step| Standstill::at(job, step, &dumps, step.last_heard).filter(|it| it.overdue))
         .collect();
     let standstills = standstills.filter(|all| !all.is_empty() && retrying.is_empty());
     let all_stand = |so: &dyn Fn(&Standstill) -> bool| {

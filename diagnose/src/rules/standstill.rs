@@ -177,7 +177,10 @@ impl<'a> Standstill<'a> {
 
     /// However short it is, and also if nobody waits.
     pub fn find(job: &Job<'a>, step: &Step, dumps: &[Dump<'a>]) -> Option<Self> {
-        let at = moment(job, step);
+        Self::at(job, step, dumps, moment(job, step))
+    }
+
+    pub fn at(job: &Job<'a>, step: &Step, dumps: &[Dump<'a>], at: Time) -> Option<Self> {
         let (since, ranks) = all_quiet(job, step, at)?;
         let ranks = ranks.into_iter().map(|(rank, quiet)| {
             let mut taken = dumps

@@ -12,7 +12,7 @@ use crate::module::{Detail, Module, Modules, bounded};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
-    file: Option<usize>,
+    pub(super) file: Option<usize>,
     /// As linked. Failing that the offset in the file, and outside any file the plain address.
     pub address: u64,
     pub signal_frame: bool,

@@ -50,8 +50,13 @@ impl Search<'_, '_> {
 
     /// The frames above `floor`, which is known to be in use. The innermost may hold return addresses
     /// of earlier calls in variables that it has not set, so its size is what tells where it ends.
-    /// Failing that, a call of its `function` does.
-    pub fn above(&mut self, floor: u64, function: Option<Place>, memory: &Memory) -> Option<Trace> {
+    /// Failing that, the call of the function that starts nearest before `innermost` does.
+    pub fn above(
+        &mut self,
+        floor: u64,
+        innermost: Option<Place>,
+        memory: &Memory,
+    ) -> Option<Trace> {
         let slots = memory.slots().filter(|&slot| slot >= floor);
         let mut calls: Vec<Call> = self.calls(slots, memory).collect();
         let certain = calls.iter().rposition(|call| {
@@ -59,8 +64,17 @@ impl Search<'_, '_> {
             size.is_some_and(|size| call.sp.saturating_sub(size) <= floor)
                 && !calls.iter().any(|outer| self.contradicts(outer, call))
         });
-        let calls_it = |call: &Call| function.is_some() && self.callee(call) == function;
-        let best = certain.or_else(|| calls.iter().position(calls_it));
+        let mut distance = |call: &Call| {
+            let Callee::At(function) = call.callee else {
+                return None;
+            };
+            let start = self.places.locate(function, self.maps);
+            let innermost = innermost.filter(|it| it.file == start.file)?;
+            innermost.address.checked_sub(start.address)
+        };
+        let distances = calls.iter().enumerate();
+        let nearest = distances.filter_map(|(at, call)| Some((distance(call)?, at)));
+        let best = certain.or(nearest.min().map(|(_, at)| at));
         let mut call = (!calls.is_empty()).then(|| calls.swap_remove(best.unwrap_or(0)))?;
         call.trace.inferred |= certain.is_none();
         Some(self.with_callee(call))

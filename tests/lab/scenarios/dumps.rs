@@ -39,7 +39,10 @@ pub fn all() -> Vec<Scenario> {
             "for node in 1 2 3 4; do on $node 'echo 1 >/proc/sys/kernel/yama/ptrace_scope'; done
              as_user fabwrap --dir job srun -N4 bash -c 'nccl_ring 100000; true' >out 2>err &
              WRAPPER=$!; await running out
-             as_user fabwrap dump job >printed",
+             for level in 2 3; do
+                 for node in 1 2 3 4; do on $node \"echo $level >/proc/sys/kernel/perf_event_paranoid\"; done
+                 as_user fabwrap dump job >printed
+             done",
             |outcome| {
                 let report = outcome.report();
                 assert_eq!(report.verdict(), "");
@@ -50,7 +53,10 @@ pub fn all() -> Vec<Scenario> {
                         .len(),
                     "0,1,2,3".len()
                 );
-                assert!(outcome.file("printed").contains("nccl_ring.c:"));
+                // At 3, which is Debian's default, the kernel takes no samples.
+                for words in ["run_round (", "nccl_ring.c:", "perf_event_paranoid is 3"] {
+                    assert!(outcome.file("printed").contains(words), "{words}");
+                }
                 assert_eq!(report.json["job"]["exit_code"], Value::Null);
             },
         ),

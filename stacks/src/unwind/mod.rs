@@ -40,11 +40,12 @@ pub fn unwind(snapshot: &Snapshot, maps: &Maps, places: &mut Places) -> Trace {
     let Snapshot { registers, memory } = snapshot;
     let (mut trace, last_sp) = walk(registers.clone(), memory, maps, places);
     // A sleeper shows neither its frame pointer nor, on AArch64, its link register.
-    let last = trace.places.last().copied();
+    let place = trace.places.last().copied();
+    let last = place.and_then(|it| places.function_of(it));
+    let sizeless = place.filter(|_| last.is_none());
     if trace.end == End::Lost
-        && let Some(rest) = (Search { maps, places }).above(last_sp, last, memory)
+        && let Some(rest) = (Search { maps, places }).above(last_sp, sizeless, memory)
     {
-        let last = last.and_then(|it| places.function_of(it));
         // Without unwind tables the last frame may be the one that the search names, too.
         let is_new = |it: &Place| !it.whole_function || last.is_some_and(|last| last != *it);
         trace.places.extend(rest.places.into_iter().filter(is_new));

@@ -50,13 +50,8 @@ impl Search<'_, '_> {
 
     /// The frames above `floor`, which is known to be in use. The innermost may hold return addresses
     /// of earlier calls in variables that it has not set, so its size is what tells where it ends.
-    /// Failing that, the call of the function that starts nearest before `innermost` does.
-    pub fn above(
-        &mut self,
-        floor: u64,
-        innermost: Option<Place>,
-        memory: &Memory,
-    ) -> Option<Trace> {
+    /// If it is at `sizeless`, without unwind tables, the call of the function nearest before that does.
+    pub fn above(&mut self, floor: u64, sizeless: Option<Place>, memory: &Memory) -> Option<Trace> {
         let slots = memory.slots().filter(|&slot| slot >= floor);
         let mut calls: Vec<Call> = self.calls(slots, memory).collect();
         let certain = calls.iter().rposition(|call| {
@@ -69,14 +64,14 @@ impl Search<'_, '_> {
                 return None;
             };
             let start = self.places.locate(function, self.maps);
-            let innermost = innermost.filter(|it| it.file == start.file)?;
+            let innermost = sizeless.filter(|it| it.file == start.file)?;
             innermost.address.checked_sub(start.address)
         };
         let distances = calls.iter().enumerate();
         let nearest = distances.filter_map(|(at, call)| Some((distance(call)?, at)));
-        let best = certain.or(nearest.min().map(|(_, at)| at));
+        let best = nearest.min().map(|(_, at)| at).or(certain);
         let mut call = (!calls.is_empty()).then(|| calls.swap_remove(best.unwrap_or(0)))?;
-        call.trace.inferred |= certain.is_none();
+        call.trace.inferred |= best.is_none() || best != certain;
         Some(self.with_callee(call))
     }
 

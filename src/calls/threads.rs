@@ -1,7 +1,7 @@
 //! Gives each thread its cell on the board.
 
 use core::cell::Cell;
-use core::sync::atomic::Ordering::*;
+use core::sync::atomic::{AtomicU8, Ordering::*};
 
 use fabwrap_record::shared::calls::{CallBoard, ThreadCalls};
 
@@ -13,7 +13,18 @@ use crate::sys::{self, syscall};
 struct Local {
     cell: Cell<Option<&'static ThreadCalls>>,
     /// Stands in when the board is full, so that the thread's collectives are still counted.
-    spare: ThreadCalls,
+    spare: [AtomicU8; size_of::<ThreadCalls>() + align_of::<ThreadCalls>()],
+}
+
+impl Local {
+    /// Aligned by hand. Under `LD_AUDIT` the loader refuses a preload whose variables of a thread
+    /// need more alignment than its own, and the program does not start.
+    fn spare(&self) -> &ThreadCalls {
+        let start = self.spare.as_ptr();
+        let aligned = start.map_addr(|it| it.next_multiple_of(align_of::<ThreadCalls>()));
+        // SAFETY: there is room for it there, and it holds only atomics, for which zeroes are valid.
+        unsafe { &*aligned.cast() }
+    }
 }
 
 per_thread! {
@@ -42,7 +53,7 @@ pub fn join(moment: Moment) -> &'static ThreadCalls {
         }
         cell
     });
-    let cell = claimed.unwrap_or(&local.spare);
+    let cell = claimed.unwrap_or(local.spare());
     local.cell.set(Some(cell));
     cell
 }

@@ -43,7 +43,7 @@ fn a_redhook_preload_works_before_and_after_the_shim() {
 
 #[test]
 fn sanitized_programs_communicate_without_a_complaint() {
-    for sanitizer in ["address", "thread"] {
+    for sanitizer in crate::report::sanitizers() {
         // ThreadSanitizer cannot cope with the address randomisation of recent kernels.
         let compiler = format!("cc -fsanitize={sanitizer}");
         let probe = format!("echo 'int main(void) {{}}' | {compiler} -xc - && setarch -R ./a.out");

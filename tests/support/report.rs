@@ -144,3 +144,12 @@ pub fn ranks_in(dump: &Value, function: &str) -> Vec<String> {
         .map(|stack| words(&stack["ranks"]))
         .collect()
 }
+
+/// ThreadSanitizer does not start where pages have 16 KiB.
+pub fn sanitizers() -> &'static [&'static str] {
+    let page = Command::new("getconf").arg("PAGESIZE").output().unwrap();
+    match &page.stdout[..] {
+        b"16384\n" => &["address"],
+        _ => &["address", "thread"],
+    }
+}

@@ -30,6 +30,21 @@ pub fn from_perf(values: [u64; 33]) -> Registers {
     registers
 }
 
+/// What a signal interrupted, if `registers` are at the vDSO's return from its handler. That has no
+/// unwind tables.
+pub fn interrupted(registers: &Registers, memory: &Memory) -> Option<Registers> {
+    /// `mov x8, #__NR_rt_sigreturn` and `svc #0`.
+    const RETURN: u64 = 0xd400_0001_d280_1168;
+    /// Of x0 in the kernel's `rt_sigframe`. The others follow in perf's order.
+    const SAVED: u64 = 312;
+    (memory.word(registers.pc)? == RETURN).then_some(())?;
+    let mut values = [0; 33];
+    for (value, offset) in values.iter_mut().zip((SAVED..).step_by(8)) {
+        *value = memory.word(registers.sp().checked_add(offset)?)?;
+    }
+    Some(from_perf(values))
+}
+
 pub fn locals_size(_function: u64, _memory: &Memory) -> Option<u64> {
     None
 }

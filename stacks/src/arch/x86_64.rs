@@ -42,6 +42,11 @@ pub fn from_perf(values: [u64; 17]) -> Registers {
 /// The name under which unwind rules refer to the program counter.
 pub const PC: Option<Register> = Some(X86_64::RA);
 
+/// libc's return from a signal handler has unwind tables, which lead to what was interrupted.
+pub fn interrupted(_registers: &Registers, _memory: &Memory) -> Option<Registers> {
+    None
+}
+
 /// The room for local variables that a function's first instructions make.
 pub fn locals_size(function: u64, memory: &Memory) -> Option<u64> {
     let code: [u8; 64] = memory.array(function)?;

@@ -10,8 +10,8 @@ use std::os::unix::fs::FileExt;
 
 use super::Memory;
 use crate::maps::Maps;
-use crate::sys;
 use crate::task::Task;
+use crate::{arch, sys};
 
 /// Of a stack with more in use, this much is watched at either end.
 const END_BYTES: u64 = 2 << 20;
@@ -34,6 +34,12 @@ pub struct Changes {
 impl StackWatch {
     /// `tops` are those of all the process's threads, whose stacks may share a mapping.
     pub fn start(task: Task, tops: &[u64], maps: &Maps) -> io::Result<Self> {
+        // A call need not write to the stack there, so what changes does not tell who called whom.
+        if arch::HAS_LINK_REGISTER {
+            return Err(io::Error::other(
+                "on this CPU its stack alone does not show where",
+            ));
+        }
         let unknown = || io::Error::other("the place of its stack is unknown");
         let top = task.stack_top().ok_or_else(unknown)?;
         let mapping = maps.find(top).ok_or_else(unknown)?;

@@ -91,6 +91,7 @@ struct Walk<'a, 'm> {
 
 impl Walk<'_, '_> {
     fn from(&mut self, mut registers: Registers) -> End {
+        let mut came_by_frame_pointer = false;
         loop {
             // A return address belongs to the next line, or even to the next function.
             let is_return = self.found.last().is_some_and(|callee| !callee.signal_frame);
@@ -107,11 +108,21 @@ impl Walk<'_, '_> {
             let mut place = self.places.locate(address, self.maps);
             let cfi = self.places.module(place).and_then(|m| m.cfi.as_ref().ok());
             let rules = cfi.and_then(|cfi| Rules::find(cfi, place.address, &mut self.context));
-            place.signal_frame = rules.as_ref().is_some_and(Rules::is_signal_frame);
+            let interrupted = arch::interrupted(&registers, self.memory);
+            place.signal_frame =
+                interrupted.is_some() || rules.as_ref().is_some_and(Rules::is_signal_frame);
+            // There a frame record is not at the top of its frame, so it does not give the caller's sp.
+            if arch::HAS_LINK_REGISTER && came_by_frame_pointer {
+                let known = rules.as_ref().zip(registers.get(arch::FP));
+                let sp = known.and_then(|(rules, fp)| rules.sp_from(fp));
+                registers.set(arch::SP, sp.or(Some(registers.sp())));
+            }
+            came_by_frame_pointer = rules.is_none() && interrupted.is_none();
             self.found.push(place);
             self.last_sp = registers.sp();
 
             let caller = match rules {
+                _ if interrupted.is_some() => interrupted,
                 Some(rules) if rules.is_outermost() => return End::Outermost,
                 Some(rules) if lacks_base(&rules, &registers) => {
                     let into_function = place.address.wrapping_sub(rules.function_start());

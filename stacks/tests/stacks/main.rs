@@ -6,4 +6,5 @@ mod harm;
 mod python;
 mod refusals;
 mod target;
+#[cfg(target_arch = "x86_64")]
 mod without_perf;

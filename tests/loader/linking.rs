@@ -52,7 +52,7 @@ fn calls_are_watched_however_the_caller_was_built() {
     }
     let landing_pads = match std::env::consts::ARCH {
         "x86_64" => "-fcf-protection -Wl,-z,ibtplt",
-        _ => "-mbranch-protection=bti -Wl,-z,force-bti",
+        _ => "-mbranch-protection=standard",
     };
     let programs = Programs::with("echo 'int nccl(void); int main(void) { nccl(); }' >main.c");
     for flags in [

@@ -176,7 +176,7 @@ fn unless_none(word: &Option<OsString>) -> Option<&OsStr> {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum OnHang {
-    /// Say so, and never stop a thread: dumps have no stacks
+    /// Say so, and take no stacks in dumps
     Warn,
     /// Also take stacks
     Dump,

@@ -18,7 +18,7 @@ pub const SHIM_PREFIX: &str = "libfabwrap-";
 /// The hidden subcommand that runs the agent, with the listening socket as standard input.
 pub const AGENT_COMMAND: &core::ffi::CStr = c"__agent";
 
-/// Whether the value of [`LAUNCH`] lets the agent stop threads for their stacks.
+/// Whether the value of [`LAUNCH`] lets the agent take stacks.
 pub fn allows_stacks(launch: &[u8]) -> bool {
     launch.split(|&byte| byte == b',').nth(1) == Some(b"1")
 }

@@ -259,7 +259,7 @@ impl Node {
                     .devices
                     .look(process.id, process.pid, &mut self.around.journal, now);
             }
-            // A dump stops threads for a moment, which is not what they were doing.
+            // A dump competes with the ranks for the CPUs, which would distort what they seem to do.
             if !self.dumper.is_busy() {
                 process
                     .activity

@@ -51,6 +51,8 @@ pub struct Signs {
     /// A call has returned, or a queue pair was created, changed or destroyed.
     pub advanced: bool,
     pub in_call: bool,
+    /// A CUDA call has returned. That is work, but brings no other rank any further.
+    pub used_gpu: bool,
     /// A completion queue was polled without result.
     pub polled: bool,
 }
@@ -82,6 +84,11 @@ impl Watched {
 
     pub fn quiet_for(&self, now: Time) -> Duration {
         now.since(self.last_progress)
+    }
+
+    /// For `--stall`.
+    pub fn is_quiet(&self, cx: &Context) -> bool {
+        self.quiet_for(cx.now) >= cx.thresholds.stall
     }
 
     pub fn is_doing(&self, doing: Doing) -> bool {

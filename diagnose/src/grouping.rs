@@ -1,6 +1,6 @@
 //! Sorts values into groups whose order is that of their keys, so that verdicts are repeatable.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub trait Grouping: Iterator + Sized {
     /// The values of each key, in the order in which they came.
@@ -29,3 +29,12 @@ pub trait Grouping: Iterator + Sized {
 }
 
 impl<I: Iterator> Grouping for I {}
+
+/// The smaller groups, or all if none is larger than the rest.
+pub fn minority<T: Ord>(mut groups: Vec<Vec<T>>) -> BTreeSet<T> {
+    groups.sort_by_key(Vec::len);
+    if matches!(&groups[..], [.., second, first] if first.len() > second.len()) {
+        groups.pop();
+    }
+    groups.into_iter().flatten().collect()
+}

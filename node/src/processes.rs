@@ -47,6 +47,10 @@ pub fn io_bytes(pid: u32) -> u64 {
     total_io(&host::read(format!("/proc/{pid}/io")).unwrap_or_default())
 }
 
+pub fn main_thread_io_bytes(pid: u32) -> u64 {
+    total_io(&host::read(format!("/proc/{pid}/task/{pid}/io")).unwrap_or_default())
+}
+
 fn total_io(text: &str) -> u64 {
     let keys = ["rchar", "wchar", "read_bytes", "write_bytes"];
     keys.iter()

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::*;
 
-use fabwrap_record::shared::calls::{CallCell, Summary};
+use fabwrap_record::shared::calls::{CallCell, Kind, Summary};
 
 use super::function::Function;
 
@@ -59,11 +59,15 @@ impl Description {
         }
     }
 
-    /// NCCL does a group's work at its end, which so waits for the peers of the calls before it.
+    /// NCCL does a group's work at its end, which so waits for the peers and the collectives of the
+    /// calls before it.
     pub fn continue_group(&mut self, previous: &CallCell) {
         let before = Summary::unpack(previous.summary.load(Relaxed));
         self.summary.communicator = self.summary.communicator.or(before.communicator);
         if self.summary.communicator == before.communicator {
+            if before.kind == Kind::Collective {
+                self.summary.kind = Kind::Collective;
+            }
             for peer in previous.peers.iter().take(before.peer_count.into()) {
                 self.add(Peer::Rank(peer.load(Relaxed)));
             }

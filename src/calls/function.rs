@@ -26,6 +26,11 @@ pub enum Role {
     Size,
     Rank,
     Color,
+    /// Of an NCCL collective: how many elements of which type, and the stream that it runs on.
+    Elements,
+    Type,
+    Root,
+    Stream,
     /// NCCL's 128-byte id, by value.
     UniqueId,
     /// Where the first of several such ids is.
@@ -49,6 +54,10 @@ pub enum Action {
     /// Makes a communicator that cannot be identified.
     Connect,
     Free,
+    /// Frees a communicator without waiting for its work.
+    Abort,
+    /// Launches a CUDA graph.
+    Replay,
     Start,
     Finish,
     OpenGroup,
@@ -59,6 +68,7 @@ pub enum Action {
 pub enum Family {
     Mpi,
     Nccl,
+    Cuda,
 }
 
 /// Known at compile time, so each hook keeps only the code for its own roles.
@@ -97,6 +107,11 @@ impl Function {
             positions,
             words,
         }
+    }
+
+    #[inline(always)]
+    pub fn frees(&self) -> bool {
+        matches!(self.action, Action::Free | Action::Abort)
     }
 
     #[inline(always)]
@@ -161,7 +176,10 @@ macro_rules! watched {
         Watched::Mpi { has_twin: true }
     };
     (Nccl) => {
-        Watched::Nccl
+        Watched::Always
+    };
+    (Cuda) => {
+        Watched::Always
     };
 }
 

@@ -139,28 +139,36 @@ functions! {
         Divide ncclCommSplit(Comm, Color, _, NewComm, _);
         Wait ncclCommFinalize(Comm);
         Free ncclCommDestroy(Comm);
-        Free ncclCommAbort(Comm);
+        Abort ncclCommAbort(Comm);
         OpenGroup ncclGroupStart();
         CloseGroup ncclGroupEnd();
         Send ncclSend(_, _, _, To, Comm, _);
         Receive ncclRecv(_, _, _, From, Comm, _);
 
-        Collective ncclBcast(_, _, _, _, Comm, _);
-        Collective ncclBroadcast(_, _, _, _, _, Comm, _);
-        Collective ncclReduce(_, _, _, _, _, _, Comm, _);
-        Collective ncclAllReduce(_, _, _, _, _, Comm, _);
-        Collective ncclReduceScatter(_, _, _, _, _, Comm, _);
-        Collective ncclAllGather(_, _, _, _, Comm, _);
-        Collective ncclAlltoAll(_, _, _, _, Comm, _);
-        Collective ncclGather(_, _, _, _, _, Comm, _);
-        Collective ncclScatter(_, _, _, _, _, Comm, _);
-        Collective ncclBroadcastConfig(_, _, _, _, _, Comm, _, _);
-        Collective ncclReduceConfig(_, _, _, _, _, _, Comm, _, _);
-        Collective ncclAllReduceConfig(_, _, _, _, _, Comm, _, _);
-        Collective ncclReduceScatterConfig(_, _, _, _, _, Comm, _, _);
-        Collective ncclAllGatherConfig(_, _, _, _, Comm, _, _);
-        Collective ncclAlltoAllConfig(_, _, _, _, Comm, _, _);
-        Collective ncclGatherConfig(_, _, _, _, _, Comm, _, _);
-        Collective ncclScatterConfig(_, _, _, _, _, Comm, _, _);
+        Collective ncclBcast(_, Elements, Type, Root, Comm, Stream);
+        Collective ncclBroadcast(_, _, Elements, Type, Root, Comm, Stream);
+        Collective ncclReduce(_, _, Elements, Type, _, Root, Comm, Stream);
+        Collective ncclAllReduce(_, _, Elements, Type, _, Comm, Stream);
+        Collective ncclReduceScatter(_, _, Elements, Type, _, Comm, Stream);
+        Collective ncclAllGather(_, _, Elements, Type, Comm, Stream);
+        Collective ncclAlltoAll(_, _, Elements, Type, Comm, Stream);
+        Collective ncclGather(_, _, Elements, Type, Root, Comm, Stream);
+        Collective ncclScatter(_, _, Elements, Type, Root, Comm, Stream);
+        Collective ncclBroadcastConfig(_, _, Elements, Type, Root, Comm, Stream, _);
+        Collective ncclReduceConfig(_, _, Elements, Type, _, Root, Comm, Stream, _);
+        Collective ncclAllReduceConfig(_, _, Elements, Type, _, Comm, Stream, _);
+        Collective ncclReduceScatterConfig(_, _, Elements, Type, _, Comm, Stream, _);
+        Collective ncclAllGatherConfig(_, _, Elements, Type, Comm, Stream, _);
+        Collective ncclAlltoAllConfig(_, _, Elements, Type, Comm, Stream, _);
+        Collective ncclGatherConfig(_, _, Elements, Type, Root, Comm, Stream, _);
+        Collective ncclScatterConfig(_, _, Elements, Type, Root, Comm, Stream, _);
+    }
+    Cuda {
+        Wait cudaStreamSynchronize(_);
+        Wait cudaEventSynchronize(_);
+        Wait cudaDeviceSynchronize();
+        Wait cudaMemcpy(_, _, _, _);
+        Wait cudaMemcpyAsync(_, _, _, _, _);
+        Replay cudaGraphLaunch(_, _);
     }
 }

@@ -1,12 +1,12 @@
-//! Gives NCCL's communicators ids on which their members agree.
+//! Gives NCCL's communicators ids on which their members agree, and notes what is enqueued on them.
 
 use core::ffi::{CStr, c_int};
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use fabwrap_record::shared::calls::NCCL;
+use fabwrap_record::shared::calls::{CallBoard, Kind, NCCL, RECENT, ThreadCalls};
 
 use super::communicators::{Communicator, Members};
-use super::function::{Arguments, Function, Role};
+use super::function::{Action, Arguments, Function, Role};
 use super::identity::mix;
 use super::mpi::Handle;
 use crate::session::Session;
@@ -14,6 +14,42 @@ use crate::{loader, sys};
 
 /// `ncclInProgress`: a non-blocking communicator has accepted the call.
 pub const IN_PROGRESS: c_int = 7;
+
+/// Before the call is counted.
+pub fn note_call(
+    board: &CallBoard,
+    thread: &ThreadCalls,
+    arguments: Arguments,
+    communicator: Option<Communicator>,
+) -> Option<()> {
+    let (function, root) = (arguments.function, arguments.int(Role::Root));
+    if function.action == Action::Abort {
+        board.aborts.fetch_add(1, Relaxed);
+    }
+    if root.is_some() || function.action == Action::Send {
+        board.has_uneven_traffic.store(1, Relaxed);
+    }
+    let on = communicator
+        .filter(|_| function.kind() == Kind::Collective)?
+        .cell;
+    let cell = (board.recent).get(board.enqueued.fetch_add(1, Relaxed) as usize % RECENT)?;
+    let word = |role| arguments.word(role).unwrap_or(0) as u64;
+    cell.communicator.store(0, Relaxed);
+    cell.number
+        .store(on.collectives.load(Relaxed).wrapping_add(1), Relaxed);
+    cell.elements.store(word(Role::Elements), Relaxed);
+    cell.stream.store(word(Role::Stream), Relaxed);
+    cell.root.store(root.unwrap_or(-1), Relaxed);
+    cell.function.store(function.number, Relaxed);
+    cell.data_type.store(word(Role::Type) as u8, Relaxed);
+    let group = mix(
+        thread.tid.load(Relaxed).into(),
+        thread.group_began.load(Relaxed),
+    );
+    cell.group.store(group, Relaxed);
+    cell.communicator.store(on.id.load(Relaxed), Release);
+    Some(())
+}
 
 /// # Safety
 /// The call must just have been accepted, and `handles` be its [`Role::NewComm`].
@@ -76,6 +112,7 @@ pub unsafe fn note_split(
 
 fn add(session: &'static Session, handle: Handle, id: u64, shape: (u32, u32)) -> Option<()> {
     Communicator::forget(session, Some(handle).filter(|&it| it != 0)?);
+    sys::back(&session.shared.head.calls.recent).then_some(())?;
     let new = Communicator::reserve(session)?;
     new.set_members(Members::SAME);
     new.publish(session, handle, id | NCCL, shape);

@@ -13,7 +13,7 @@ use super::description::{Counterpart, Description, Peer};
 use super::function::{Action, Arguments, Family, Role};
 use super::mpi::{Abi, Handle};
 use super::requests::Awaited;
-use super::{identity, nccl, threads};
+use super::{gpu, identity, nccl, threads};
 use crate::session::{self, Moment, Session};
 use crate::{process, sys};
 
@@ -21,9 +21,16 @@ static MPI_IS_UP: AtomicU32 = AtomicU32::new(0);
 static NCCL_IS_UP: AtomicU32 = AtomicU32::new(0);
 
 #[inline(always)]
+pub fn is_nccl_up() -> bool {
+    NCCL_IS_UP.load(Relaxed) != 0
+}
+
+#[inline(always)]
 pub unsafe fn observe(arguments: Arguments) -> usize {
     let Arguments { function, frame } = arguments;
     let thread = match (function.action, function.family) {
+        // SAFETY: see the top of the file.
+        (_, Family::Cuda) => return unsafe { gpu::observe(arguments) },
         (Action::Start, Family::Mpi) => threads::join(Moment::BeforeMpiInit),
         (Action::Start, Family::Nccl) => threads::join(Moment::Unknown),
         _ => threads::current(),
@@ -70,10 +77,11 @@ unsafe fn record(
     }
     if function.family == Family::Nccl {
         follow_groups(thread, function.action, &mut description);
+        nccl::note_call(&session.shared.head.calls, thread, arguments, communicator);
     }
     description.publish();
     note_entry(session, thread, arguments, communicator);
-    if let (Action::Finish, _) | (Action::Free, Family::Nccl) = (function.action, function.family) {
+    if function.action == Action::Finish || (function.frees() && function.family == Family::Nccl) {
         process::announce_closing();
     }
 
@@ -100,7 +108,7 @@ unsafe fn record(
         }
     }
     match (function.action, communicator) {
-        (Action::Free, Some(freed)) => freed.release(),
+        (Action::Free | Action::Abort, Some(freed)) => freed.release(),
         (Action::Finish, _) => session.shared.head.calls.mpi_running.store(0, Relaxed),
         _ => {}
     }
@@ -119,7 +127,7 @@ unsafe fn pass_inner(
     let Arguments { function, frame } = arguments;
     // SAFETY: see the top of the file.
     unsafe {
-        if function.action == Action::Free
+        if function.frees()
             && let Some(handle) = handle(arguments)
         {
             Communicator::forget(session, handle);
@@ -134,14 +142,14 @@ unsafe fn pass_inner(
 }
 
 #[inline(always)]
-fn count(counter: &AtomicU64) {
+pub fn count(counter: &AtomicU64) {
     counter.store(counter.load(Relaxed).wrapping_add(1), Relaxed);
 }
 
 #[inline(always)]
 unsafe fn handle(arguments: Arguments) -> Option<Handle> {
     match (arguments.function.family, arguments.address(Role::OldComm)) {
-        (Family::Nccl, _) => arguments.word(Role::Comm),
+        (Family::Nccl | Family::Cuda, _) => arguments.word(Role::Comm),
         // SAFETY: see the top of the file.
         (Family::Mpi, Some(place)) => Some(unsafe { Abi::current().handle_in(place, 0) }),
         (Family::Mpi, None) => Some(Abi::current().handle(arguments.word(Role::Comm)?)),
@@ -175,9 +183,11 @@ fn peer(arguments: Arguments, role: Role, communicator: Option<Communicator>) ->
 }
 
 fn follow_groups(thread: &ThreadCalls, action: Action, description: &mut Description) {
-    let open = thread.groups.load(Relaxed);
+    let (open, done) = (thread.groups.load(Relaxed), thread.done.load(Relaxed));
     if open > 0 {
-        description.continue_group(thread.call(thread.done.load(Relaxed).wrapping_sub(1)));
+        description.continue_group(thread.call(done.wrapping_sub(1)));
+    } else {
+        thread.group_began.store(done, Relaxed);
     }
     match action {
         Action::OpenGroup => thread.groups.store(open.saturating_add(1), Relaxed),
@@ -201,7 +211,7 @@ fn note_entry(
     }
     match (function.action, function.family, communicator) {
         (Action::Start, Family::Mpi, _) => session.shared.head.calls.mpi_running.store(1, Relaxed),
-        (Action::Free, _, Some(freed)) => freed.unlist(session),
+        (Action::Free | Action::Abort, _, Some(freed)) => freed.unlist(session),
         _ => {}
     }
 }
@@ -247,7 +257,7 @@ unsafe fn note_creation(
                 process::describe_again(&NCCL_IS_UP);
                 Some(())
             }
-            (Family::Nccl, _) => {
+            (Family::Nccl | Family::Cuda, _) => {
                 let (handle, ready) = ((place? as *const Handle).read(), result as c_int == 0);
                 nccl::note_split(session, arguments, ready, parent?, handle)
             }

@@ -37,6 +37,12 @@ pub fn current() -> &'static ThreadCalls {
     local().cell.get().unwrap_or_else(|| join(Moment::Unknown))
 }
 
+/// `None` for a thread that has made no MPI or NCCL call.
+#[inline(always)]
+pub fn known() -> Option<&'static ThreadCalls> {
+    local().cell.get()
+}
+
 /// Makes the process a rank if it is none yet, which also holds for a forked child.
 #[cold]
 pub fn join(moment: Moment) -> &'static ThreadCalls {
@@ -77,6 +83,7 @@ fn claim(board: &CallBoard) -> Option<&ThreadCalls> {
     })?;
     cell.tid.store(tid, Relaxed);
     cell.groups.store(0, Relaxed);
+    cell.gpu_call.store(0, Relaxed);
     cell.state.store(ThreadCalls::OUTSIDE, Release);
     Some(cell)
 }

@@ -28,10 +28,9 @@ unsafe impl Sync for Hook {}
 #[derive(Clone, Copy, PartialEq)]
 pub enum Watched {
     /// Also as `PMPI_`, and with `_c` if it has a twin for large counts.
-    Mpi {
-        has_twin: bool,
-    },
-    Nccl,
+    Mpi { has_twin: bool },
+    /// NCCL and CUDA, which keep their signatures.
+    Always,
     /// With the symbol version whose signature the hook has.
     Verbs(&'static CStr),
     /// Only where adapters may be queried.
@@ -73,11 +72,13 @@ impl Hook {
         // SAFETY: up to the caller.
         let name = unsafe {
             let first = name.cast::<u8>().as_ref()?;
-            matches!(first, b'M' | b'P' | b'n' | b'i' | b'm' | b'u').then_some(())?;
+            matches!(first, b'M' | b'P' | b'n' | b'c' | b'i' | b'm' | b'u').then_some(())?;
             CStr::from_ptr(name).to_bytes()
         };
         let (hooks, name): (&[Self], _) = match name {
-            [b'M', b'P', b'I', b'_', ..] | [b'n', b'c', b'c', b'l', ..] => (&calls::HOOKS, name),
+            [b'M', b'P', b'I', b'_', ..]
+            | [b'n', b'c', b'c', b'l', ..]
+            | [b'c', b'u', b'd', b'a', ..] => (&calls::HOOKS, name),
             [b'P', b'M', b'P', b'I', b'_', ..] => (&calls::HOOKS, name.get(1..)?),
             [b'i', b'b', b'v', b'_', ..] => (verbs::HOOKS, name),
             [b'm', b'l', b'x', b'5', ..] | [b'u', b'c', b'p', b'_', ..] => (mlx5::HOOKS, name),
@@ -120,7 +121,7 @@ impl Hook {
         let mut verbs = None;
         let is_understood = match self.watched {
             Watched::Mpi { .. } => calls::adopt_mpi(library).is_some(),
-            Watched::Nccl => true,
+            Watched::Always => true,
             Watched::Ucx => mlx5::may_query(),
             Watched::Verbs(version) => {
                 verbs = loaded.kept_by(library).find(|it| it.defines(MARK_OF_VERBS));

@@ -23,7 +23,7 @@ impl Collectors {
             Box::new(cpu::Cpu::start(cx)),
             Box::new(ports::PortCounters),
             Box::new(tcp::Tcp::new(cx.now)),
-            Box::new(calls::Calls),
+            Box::new(calls::Calls::default()),
             Box::new(verbs::Verbs::new(cx.now)),
             Box::new(devices::Devices::default()),
             Box::new(activity::Activity::default()),

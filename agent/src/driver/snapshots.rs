@@ -57,8 +57,10 @@ impl Driver {
         self.own_dumps.as_ref().filter(|it| it.is_due(now))?;
         let is_stalled = self.collectors.see_stall();
         let any = |doing| self.ranks().any(|it| it.is_doing(doing));
+        let may_wait_for_nccl =
+            |it: &Watched| it.calls.uses_nccl() && !it.is_doing(Doing::UsingGpu);
         let is_idle = self.ranks().all(|it| it.quiet_for(now) >= idle)
-            && any(Doing::Waiting)
+            && (any(Doing::Waiting) || self.ranks().any(may_wait_for_nccl))
             && !any(Doing::Io);
         let reason = match is_stalled {
             true => DumpReason::Stall,

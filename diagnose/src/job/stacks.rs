@@ -186,14 +186,39 @@ fn sampled<'a>(part: &RankDump<'a>) -> impl Iterator<Item = &'a Thread> + use<'a
     part.threads().filter(|thread| !thread.samples.is_empty())
 }
 
-/// Whether a thread waits for its GPU, which is where a rank waits for NCCL.
-pub fn waits_for_gpu(part: &RankDump) -> bool {
-    let synchronizes = |frame: &Frame| {
-        let name = frame.function.as_deref().unwrap_or_default();
-        (name.starts_with("cu") || name.starts_with("hip")) && name.contains("Synchronize")
+/// Whether a thread waits for its GPU. One of `callers`, which call NCCL, may do so in any CUDA call:
+/// a copy waits for the work before it, and a launch for room in the queue.
+pub fn waits_for_gpu(part: &RankDump, callers: &[u32]) -> bool {
+    sampled(part).any(|thread| {
+        let is_wait = |frame: &Frame| {
+            let name = frame.function.as_deref().unwrap_or_default();
+            let is_named = ["cuda", "cu", "hip"].iter().any(|prefix| {
+                let rest = name.strip_prefix(prefix);
+                rest.is_some_and(|it| it.starts_with(|first: char| first.is_ascii_uppercase()))
+            });
+            let is_inside = ["libcuda", "libamdhip"]
+                .iter()
+                .any(|it| module_name(frame).starts_with(it));
+            match callers.contains(&thread.tid) {
+                true => is_named || is_inside,
+                false => is_named && name.contains("Synchronize"),
+            }
+        };
+        let waits = |&stack: &u32| part.frames(stack).into_iter().any(is_wait);
+        thread.samples.iter().all(waits)
+    })
+}
+
+/// Whether NCCL's proxy thread runs, which it does only while an operation is posted.
+pub fn proxy_runs(part: &RankDump) -> bool {
+    let is_proxy = |frame: &&Frame| {
+        frame
+            .function
+            .as_ref()
+            .is_some_and(|it| it.contains("ncclProxyProgress"))
     };
-    let waits = |&stack: &u32| part.frames(stack).into_iter().any(synchronizes);
-    sampled(part).any(|thread| thread.samples.iter().all(waits))
+    let mut running = sampled(part).filter(|thread| thread.state == 'R');
+    running.any(|thread| part.frames(thread.samples[0]).iter().any(is_proxy))
 }
 
 /// As in `solve (src/solver.c:81)` and `poll (libc.so.6)`.

@@ -122,6 +122,11 @@ impl<'a> TcpConnection<'a> {
         near.sent.max(far.received)
     }
 
+    /// As NCCL's are. Gloo, MPI and servers answer on the same connection.
+    pub fn is_one_way(&self) -> bool {
+        self.from.socket.counts.received == 0 && self.to.socket.counts.sent == 0
+    }
+
     /// As in `n1 eth0` for each end, with the address where the interface is unknown.
     pub fn places(&self) -> [String; 2] {
         let ends = [

@@ -1,6 +1,7 @@
 //! What the lines of a job folder add up to. Times here are still those of each writer's clock.
 
 mod description;
+mod nccl;
 mod node;
 mod placement;
 mod pool;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use fabwrap_record::log::*;
 use fabwrap_record::secrets;
 
+use super::nccl::NcclLog;
 use super::pool::Pool;
 use super::{Attributes, CpuLog, Description, PlacementLog, PortLog, QpLogs, TcpLog, Window};
 use crate::settings::{self, Settings};
@@ -59,6 +60,7 @@ pub struct ProcessLog {
     pub first_descriptors: Option<u64>,
     pub spells: Vec<Spell>,
     pub rounds: Option<Rounds>,
+    pub nccl: NcclLog,
     pub cpu: CpuLog,
     pub devices: BTreeSet<String>,
     /// The latest for each device and port, and when it was logged.
@@ -167,6 +169,13 @@ impl NodeLog {
                 ports.insert((it.device.clone(), it.port), (at, it));
             }
             NodeEvent::Devices(id, names) => self.processes.get_mut(&id)?.devices.extend(names),
+            NodeEvent::Enqueued(it) => self.processes.get_mut(&it.process)?.nccl.add_enqueued(*it),
+            NodeEvent::GaveUp(id) => {
+                _ = self.processes.get_mut(&id)?.nccl.gave_up.get_or_insert(at)
+            }
+            NodeEvent::Tcp(TcpEvent::Channels(id, channels)) => {
+                self.processes.get_mut(&id)?.nccl.add_channels(at, channels)
+            }
             NodeEvent::Tcp(event) => self.tcp.apply(at, event)?,
             NodeEvent::Closed(id, counts) => {
                 let qp = self.queue_pairs.get_mut(id)?;
@@ -243,9 +252,12 @@ impl NodeLog {
             }
         }
         for rounds in counts.rounds {
-            self.processes
-                .entry(rounds.process)
-                .and_modify(|process| process.rounds = Some(rounds));
+            if let Some(process) = self.processes.get_mut(&rounds.process) {
+                let before = process.rounds.replace(rounds).unwrap_or_default();
+                if rounds.collectives > before.collectives {
+                    process.nccl.note_collectives(at);
+                }
+            }
         }
     }
 }

@@ -78,6 +78,7 @@ impl TcpLog {
                 }
             }
             TcpEvent::Access(access) => drop(self.access.insert(access.process, access)),
+            TcpEvent::Channels(..) => {}
         }
         Some(())
     }

@@ -10,6 +10,7 @@ use crate::job::{Job, Member, Step};
 pub const TIE: Duration = Duration::from_secs(1);
 /// A job that runs on for this long after a signal was not ended by it, as after one Ctrl-C to srun.
 const GRACE: Duration = Duration::from_secs(60);
+const SIGABRT: u8 = 6;
 
 pub fn abnormal_end(rank: &Member) -> Option<(Time, Exit)> {
     rank.exit()
@@ -28,10 +29,30 @@ pub fn ending(job: &Job, step: &Step) -> Option<Time> {
     Some(job.logs.endings.iter().find(has_ended_it)?.0)
 }
 
-/// Its first death or its ending, whichever came first.
+/// When a rank's watchdog gave up waiting for NCCL: it aborted a communicator, or the process.
+pub fn gave_up(rank: &Member) -> Option<Time> {
+    let aborted_process = || {
+        let (at, exit) = rank.exit()?;
+        let span = rank.timeline().at(at - TIE)?;
+        let was_waiting = span.activity.is_waiting() && span.has_enqueued();
+        (was_waiting && exit.status == Some(Status::Signal(SIGABRT))).then_some(at)
+    };
+    let aborted = rank.process.nccl.gave_up.map(|at| rank.node.time(at));
+    aborted.or_else(aborted_process)
+}
+
+/// When the first of its watchdogs did.
+pub fn first_gave_up(job: &Job, step: &Step) -> Option<Time> {
+    job.members(step).iter().filter_map(gave_up).min()
+}
+
+/// Its first death, its ending or the first that gave up, whichever came first.
 pub fn collapse(job: &Job, step: &Step) -> Option<Time> {
     let deaths = job.members(step).iter().filter_map(abnormal_end);
-    deaths.map(|(at, _)| at).chain(ending(job, step)).min()
+    let others = ending(job, step)
+        .into_iter()
+        .chain(first_gave_up(job, step));
+    deaths.map(|(at, _)| at).chain(others).min()
 }
 
 /// The last moment before the step began to come apart, or else the latest that is known.

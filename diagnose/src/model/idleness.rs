@@ -1,12 +1,11 @@
 //! For how long a running job has done nothing, whatever the cause. The wrapper acts on this.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fabwrap_record::log::{HEARTBEAT, Time};
+use fabwrap_record::log::{Communicator, HEARTBEAT, Time};
 
-use super::standstill::{all_quiet, is_nccl};
-use super::{Activity, coverage};
+use super::standstill::all_quiet;
+use super::{Activity, Span, coverage};
 use crate::job::{Job, Member, Step};
 
 /// Since when a running step has been so idle that a dump is due.
@@ -16,28 +15,23 @@ pub fn idle_time(job: &Job) -> Option<Time> {
     let running = job.steps.iter().filter(is_running);
     let idle = running.filter_map(|step| {
         let (since, ranks) = all_quiet(job, step, step.last_heard)?;
-        let mut activities = ranks.iter().map(|(_, span)| span.activity);
-        // A rank waits for NCCL on its GPU, which only its stack shows. Ranks that merely compute agree on their counts.
-        let mut counts = BTreeMap::new();
-        let calls = ranks.iter().flat_map(|(_, span)| span.calls);
-        let mut communicators = calls
-            .flat_map(|calls| &calls.communicators)
-            .filter(|it| is_nccl(it));
-        let nccl_disagrees = communicators.any(|it| {
-            let latest = (it.collectives, &it.last_collective);
-            *counts.entry(&it.id).or_insert(latest) != latest
-        });
+        let mut spans = ranks.iter().map(|(_, span)| span);
+        // A rank may wait for NCCL in a CUDA call that only its stack shows.
+        let may_wait = |it: &Span| {
+            it.activity.is_waiting() || (it.has_enqueued() && it.activity != Activity::UsingGpu)
+        };
         (step.last_heard >= since + job.thresholds.idle
-            && activities.clone().all(|it| it != Activity::Io)
-            && (activities.any(Activity::is_waiting) || nccl_disagrees))
-            .then_some(since)
+            && spans.clone().all(|it| it.activity != Activity::Io)
+            && spans.any(may_wait))
+        .then_some(since)
     });
     idle.max()
 }
 
 /// For how long none of `ranks` has made progress or done I/O.
 ///
-/// Ranks that all compute do not stand still, unless they use NCCL, whose waits spin on the CPU.
+/// Ranks that all compute do not stand still, unless they use NCCL, whose waits spin on the CPU, and
+/// none of their CUDA calls is seen to return.
 pub fn stood_still<'r>(
     job: &Job,
     ranks: impl IntoIterator<Item = &'r Member<'r>>,
@@ -63,7 +57,8 @@ pub fn stood_still<'r>(
         since = since.max(span.last_progress).max(end_of(Activity::Io));
         let mut communicators = span.calls.iter().flat_map(|calls| &calls.communicators);
         let rests_since = match span.activity {
-            _ if communicators.any(is_nccl) => span.last_progress,
+            Activity::UsingGpu => continue,
+            _ if communicators.any(Communicator::is_nccl) => span.last_progress,
             Activity::Computing => continue,
             _ => end_of(Activity::Computing),
         };

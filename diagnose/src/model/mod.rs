@@ -5,6 +5,7 @@ pub mod coverage;
 pub mod ending;
 pub mod idleness;
 pub mod link;
+pub(crate) mod nccl;
 pub(crate) mod rails;
 pub(crate) mod retransmits;
 mod scope;

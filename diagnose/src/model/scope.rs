@@ -7,6 +7,7 @@ use fabwrap_record::log::Time;
 use fabwrap_record::log::probe::PROBE_WORKER;
 use itertools::Itertools;
 
+use super::nccl::Holdup;
 use super::retransmits::{self, SuspectedStall};
 use super::standstill::Standstill;
 use super::wait_graph::Waits;
@@ -39,7 +40,9 @@ pub struct Scope<'a> {
     /// The last moment before it came apart, or else the latest that is known.
     pub moment: Time,
     pub standstill: Option<Standstill<'a>>,
-    /// If all ranks wait in that standstill.
+    /// If some rank waits for NCCL in that standstill.
+    pub holdup: Option<Holdup<'a>>,
+    /// Otherwise, if all ranks wait in it.
     pub waits: Option<Waits>,
     pub suspected_stall: Option<SuspectedStall<'a>>,
     are_ports_settled: bool,
@@ -77,7 +80,12 @@ impl<'a> Scope<'a> {
         let standstill = Standstill::of(job, step, &model.dumps).filter(|_| !is_undecided);
         let rdma = links.iter().filter_map(Link::rdma);
         let members = job.members(step);
-        let all_waiting = standstill.as_ref().filter(|it| it.all_wait());
+        let holdup = standstill
+            .as_ref()
+            .and_then(|it| Holdup::of(job, members, links, it));
+        let all_waiting = standstill
+            .as_ref()
+            .filter(|it| it.all_wait() && holdup.is_none());
         Self {
             job,
             index,
@@ -91,6 +99,7 @@ impl<'a> Scope<'a> {
             moment: ending::moment(job, step),
             waits: all_waiting.map(|it| Waits::of(members, links, it)),
             standstill,
+            holdup,
             suspected_stall: retransmits::suspect(job, step, links),
             are_ports_settled: false,
         }
@@ -120,6 +129,15 @@ impl<'a> Scope<'a> {
 
     pub fn ending(&self) -> Option<Time> {
         ending::ending(self.job, self.step)
+    }
+
+    /// Whether a user, a limit or a watchdog has stopped waiting for it.
+    pub fn was_given_up(&self) -> bool {
+        let has_failed =
+            || self.holdup.is_some() && ending::collapse(self.job, self.step).is_some();
+        let is_overdue = self.standstill.as_ref().is_some_and(|it| it.overdue);
+        let is_ended = !self.job.logs.endings.is_empty() || has_failed();
+        (is_overdue && is_ended) || ending::first_gave_up(self.job, self.step).is_some()
     }
 
     /// Whether nothing more will be learnt about it.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fabwrap_record::log::{Call, CallKind, Calls, Communicator, Time};
 use itertools::Itertools;
 
-use super::ending::{ending, moment};
+use super::ending::{TIE, ending, first_gave_up, gave_up, moment};
 use super::timeline::{Activity, Span};
 use crate::grouping::Grouping;
 use crate::job::dumps::{Dump, RankDump};
@@ -57,16 +57,13 @@ fn is_poll(call: &Call) -> bool {
     POLLS.iter().any(|name| call.name.starts_with(name))
 }
 
-pub fn is_nccl(communicator: &Communicator) -> bool {
-    communicator.id.starts_with("nccl-")
-}
-
 impl<'a> Standstill<'a> {
     /// One that is to be judged.
     pub fn of(job: &Job<'a>, step: &Step, dumps: &[Dump<'a>]) -> Option<Self> {
         Self::at(job, step, dumps, moment(job, step)).filter(|it| {
             let ranks = || it.ranks.values();
-            let asked = ending(job, step).is_some() || ranks().all(|still| still.dump.is_some());
+            let asked = ending(job, step).or(first_gave_up(job, step)).is_some()
+                || ranks().all(|still| still.dump.is_some());
             !job.succeeded() && (it.overdue || asked) && ranks().any(Still::waits)
         })
     }
@@ -79,7 +76,7 @@ impl<'a> Standstill<'a> {
             let taken = recent.filter_map(|dump| dump.ranks.get(&rank.id).copied());
             // The latest, and one with stacks if there is any.
             let dump = taken.max_by_key(|it| it.threads().next().is_some());
-            (rank.id, Still::new(span, dump, rank.record().pid))
+            (rank.id, Still::new(rank, span, dump, at))
         });
         Some(Self {
             since,
@@ -95,7 +92,15 @@ impl<'a> Standstill<'a> {
         let calls = || self.ranks.values().flat_map(Still::blocking_calls);
         let is_last = |call: &Call| call.name == "MPI_Finalize";
         calls().any(|call| call.kind == CallKind::SetUp && !is_last(call))
+            || self
+                .ranks
+                .values()
+                .all(|it| it.blocking_calls().is_empty() && it.span.may_be_starting_nccl())
             || (calls().next().is_some() && calls().all(is_last))
+    }
+
+    pub fn waits_for_nccl(&self) -> bool {
+        self.ranks.values().any(Still::waits_for_nccl)
     }
 
     pub fn all_wait(&self) -> bool {
@@ -119,19 +124,30 @@ impl<'a> Standstill<'a> {
 }
 
 impl<'a> Still<'a> {
-    fn new(span: Span<'a>, dump: Option<RankDump<'a>>, pid: u32) -> Self {
+    fn new(rank: &Member, span: Span<'a>, dump: Option<RankDump<'a>>, at: Time) -> Self {
+        let pid = rank.record().pid;
         let calls = span.calls.map_or(&[][..], |calls| &calls.current);
         // A program may poll now and then, or listen on a second thread, while it computes.
         let may_work =
             !calls.is_empty() && calls.iter().all(|call| is_poll(call) || call.thread != pid);
         let works = dump.as_ref().and_then(|dump| stacks::computes(dump, pid));
+        let last = span.calls.and_then(|it| it.last.as_ref());
+        let callers = last
+            .filter(|_| span.has_enqueued())
+            .map(|it| [pid, it.thread]);
+        let is_in_cuda = !span.may_be_starting_nccl()
+            && dump
+                .as_ref()
+                .is_some_and(|it| stacks::waits_for_gpu(it, callers.as_ref().map_or(&[], |it| it)));
+        // A watchdog fires only for a rank with work outstanding. Later ones may have seen it go.
+        let is_first_to_give_up = gave_up(rank).is_some_and(|it| it <= at + TIE * 2);
         let activity = match span.activity {
             Activity::Waiting if may_work && (dump.is_none() || works == Some(true)) => {
                 Activity::Computing
             }
-            Activity::Computing | Activity::Sleeping
-                if dump.as_ref().is_some_and(stacks::waits_for_gpu) =>
-            {
+            // It is NCCL's proxy that polls.
+            Activity::Waiting if calls.is_empty() && span.has_enqueued() => Activity::WaitingForGpu,
+            Activity::Computing | Activity::Sleeping if is_in_cuda || is_first_to_give_up => {
                 Activity::WaitingForGpu
             }
             activity => activity,
@@ -163,10 +179,31 @@ impl<'a> Still<'a> {
             && !self.dump.as_ref().is_some_and(works)
     }
 
-    /// NCCL's calls only enqueue, so its GPU may be at work on something else.
+    /// For what it has enqueued, or with its GPU at work on something before that.
     pub fn waits_for_nccl(&self) -> bool {
-        let mut calls = self.blocking_calls().iter();
-        calls.any(|call| call.name.starts_with("nccl"))
+        self.activity == Activity::WaitingForGpu && self.span.has_enqueued()
+    }
+
+    /// One stack in CUDA may also be of a rank whose short waits follow each other.
+    pub fn surely_waits_for_gpu(&self) -> bool {
+        self.span.activity.is_waiting() || self.dump.as_ref().is_some_and(stacks::proxy_runs)
+    }
+
+    /// In a call that enqueues nothing, such as one of MPI or one that frees a communicator.
+    pub fn waits_elsewhere(&self) -> bool {
+        let is_other =
+            |call: &Call| !call.name.starts_with("nccl") || call.name.starts_with("ncclComm");
+        self.activity == Activity::Waiting && self.blocking_calls().iter().any(is_other)
+    }
+
+    pub fn last_call(&self) -> Option<&'a Call> {
+        self.calls()?.last.as_ref()
+    }
+
+    /// NCCL's.
+    pub fn communicators(&self) -> impl Iterator<Item = &'a Communicator> + use<'a> {
+        let all = self.calls().into_iter().flat_map(|it| &it.communicators);
+        all.filter(|it| it.is_nccl())
     }
 
     pub fn calls(&self) -> Option<&'a Calls> {
@@ -177,17 +214,8 @@ impl<'a> Still<'a> {
         self.calls()?.communicators.iter().find(|it| it.id == id)
     }
 
-    /// The calls that it waits in. NCCL's return at once, and the rank then waits for the last.
     pub fn blocking_calls(&self) -> &'a [Call] {
-        let Some(calls) = self.calls() else {
-            return &[];
-        };
-        match &calls.last {
-            Some(last) if calls.current.is_empty() && last.name.starts_with("nccl") => {
-                std::slice::from_ref(last)
-            }
-            _ => &calls.current,
-        }
+        self.calls().map_or(&[], |calls| &calls.current)
     }
 
     /// The communicators on which it waits in a collective.
@@ -200,13 +228,20 @@ impl<'a> Still<'a> {
     fn words(&self) -> String {
         let call = self.blocking_calls().first().filter(|_| self.waits());
         let site = call.and_then(|call| stacks::call_site(self.dump.as_ref()?, call.thread));
-        let words = match call {
-            Some(call) if self.activity == Activity::WaitingForGpu => {
-                format!("waits for its GPU after {}", call.name)
+        let words = match self.activity {
+            Activity::WaitingForGpu => {
+                let span = Span {
+                    activity: self.activity,
+                    ..self.span
+                };
+                let last = self
+                    .last_call()
+                    .zip(self.calls())
+                    .filter(|_| self.waits_for_nccl());
+                let last = last.map(|(call, calls)| format!(", after {}", text::call(call, calls)));
+                format!("{span}{}", last.unwrap_or_default())
             }
-            None if self.activity != self.span.activity && !self.waits() => {
-                "computes between its calls".into()
-            }
+            activity if activity != self.span.activity => "computes between its calls".into(),
             _ => self.span.to_string(),
         };
         match site {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fabwrap_record::log::{Calls, Doing, Polls, Time};
+use fabwrap_record::log::{CallKind, Calls, Communicator, Doing, Polls, Time};
 
 use crate::job::{Member, Node};
 use crate::logs::{ProcessLog, Spell};
@@ -41,8 +41,10 @@ pub enum Activity {
     Stopped,
     /// In the span's calls or, outside any, polling for completions.
     Waiting,
-    /// Only a stack shows this.
+    /// In one CUDA call.
     WaitingForGpu,
+    /// Its CUDA calls return.
+    UsingGpu,
 }
 
 impl<'a> Member<'a> {
@@ -81,6 +83,8 @@ impl<'a> Timeline<'a> {
         let time = |at| self.node.time(at);
         let activity = match quiet.doing {
             Doing::Waiting => Activity::Waiting,
+            Doing::WaitingForGpu => Activity::WaitingForGpu,
+            Doing::UsingGpu => Activity::UsingGpu,
             Doing::Stopped => Activity::Stopped,
             Doing::Blocked => Activity::Blocked,
             Doing::Io => Activity::Io,
@@ -104,13 +108,34 @@ impl<'a> Timeline<'a> {
     }
 }
 
+impl<'a> Span<'a> {
+    /// Whether it has got beyond starting NCCL, and so may have left work with it.
+    pub fn has_enqueued(&self) -> bool {
+        let Some((calls, last)) = self.calls.and_then(|it| Some((it, it.last.as_ref()?))) else {
+            return false;
+        };
+        let is_used = |it: &Communicator| it.collectives > 0 || !last.peers.is_empty();
+        last.kind != CallKind::SetUp
+            && calls
+                .communicators
+                .iter()
+                .any(|it| it.is_nccl() && is_used(it))
+    }
+
+    /// Whether its last call was of NCCL, and left no work: a non-blocking start goes on in other threads.
+    pub fn may_be_starting_nccl(&self) -> bool {
+        let last = self.calls.and_then(|it| it.last.as_ref());
+        last.is_some_and(|it| it.name.starts_with("nccl")) && !self.has_enqueued()
+    }
+}
+
 impl Activity {
     pub fn is_waiting(self) -> bool {
         matches!(self, Self::Waiting | Self::WaitingForGpu)
     }
 
     pub fn is_work(self) -> bool {
-        matches!(self, Self::Computing | Self::Io)
+        matches!(self, Self::Computing | Self::UsingGpu | Self::Io)
     }
 
     /// It cannot run.
@@ -130,7 +155,11 @@ impl fmt::Display for Span<'_> {
             .calls
             .and_then(|calls| Some(text::call(calls.current.first()?, calls)));
         match (self.activity, call) {
-            (Activity::WaitingForGpu, _) => out.write_str("waits for its GPU"),
+            (Activity::WaitingForGpu, _) => match self.calls.and_then(|it| it.gpu.as_ref()) {
+                Some(call) => write!(out, "waits for its GPU in {}", call.name),
+                None => out.write_str("waits for its GPU"),
+            },
+            (Activity::UsingGpu, _) => out.write_str("uses its GPU outside any communication"),
             (Activity::Waiting, Some(call)) => write!(out, "waits in {call}"),
             (Activity::Waiting, None) => out.write_str("polls for completions"),
             (Activity::Stopped, _) => out.write_str("is stopped by a signal or a debugger"),

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use crate::job::ports::UsedPort;
+use crate::model::ending::gave_up;
 
 impl Scope<'_> {
     /// One that has held since the step began.
@@ -26,6 +27,18 @@ impl Scope<'_> {
             .unwrap_or(finding.since);
         finding.ports = ports.iter().map(|port| port.name.into()).collect();
         finding
+    }
+
+    /// A line for the ranks that gave up waiting for NCCL, whose own errors may be all that the user has seen.
+    pub(super) fn watchdog_evidence(&self) -> Option<String> {
+        let ranks = Vec::from_iter(self.members.iter().filter(|it| gave_up(it).is_some()));
+        let line = || {
+            format!(
+                "then aborted, as by a watchdog: {}",
+                self.job.rank_list(&ranks)
+            )
+        };
+        (!ranks.is_empty()).then(line)
     }
 
     /// The blamed hosts or, where only some of their ranks are blamed, those.

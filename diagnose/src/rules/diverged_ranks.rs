@@ -3,15 +3,22 @@
 use fabwrap_record::log::Communicator;
 
 use super::prelude::*;
-use crate::model::standstill::{Standstill, is_nccl};
+use crate::grouping::minority;
+use crate::model::ending::abnormal_end;
+use crate::model::nccl::Holdup;
+use crate::model::nccl::agreement::{self, Disagreement};
+use crate::model::standstill::Standstill;
 
-const RULE: Rule = Rule::new("diverged-ranks", Domain::Program, 18, Signal::Calls)
+pub const RULE: Rule = Rule::new("diverged-ranks", Domain::Program, 18, Signal::Calls)
     .shows(Deadlock)
     .causes(&[HANGS]);
 pub const CHECK: Check = Check::step(&[RULE], &[Signal::Calls], |scope| {
     let cycles = scope.waits.iter().flat_map(|waits| &waits.cycles);
-    Vec::from_iter(cycles.filter_map(|it| judge(scope.job, scope.standstill.as_ref()?, &it.ranks)))
+    let in_calls = cycles.filter_map(|it| judge(scope.job, scope.standstill.as_ref()?, &it.ranks));
+    Vec::from_iter(in_calls.chain(enqueued(scope)))
 });
+
+const FIX: &str = "this is the program, not the fabric: every member must call the same collectives in the same order, so find the branch that leads to this call";
 
 pub struct Dispute<'a> {
     /// As a rank that waits in the collective has it.
@@ -36,7 +43,7 @@ fn judge(job: &Job, standstill: &Standstill, cycle: &BTreeSet<RankId>) -> Option
     let (id, what) = (&dispute.communicator.id, dispute.what);
     let mut finding = Finding::blaming(job, RULE, standstill.since, &dispute.odd);
     // NCCL's calls only enqueue, so counts also drift apart when the transport hangs.
-    finding.level = Level::cause_or_suspect(!is_nccl(dispute.communicator));
+    finding.level = Level::cause_or_suspect(!dispute.communicator.is_nccl());
     finding.summary = format!("{} {what} on {id}", job.placed(dispute.odd));
     finding.add_all(standstill.evidence(job, members(standstill, id).map(|(rank, _)| rank)));
     let by_count = members(standstill, id).map(|(rank, it)| (it.collectives, rank));
@@ -47,8 +54,49 @@ fn judge(job: &Job, standstill: &Standstill, cycle: &BTreeSet<RankId>) -> Option
     finding.add(format!(
         "no rank has made progress for {lasted}, and no connection is stalled"
     ));
-    finding.fix = "this is the program, not the fabric: every member must call the same collectives in the same order, so find the branch that leads to this call".into();
+    finding.fix = FIX.into();
     Some(finding)
+}
+
+/// For what ranks have enqueued with NCCL, and no longer wait in.
+fn enqueued(scope: &Scope) -> Option<Finding> {
+    match (&scope.holdup, &scope.standstill) {
+        (Some(Holdup::Disagreement(it)), Some(standstill)) => {
+            let mut finding = explain(scope, it, standstill.since);
+            finding.add_all(standstill.all_evidence(scope.job));
+            finding.add_all(scope.watchdog_evidence());
+            Some(finding)
+        }
+        // When a rank closes its connections, those that still need them may fail at once.
+        (_, None) if scope.ending().is_none() => {
+            let first_death = scope
+                .members
+                .iter()
+                .filter_map(abnormal_end)
+                .map(|it| it.0)
+                .min()?;
+            let left = agreement::departure(scope.members, None)?;
+            let exits = left.odd.iter().filter_map(|&rank| scope.job[rank].exit());
+            let last = exits
+                .map(|(at, _)| at)
+                .max()
+                .filter(|&at| at < first_death)?;
+            Some(explain(scope, &left, last))
+        }
+        _ => None,
+    }
+}
+
+fn explain(scope: &Scope, it: &Disagreement, since: Time) -> Finding {
+    let job = scope.job;
+    let mut finding = Finding::blaming(job, RULE, since, &it.odd);
+    finding.level = Level::cause_or_suspect(it.is_proved);
+    finding.summary = format!("{} {} on {}", job.placed(&it.odd), it.what, it.communicator);
+    let sides = it.sides.iter().sorted_by_key(|(ranks, _)| ranks.len());
+    let line = |(ranks, calls): &(Vec<_>, _)| format!("{} enqueued {calls}", job.rank_list(ranks));
+    finding.list(4, "group", sides.map(line));
+    finding.fix = FIX.into();
+    finding
 }
 
 /// The ranks that have this communicator, and what each has done on it.
@@ -58,15 +106,6 @@ fn members<'a>(
 ) -> impl Iterator<Item = (RankId, &'a Communicator)> {
     let ranks = standstill.ranks.iter();
     ranks.filter_map(move |(&rank, still)| Some((rank, still.communicator(id)?)))
-}
-
-/// The smaller groups, or all if none is larger than the rest.
-fn minority(mut groups: Vec<Vec<RankId>>) -> BTreeSet<RankId> {
-    groups.sort_by_key(Vec::len);
-    if matches!(&groups[..], [.., second, first] if first.len() > second.len()) {
-        groups.pop();
-    }
-    groups.into_iter().flatten().collect()
 }
 
 fn different_calls<'a>(

@@ -6,6 +6,7 @@ use super::diverged_ranks::dispute;
 use super::prelude::*;
 use crate::job::differences;
 use crate::job::tcp::{self, TcpConnection};
+use crate::model::nccl::Holdup;
 use crate::model::standstill::Still;
 use crate::model::wait_graph::Cycle;
 
@@ -13,7 +14,8 @@ const RULE: Rule = Rule::new("idle-hang", Domain::Unknown, 19, Signal::Calls)
     .shows(Deadlock)
     .causes(&[HANGS]);
 pub const CHECK: Check = Check::step(&[RULE], &[], |scope| {
-    Vec::from_iter(cycles(scope).filter_map(|it| judge(scope, it)))
+    let in_calls = cycles(scope).filter_map(|it| judge(scope, it));
+    Vec::from_iter(in_calls.chain(on_gpus(scope)))
 });
 
 /// The wait cycles whose ranks agree on their collectives.
@@ -34,7 +36,12 @@ fn judge(scope: &Scope, cycle: &Cycle) -> Option<Finding> {
     let (job, standstill) = (scope.job, scope.standstill.as_ref()?);
     let first = &standstill.ranks[cycle.first()?];
     let mut finding = Finding::blaming(job, RULE, standstill.since, cycle);
-    let may_work = |still: &Still| still.in_doubt || still.waits_for_nccl();
+    let may_work = |still: &Still| {
+        let mut calls = still.blocking_calls().iter();
+        still.in_doubt
+            || still.activity == Activity::WaitingForGpu
+            || calls.any(|it| it.name.starts_with("nccl"))
+    };
     let may_end = !standstill.overdue || standstill.may_be_setting_up();
     if (may_end && !is_certain) || cycle.iter().any(|rank| may_work(&standstill.ranks[rank])) {
         finding.level = Level::Suspect;
@@ -86,6 +93,27 @@ fn judge(scope: &Scope, cycle: &Cycle) -> Option<Finding> {
             "compare the ranks' stacks in the dump, and use identical hosts and one build of the library",
         )
     };
+    Some(finding)
+}
+
+/// All wait for NCCL, and nothing shows whose GPU is behind.
+fn on_gpus(scope: &Scope) -> Option<Finding> {
+    let (job, standstill) = (scope.job, scope.standstill.as_ref()?);
+    matches!(scope.holdup, Some(Holdup::Unknown)).then_some(())?;
+    let ranks = BTreeSet::from_iter(standstill.ranks.keys().copied());
+    let mut finding = Finding::blaming(job, RULE, standstill.since, &ranks);
+    finding.level = Level::Suspect;
+    let lasted = text::duration(standstill.lasted);
+    finding.summary = format!(
+        "{} stood still on the GPU for {lasted}; which of them holds up NCCL was not seen",
+        job.placed(&ranks)
+    );
+    finding.add_all(standstill.all_evidence(job));
+    finding.add("their calls agree. A rank that has enqueued fewer may only synchronise sooner");
+    finding.add_all(scope.watchdog_evidence());
+    finding.add(tcp_delivery(job, &ranks).unwrap_or_else(|| delivery(scope, &ranks)));
+    finding.add_all(differences::between_hosts(job, &ranks));
+    finding.fix = "look for an Xid in the hosts' kernel logs, and run with --nccl-events to see which GPU never started".into();
     Some(finding)
 }
 

@@ -6,6 +6,7 @@ mod completion_errors;
 mod diverged_ranks;
 pub mod environment;
 pub mod fabric;
+mod gpu_stuck;
 mod idle_hang;
 mod missing_ranks;
 pub mod placement;
@@ -50,6 +51,7 @@ const CHECKS: &[Check] = &[
     fabric::packet_loss::CHECK,
     fabric::port_congested::CHECK,
     fabric::traffic_class_drift::CHECK,
+    gpu_stuck::CHECK,
     idle_hang::CHECK,
     missing_ranks::CHECK,
     placement::nic_far::CHECK,

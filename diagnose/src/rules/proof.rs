@@ -3,7 +3,7 @@
 
 use super::environment::scarcity;
 use super::prelude::*;
-use super::{rank_died, rank_stuck};
+use super::{diverged_ranks, rank_died, rank_stuck};
 use crate::job::{Connection, Step};
 use crate::model::coverage::silence;
 use crate::model::ending::abnormal_end;
@@ -48,6 +48,9 @@ pub fn proved_hangs<'f>(job: &Job, findings: &'f [Finding]) -> Vec<&'f Finding> 
             _ if cause.rule == rank_stuck::RULE => any_blamed(is_stopped),
             _ if is_deadlock => true,
             _ if cause.rule == rank_died::RULE => any_blamed(has_failed) && has_halted_all(),
+            _ if cause.rule == diverged_ranks::RULE => {
+                all_stand(&|it| it.waits_for_nccl()) && has_halted_all()
+            }
             Some(Deadlock) => false,
             // A job may live with a limit, which takes in what else is found on its hosts.
             _ if cause.settings.iter().any(is_limit) => false,

@@ -6,7 +6,7 @@ use fabwrap_record::numbering::RESTART;
 use super::prelude::*;
 use crate::job::Step;
 use crate::model::coverage::silence;
-use crate::model::ending::{TIE, abnormal_end};
+use crate::model::ending::{TIE, abnormal_end, first_gave_up};
 
 pub const RULE: Rule = Rule::new("rank-died", Domain::Program, 10, Signal::Processes)
     .shows(Death)
@@ -39,6 +39,23 @@ fn blame(exit: &Exit) -> u8 {
         Some(Status::Code(_)) => 2,
         Some(Status::Signal(_)) => 3,
     }
+}
+
+fn is_abort(exit: &Exit) -> bool {
+    matches!(exit.status, Some(Status::Code(_) | Status::Signal(ABORT)))
+}
+
+/// Whether it ended because ranks had waited too long for NCCL. What they waited for is then the finding.
+fn is_watchdogs_victim(scope: &Scope, end: &End) -> bool {
+    let Some(standstill) = scope.standstill.as_ref().filter(|_| scope.holdup.is_some()) else {
+        return false;
+    };
+    let waited = standstill
+        .ranks
+        .get(&end.rank.id)
+        .is_some_and(|it| it.waits_for_nccl());
+    first_gave_up(scope.job, scope.step).is_some_and(|at| at <= end.at)
+        || (standstill.overdue && waited && is_abort(&end.exit))
 }
 
 /// The ranks that wait at the end of the step's logs, or did until they ended.
@@ -89,6 +106,9 @@ fn first_deaths(scope: &Scope) -> Option<Finding> {
     if worst == 2 && !killed_first.is_empty() {
         dead = killed_first;
     }
+    if dead.iter().all(|it| is_watchdogs_victim(scope, it)) {
+        return None;
+    }
     let blamed = BTreeSet::from_iter(dead.iter().map(|it| it.rank.id));
 
     let (waiting, stalls) = (waiting(scope, first), stalls_toward(scope, &blamed));
@@ -107,9 +127,7 @@ fn first_deaths(scope: &Scope) -> Option<Finding> {
     }
 
     let End { rank, at, exit } = &dead[0];
-    let gave_up =
-        |exit: &Exit| matches!(exit.status, Some(Status::Code(_) | Status::Signal(ABORT)));
-    let rule = if dead.iter().all(|it| gave_up(&it.exit)) {
+    let rule = if dead.iter().all(|it| is_abort(&it.exit)) {
         RULE.shows(Abort)
     } else if blame(exit) <= 1 {
         RULE.domain(Domain::Unknown)

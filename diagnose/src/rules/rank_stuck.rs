@@ -1,9 +1,10 @@
 //! `rank-stuck`: some ranks are stopped, blocked or asleep outside communication while the rest wait.
 
-use fabwrap_record::log::HEARTBEAT;
+use fabwrap_record::log::{CallKind, HEARTBEAT};
 
 use super::prelude::*;
 use crate::model::Span;
+use crate::model::nccl::Holdup;
 use crate::model::standstill::Still;
 
 pub const RULE: Rule = Rule::new("rank-stuck", Domain::Program, 11, Signal::Processes)
@@ -80,16 +81,29 @@ fn stopped(scope: &Scope) -> Vec<Finding> {
 /// For a standstill in which some ranks do not wait: the others wait for them.
 fn absent(scope: &Scope) -> Option<Finding> {
     let (job, standstill) = (scope.job, scope.standstill.as_ref()?);
-    let absent = || standstill.ranks.iter().filter(|(_, still)| !still.waits());
+    let (awaited, turn) = match &scope.holdup {
+        Some(Holdup::Absent(ranks, turn)) => (Some(ranks), turn.as_ref()),
+        Some(_) => return None,
+        None => (None, None),
+    };
+    let is_absent = |rank, still: &Still| awaited.map_or(!still.waits(), |it| it.contains(rank));
+    let absent = || {
+        standstill
+            .ranks
+            .iter()
+            .filter(|(rank, still)| is_absent(rank, still))
+    };
+    // A server's ranks wait for its next request in a broadcast or a receive, and a data loader is no server.
+    let is_mid_step = standstill.ranks.values().any(waits_for_all_members);
     let level_of = |still: &Still| match still.activity {
         Activity::Stopped => Level::Cause,
         Activity::Blocked if standstill.overdue => Level::Cause,
         Activity::Blocked => Level::Suspect,
-        Activity::Sleeping if !awaits_input(&still.span) && standstill.overdue => Level::Suspect,
+        Activity::Sleeping if standstill.overdue && (is_mid_step || !awaits_input(&still.span)) => {
+            Level::Suspect
+        }
         // Work may well end, but someone gave up on this.
-        Activity::Sleeping | Activity::Computing
-            if standstill.overdue && !job.logs.endings.is_empty() =>
-        {
+        Activity::Sleeping | Activity::Computing | Activity::UsingGpu if scope.was_given_up() => {
             Level::Suspect
         }
         _ => Level::Note,
@@ -109,11 +123,15 @@ fn absent(scope: &Scope) -> Option<Finding> {
     let (ranks, lasted) = (job.placed(&blamed), text::duration(standstill.lasted));
     finding.summary = format!("the job has waited for {ranks} for {lasted}");
     finding.add_all(standstill.all_evidence(job));
+    if let Some(turn) = turn.filter(|it| it.ranks.iter().eq(blamed.iter().copied())) {
+        finding.cite(turn.source, [turn.evidence.clone()]);
+    }
+    finding.add_all(scope.watchdog_evidence());
     finding.fix = match activity(blamed[0]) {
         Activity::Blocked => {
             "a file system or a device driver holds it: see that host's kernel log and mounts"
         }
-        Activity::Io | Activity::Computing => {
+        activity if activity.is_work() => {
             "nothing, if this work is expected to take that long; otherwise see its stack in a dump"
         }
         _ => "see its stack in the dump for what it waits on",
@@ -121,6 +139,15 @@ fn absent(scope: &Scope) -> Option<Finding> {
     .into();
 
     Some(finding)
+}
+
+fn waits_for_all_members(still: &Still) -> bool {
+    let last = still.last_call().filter(|_| still.waits_for_nccl());
+    let on = last
+        .filter(|it| it.kind == CallKind::Collective)
+        .and_then(|it| still.communicator(it.communicator.as_ref()?));
+    let name = on.and_then(|it| it.last_collective.as_ref());
+    name.is_some_and(|name| name.contains("All") || name.contains("Reduce"))
 }
 
 fn awaits_input(span: &Span) -> bool {

@@ -1,7 +1,7 @@
 //! `straggler`: the same ranks are last at most collectives.
 //!
 //! The shim reads no clock, so arrival is judged from the agent's regular samples: whoever is last
-//! is rarely found inside a collective, and those who wait for it mostly are.
+//! is rarely found inside a collective, and those who wait for it mostly are. With NCCL they wait in CUDA.
 
 use fabwrap_record::log::{Rank, Rounds};
 
@@ -11,7 +11,9 @@ const RULE: Rule = Rule::new("straggler", Domain::Unknown, 94, Signal::Calls).sh
 pub const CHECK: Check = Check::single(&[RULE], &[Signal::Calls], judge);
 
 const FEWEST_COLLECTIVES: u64 = 20;
-const FEWEST_SAMPLES: u64 = 60;
+const FEWEST_SAMPLES: u64 = 30;
+/// With fewer samples than this, the gap must be wider, as chance has more of a say.
+const AMPLE: f64 = 60.0;
 /// Shares of a rank's time: the most that a straggler waits, and how much longer all others do.
 const RARELY: f64 = 0.25;
 const GAP: f64 = 0.45;
@@ -35,7 +37,13 @@ fn judge(scope: &Scope) -> Option<Finding> {
     let mut shares: Vec<_> = shares.collect::<Option<_>>()?;
     shares.sort_by(|one, other| one.0.total_cmp(&other.0));
     let mut fewest = shares.windows(2).take((shares.len() / 4).max(1));
-    let last = fewest.position(|two| two[0].0 <= RARELY && two[1].0 - two[0].0 >= GAP)?;
+    let samples = shares.iter().map(|it| it.2.samples).min()?;
+    let gap = GAP * (AMPLE / samples as f64).max(1.0).sqrt();
+    let last = fewest.position(|two| two[0].0 <= RARELY && two[1].0 - two[0].0 >= gap)?;
+    // Of two ranks, one may read the loss while the other never synchronises, and waits unseen for room to launch.
+    if shares.len() == 2 && shares[0].2.gpu_calls < shares[1].2.gpu_calls / 2 {
+        return None;
+    }
     let late = Vec::from_iter(shares[..=last].iter().map(|&(_, rank, _)| rank));
 
     // A root often has work of its own.
@@ -44,15 +52,23 @@ fn judge(scope: &Scope) -> Option<Finding> {
     let late = job.placed(late);
     finding.summary = format!("the rest keep waiting for {late} at collectives");
     let [own, others] = [last, last + 1].map(|index| shares[index].0 * 100.0);
+    let is_nccl = shares.iter().any(|it| it.2.gpu_calls > 0);
+    let waiting = if is_nccl {
+        "waiting for its GPU"
+    } else {
+        "in collectives"
+    };
     finding.add(format!(
-        "it spends {own:.0}% of its time in collectives, and every other rank {others:.0}% or more"
+        "it spends {own:.0}% of its time {waiting}, and every other rank {others:.0}% or more"
     ));
     let (.., rounds) = shares[last];
     let times = text::count(rounds.samples, "time");
     let collectives = text::count(rounds.collectives, "collective");
     finding.add(format!("sampled {times} over {collectives}"));
-    finding.fix =
-        "check that rank's share of the work, its input, and its CPU and GPU clocks".into();
+    finding.fix = match is_nccl {
+        true => "its CPU is late, not its GPU: check its data loading, its share of the work and its CPUs",
+        false => "check that rank's share of the work, its input, and its CPU and GPU clocks",
+    }.into();
     Some(finding)
 }
 

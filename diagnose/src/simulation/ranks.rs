@@ -45,6 +45,7 @@ impl Simulation {
             world_rank: Some(Rank(rank as u32)),
             current: vec![call],
             last: None,
+            gpu: None,
             communicators: vec![communicator],
         }
     }

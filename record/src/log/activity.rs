@@ -38,6 +38,10 @@ pub enum Doing {
     Blocked,
     /// Inside an MPI or NCCL call, or polling for completions or requests.
     Waiting,
+    /// A thread that calls NCCL stays in one CUDA call.
+    WaitingForGpu,
+    /// Such a thread's CUDA calls return.
+    UsingGpu,
     /// It or its children read or write files, pipes or local sockets.
     Io,
     /// It or its children use the CPU.
@@ -59,6 +63,9 @@ pub struct Calls {
     /// The call that returned last.
     pub last: Option<Call>,
     pub communicators: Vec<Communicator>,
+    /// The CUDA call that a thread is in, if its process uses NCCL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<Call>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -106,6 +113,12 @@ pub struct Communicator {
     pub last_collective: Option<String>,
 }
 
+impl Communicator {
+    pub fn is_nccl(&self) -> bool {
+        self.id.starts_with("nccl-")
+    }
+}
+
 /// Where the agent's regular samples have found a process, as totals.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rounds {
@@ -115,8 +128,15 @@ pub struct Rounds {
     /// Since its first collective.
     #[serde(rename = "looks")]
     pub samples: u64,
-    /// Those that found it in a collective.
+    /// Those that found it in a collective or, with NCCL, in a CUDA call.
     pub in_collective: u64,
     /// Those that found it in another MPI or NCCL call.
     pub in_other_call: u64,
+    /// CUDA calls that have returned.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub gpu_calls: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }

@@ -57,6 +57,10 @@ pub enum NodeEvent {
     Quiet(Box<Quiet>),
     /// It has made progress again.
     Moving(ProcessId),
+    /// When a process that uses NCCL has long been quiet, is dumped, gives up or exits.
+    Enqueued(Box<Enqueued>),
+    /// It has called `ncclCommAbort` after `--stall` without progress, as a watchdog does.
+    GaveUp(ProcessId),
     Topology(Box<Topology>),
     /// Repeated when it changes.
     Confinement(Box<Confinement>),

@@ -23,7 +23,28 @@ pub enum TcpEvent {
     Closed(Vec<(SocketId, Time)>),
     /// Once for each MPI or NCCL process that uses TCP for more than a greeting.
     Access(RdmaAccess),
+    /// The sockets of a quiet NCCL process on which data has only ever gone one way, as on NCCL's
+    /// channels. Repeated when one has moved.
+    Channels(ProcessId, Vec<Channel>),
 }
+
+/// Stored as an array in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(
+    from = "(SocketId, u64, u64, Time)",
+    into = "(SocketId, u64, u64, Time)"
+)]
+pub struct Channel {
+    pub socket: SocketId,
+    /// Zero at the sending end.
+    pub received: u64,
+    /// Bytes of those that the program has not read.
+    pub unread: u64,
+    /// When data last left or arrived, to the kernel's tick.
+    pub moved_at: Time,
+}
+
+array_conversions!(Channel: (SocketId, u64, u64, Time) = (socket, received, unread, moved_at));
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Network {

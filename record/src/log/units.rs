@@ -103,19 +103,21 @@ impl fmt::Display for Gid {
 
 /// For counts that are stored as an array. One list gives the order for writing and for reading.
 macro_rules! array_conversions {
-    ($name:ident: [u64; $length:literal] = [$($field:ident),* $(,)?]) => {
-        impl From<[u64; $length]> for $name {
-            fn from([$($field),*]: [u64; $length]) -> Self {
-                Self { $($field),* }
+    ($name:ident: $stored:ty = $fields:tt) => {
+        impl From<$stored> for $name {
+            fn from($fields: $stored) -> Self {
+                array_conversions!(@named $name $fields)
             }
         }
 
-        impl From<$name> for [u64; $length] {
-            fn from(counts: $name) -> Self {
-                [$(counts.$field),*]
+        impl From<$name> for $stored {
+            fn from(array_conversions!(@named $name $fields): $name) -> Self {
+                $fields
             }
         }
     };
+    (@named $name:ident [$($fields:tt)*]) => { $name { $($fields)* } };
+    (@named $name:ident ($($fields:tt)*)) => { $name { $($fields)* } };
 }
 pub(super) use array_conversions;
 

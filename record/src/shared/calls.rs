@@ -7,6 +7,8 @@ pub const MAX_COMMUNICATORS: usize = 1024;
 pub const MAX_PEERS: usize = 12;
 pub const MAX_FUNCTIONS: usize = 192;
 pub const NAME_BYTES: usize = 32;
+/// CUDA queues about a thousand launches, so a CPU is seldom more collectives ahead of its GPU.
+pub const RECENT: usize = 128;
 
 /// The id of `MPI_COMM_WORLD`. Others are hashes.
 pub const WORLD: u64 = 1;
@@ -23,10 +25,17 @@ pub struct CallBoard {
     /// Entries below these indexes have memory behind them, and have been handed out.
     pub threads_used: AtomicU32,
     pub communicators_used: AtomicU32,
+    /// Calls of `ncclCommAbort`.
+    pub aborts: AtomicU32,
+    /// Set by NCCL calls after which a rank need not have sent as much as it has received.
+    pub has_uneven_traffic: AtomicU32,
+    /// NCCL collectives so far. Each takes the next cell of `recent`, which has memory behind it by then.
+    pub enqueued: AtomicU64,
     /// By function number, padded with zeroes. So only the shim needs a list of functions.
     pub names: [[AtomicU8; NAME_BYTES]; MAX_FUNCTIONS],
     pub threads: [ThreadCalls; MAX_THREADS],
     pub communicators: [CommunicatorCell; MAX_COMMUNICATORS],
+    pub recent: [CollectiveCell; RECENT],
 }
 
 /// Written by one thread alone, with plain stores.
@@ -41,12 +50,18 @@ pub struct ThreadCalls {
     pub done: AtomicU64,
     pub polls_in_vain: AtomicU64,
     /// Calls that got done within another, made by a profiling tool, a callback or the library.
+    /// Also launches of CUDA graphs.
     pub done_within: AtomicU64,
     pub collectives: AtomicU64,
     pub tid: AtomicU32,
     /// How many NCCL groups the thread has open.
     pub groups: AtomicU32,
     calls: [CallCell; 2],
+    /// One more than the number of the CUDA function that it is in, or zero.
+    pub gpu_call: AtomicU32,
+    pub gpu_calls_done: AtomicU64,
+    /// `done` at its latest NCCL call outside a group.
+    pub group_began: AtomicU64,
 }
 
 impl ThreadCalls {
@@ -123,4 +138,21 @@ pub struct CommunicatorCell {
     pub rank: AtomicU32,
     /// A function number, once `collectives` is above zero.
     pub last_collective: AtomicU8,
+}
+
+/// The arguments of an NCCL collective on which all members must agree, and its place in the order.
+#[repr(C)]
+pub struct CollectiveCell {
+    /// An id. Written last.
+    pub communicator: AtomicU64,
+    /// From one, on that communicator.
+    pub number: AtomicU64,
+    pub elements: AtomicU64,
+    pub stream: AtomicU64,
+    /// Equal for those of one NCCL group.
+    pub group: AtomicU64,
+    /// Negative if there is none.
+    pub root: AtomicI32,
+    pub function: AtomicU8,
+    pub data_type: AtomicU8,
 }

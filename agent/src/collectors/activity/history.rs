@@ -23,6 +23,7 @@ pub struct History {
     pub first_poll: Option<Time>,
     last_wait: Option<Time>,
     last_sample: Option<Sample>,
+    last_gpu: Option<Time>,
     last_cpu: Option<Time>,
     last_io: Option<Time>,
     last_much_io: Option<Time>,
@@ -35,6 +36,8 @@ struct Sample {
     at: Time,
     cpu_ticks: u64,
     io_bytes: u64,
+    /// The part of it that says what the rank is busy with.
+    own_io_bytes: u64,
 }
 
 impl History {
@@ -42,6 +45,11 @@ impl History {
     pub fn note_wait(&mut self, polled: bool, now: Time) {
         self.last_wait = Some(now);
         self.first_poll = self.first_poll.or(polled.then_some(now));
+    }
+
+    /// A CUDA call has returned. Right after progress, that is still the end of what came before.
+    pub fn note_gpu_use(&mut self, now: Time) {
+        self.last_gpu = Some(now).filter(|_| now >= self.since + SAMPLE_EVERY);
     }
 
     pub fn sample(&mut self, process: &mut Watched, thresholds: Thresholds, now: Time) {
@@ -60,10 +68,18 @@ impl History {
         let ticks = stats
             .iter()
             .map(|it| it.utime + it.stime + (it.cutime + it.cstime) as u64);
+        let mut io = family.iter().copied().map(processes::io_bytes);
+        let (all_threads, children) = (io.next().unwrap_or(0), io.sum::<u64>());
+        // A training job has threads that write logs and read /proc, whether it hangs or not.
+        let own_threads = match process.calls.uses_nccl() {
+            true => processes::main_thread_io_bytes(process.pid),
+            false => all_threads,
+        };
         let sample = Sample {
             at: now,
             cpu_ticks: ticks.sum(),
-            io_bytes: family.iter().copied().map(processes::io_bytes).sum(),
+            io_bytes: all_threads + children,
+            own_io_bytes: own_threads + children,
         };
 
         if let Some(before) = self.last_sample.replace(sample) {
@@ -78,20 +94,31 @@ impl History {
                 && self.local_sockets.are_busy(&family, seconds);
             let note = |seen: bool, last: &mut Option<Time>| *last = seen.then_some(now).or(*last);
             note(busy, &mut self.last_cpu);
-            note(io >= SOME_IO || streams, &mut self.last_io);
+            let own_io = rate(sample.own_io_bytes, before.own_io_bytes);
+            note(
+                own_io >= SOME_IO || io >= MUCH_IO || streams,
+                &mut self.last_io,
+            );
             note(io >= MUCH_IO, &mut self.last_much_io);
         }
         self.uninterruptible_since =
             (state == 'D').then(|| self.uninterruptible_since.unwrap_or(now));
 
-        let doing = self.classify(state, thresholds, now);
+        let in_gpu_call = process.calls.gpu_call().map(|call| now.since(call.since));
+        let doing = self.classify(state, in_gpu_call, thresholds, now);
         if !process.is_doing(doing) {
             // What the first sample finds is taken to have begun with the silence.
             process.doing = Some((doing, process.doing.map_or(self.since, |_| now)));
         }
     }
 
-    fn classify(&self, state: char, thresholds: Thresholds, now: Time) -> Doing {
+    fn classify(
+        &self,
+        state: char,
+        in_gpu_call: Option<Duration>,
+        thresholds: Thresholds,
+        now: Time,
+    ) -> Doing {
         // Work comes in bursts, and the label should not flap with them.
         let memory = (thresholds.idle / 2).clamp(SAMPLE_EVERY * 2, Duration::from_secs(30));
         let within =
@@ -99,14 +126,24 @@ impl History {
         let blocked = self
             .uninterruptible_since
             .is_some_and(|since| now.since(since) >= memory);
+        let uses_gpu = within(self.last_gpu, memory);
+        let long_call = if uses_gpu {
+            thresholds.stall
+        } else {
+            SAMPLE_EVERY / 2
+        };
         if matches!(state, 'T' | 't') {
             Doing::Stopped
         } else if blocked && !within(self.last_io, memory) {
             Doing::Blocked
+        } else if in_gpu_call >= Some(long_call) {
+            Doing::WaitingForGpu
         } else if within(self.last_wait, SAMPLE_EVERY * 2) && !within(self.last_much_io, memory) {
             Doing::Waiting
         } else if within(self.last_io, memory) {
             Doing::Io
+        } else if uses_gpu {
+            Doing::UsingGpu
         } else if within(self.last_cpu, memory) {
             Doing::Computing
         } else {

@@ -70,8 +70,13 @@ impl Activity {
         let (events, bytes) = if signs.in_call { (32, 4096) } else { (1, 1) };
         if signs.advanced || signs.events.0 >= events || signs.bytes.0 >= bytes {
             process.note_progress(cx);
-        } else if signs.polled || signs.in_call {
+            return;
+        }
+        if signs.polled || signs.in_call {
             self.history(process).note_wait(signs.polled, cx.now);
+        }
+        if signs.used_gpu {
+            self.history(process).note_gpu_use(cx.now);
         }
     }
 
@@ -82,7 +87,7 @@ impl Activity {
         };
         let first_poll = self.history(process).first_poll;
         let polls = first_poll.map_or(Polls::No, Polls::Since);
-        if process.quiet_for(cx.now) < cx.thresholds.stall
+        if !process.is_quiet(cx)
             || process.logged_doing.replace((doing, polls)) == Some((doing, polls))
         {
             return 0;

@@ -1,9 +1,10 @@
 //! Asks the kernel for its TCP sockets, as `ss -ti` does. Any user may.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
-use fabwrap_node::netlink;
-use fabwrap_record::log::{Blocked, SocketCounts, SocketState};
+use fabwrap_node::{clock, netlink};
+use fabwrap_record::log::{Blocked, SocketCounts, SocketState, Time};
 use netlink_packet_core::{NLM_F_DUMP, Parseable};
 use netlink_packet_sock_diag::constants::*;
 use netlink_packet_sock_diag::inet::{InetResponseBuffer, InetResponseHeader, StateFlags};
@@ -28,6 +29,10 @@ pub struct Reading {
     pub counts: SocketCounts,
     /// What holds its data up at this moment, and how often it has retried.
     pub blocked: Option<(Blocked, u8)>,
+    /// Bytes that have arrived and that the program has not read.
+    pub unread: u32,
+    /// When data last left or arrived, or later if the reading was held up.
+    pub moved_at: Time,
 }
 
 pub fn read(socket: &netlink::Socket, mut each: impl FnMut(Reading)) -> Result<(), Errno> {
@@ -84,6 +89,8 @@ fn parse(reply: &[u8]) -> Option<Reading> {
         remote: (id.destination_address.to_canonical(), id.destination_port).into(),
         counts,
         blocked,
+        unread: header.recv_queue,
+        moved_at: clock::now() - Duration::from_millis(info.word(44)?.min(info.word(52)?).into()),
     })
 }
 

@@ -1,5 +1,6 @@
 //! Follows the ranks' TCP sockets. Which of them lead to other ranks is decided when the logs are joined.
 
+mod channels;
 mod diag;
 mod network;
 mod tracked;
@@ -17,6 +18,7 @@ use crate::budget::Budget;
 use crate::collector::{Collector, Event, Stage, TICK};
 use crate::context::Context;
 use crate::process::{Processes, Watched};
+use channels::Channels;
 use diag::Reading;
 use tracked::Tracked;
 
@@ -56,6 +58,7 @@ pub struct Tcp {
     reserve: Budget,
     counts_budget: Budget,
     stall_budget: Budget,
+    channels: Channels,
 }
 
 fn log(cx: &mut Context, event: TcpEvent) -> usize {
@@ -139,6 +142,7 @@ impl Tcp {
             reserve: Budget::of(allowance::TCP_RESERVE),
             counts_budget: Budget::of(allowance::TCP_COUNTS),
             stall_budget: Budget::of(allowance::TCP_STALLS),
+            channels: Channels::new(),
         }
     }
 
@@ -179,6 +183,7 @@ impl Tcp {
 
         self.log_sockets(cx);
         self.log_blockages(cx);
+        self.channels.log(&mut self.tracked, processes, cx);
         self.log_access(processes, cx);
         self.log_closed(cx);
         meter.spent().as_micros() as usize

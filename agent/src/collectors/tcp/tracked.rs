@@ -27,6 +27,10 @@ pub struct Tracked {
     waiting_since: Option<Time>,
     blocked: Option<(Blocked, u8)>,
     logged_blocked: Option<Blocked>,
+    unread: u32,
+    moved_at: Time,
+    /// Its bytes and those unread, as the log has them for a channel.
+    logged_channel: (u64, u32),
 }
 
 fn acknowledged(counts: &SocketCounts) -> u64 {
@@ -59,11 +63,21 @@ impl Tracked {
             waiting_since: None,
             blocked: None,
             logged_blocked: None,
+            unread: 0,
+            moved_at: now,
+            logged_channel: (0, 0),
         }
     }
 
     /// Returns the bytes that have got through, in either direction.
     pub fn update(&mut self, reading: &Reading, now: Time) -> u64 {
+        let has_moved = moved(&reading.counts) != moved(&self.counts);
+        self.moved_at = if has_moved {
+            reading.moved_at
+        } else {
+            reading.moved_at.min(self.moved_at)
+        };
+        self.unread = reading.unread;
         let before = std::mem::replace(&mut self.counts, reading.counts);
         let has_advanced = acknowledged(&self.counts) > acknowledged(&before);
         if has_advanced {
@@ -76,6 +90,23 @@ impl Tracked {
         (self.socket.state, self.blocked) = (reading.state, reading.blocked);
         (self.last_seen, self.missed) = (now, 0);
         moved(&self.counts).saturating_sub(moved(&before))
+    }
+
+    /// If data has only ever gone one way.
+    pub fn channel(&self) -> Option<Channel> {
+        let SocketCounts { sent, received, .. } = self.counts;
+        ((sent == 0) != (received == 0) && self.logged_state.is_some()).then_some(Channel {
+            socket: self.socket.id,
+            received,
+            unread: self.unread.into(),
+            moved_at: self.moved_at,
+        })
+    }
+
+    /// Whether it is a channel that has changed since this was last asked.
+    pub fn take_channel_news(&mut self) -> bool {
+        let now = (moved(&self.counts), self.unread);
+        self.channel().is_some() && std::mem::replace(&mut self.logged_channel, now) != now
     }
 
     pub fn is_waiting(&self) -> bool {

@@ -82,7 +82,10 @@ impl Port {
         self.growths += u32::from(cx.now >= last_progress + LAG);
         // Ever more rarely, and only for a wait that a rule could take for a stall.
         let is_news = self.growths >= FEWEST_GROWTHS.max(self.logged_growths * 2);
-        if is_news && process.is_doing(Doing::Waiting) && cx.now >= last_progress + stall / 2 {
+        if is_news
+            && (process.is_doing(Doing::Waiting) || process.is_doing(Doing::WaitingForGpu))
+            && cx.now >= last_progress + stall / 2
+        {
             self.logged_growths = self.growths;
             cx.log(NodeEvent::Resending(run.clone()));
         }

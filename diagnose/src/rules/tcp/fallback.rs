@@ -50,9 +50,20 @@ pub fn find<'a>(scope: &Scope<'a>) -> Option<Fallback<'a>> {
     let job = scope.job;
     // Gloo and plain sockets have nothing to fall back from.
     let is_library = |rank: RankId| job[rank].communicates();
+    // Nor has Gloo beside NCCL, whose own connections carry data one way, into each host and out of it.
+    let channels = scope.links.iter().filter_map(Link::tcp);
+    let channels =
+        channels.filter(|it| it.is_one_way() && it.leaves_host() && it.bytes() >= GREETING);
+    let (senders, receivers): (BTreeSet<_>, BTreeSet<_>) =
+        channels.map(|it| it.hosts().into()).unzip();
+    let is_side_transfer = |rank: &Member| {
+        let has_channels = senders.contains(rank.node.host) && receivers.contains(rank.node.host);
+        rank.record().mpi_world.is_none() && rank.has_library("libnccl") && !has_channels
+    };
     let connections = || scope.bulk.iter().map(|pair| pair.connection);
     let ends = connections()
         .filter(|it| is_library(it.from.rank) && is_library(it.to.rank))
+        .filter(|it| !is_side_transfer(&job[it.from.rank]))
         .flat_map(|it| [it.from, it.to]);
     let since = ends.clone().map(|end| end.since()).min()?;
     if !scope.is_over() && scope.step.last_heard < since + SETTLE {

@@ -2,6 +2,8 @@
 //!
 //! The shim reads no clock, so every time here is that of the look that first saw something.
 
+mod enqueued;
+
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
@@ -13,6 +15,7 @@ use crate::shared::calls::{CallBoard, CommunicatorCell, Kind, NCCL, Summary, Thr
 const POLL_PAUSE: Duration = Duration::from_secs(2);
 /// Bounds the peers that are gathered from one polling loop.
 const MAX_POLLED_PEERS: usize = 64;
+const MAX_DESTROYED: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Look {
@@ -20,6 +23,10 @@ pub struct Look {
     pub progressed: bool,
     /// A thread is in a call, or has polled in vain since the previous look.
     pub waiting: bool,
+    /// A CUDA call has returned since the previous look.
+    pub used_gpu: bool,
+    /// `ncclCommAbort` has been called since then.
+    pub aborted: bool,
 }
 
 #[derive(Default)]
@@ -28,6 +35,9 @@ pub struct CallWatch {
     threads: Vec<Thread>,
     /// By position on the board.
     communicators: Vec<Option<Membership>>,
+    /// The latest NCCL communicators that were freed in good order.
+    destroyed: Vec<Membership>,
+    aborts: u32,
     last: Option<Call>,
     mpi_running: bool,
     overflowed: bool,
@@ -43,6 +53,8 @@ struct Thread {
     current: Option<Call>,
     /// `current` was read while the thread made no progress, so it holds nothing of older calls.
     settled: bool,
+    gpu_call: Option<Call>,
+    gpu_calls_done: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +73,8 @@ impl CallWatch {
         if board.open.load(Acquire) == 0 {
             return look;
         }
+        let aborts = board.aborts.load(Relaxed);
+        look.aborted = std::mem::replace(&mut self.aborts, aborts) != aborts;
         self.read_board(board);
 
         let used = board.threads_used.load(Acquire) as usize;
@@ -71,6 +85,7 @@ impl CallWatch {
             let seen = self.follow(thread, cell, now);
             look.progressed |= seen.progressed;
             look.waiting |= seen.waiting;
+            look.used_gpu |= self.follow_gpu(thread, cell, now);
         }
         self.threads = threads;
         self.count_round(cells, look);
@@ -81,20 +96,21 @@ impl CallWatch {
     pub fn calls(&self) -> Option<Calls> {
         let memberships = || self.communicators.iter().flatten();
         let world = memberships().find(|it| it.id == WORLD);
-        let communicators = memberships().map(|it| Communicator {
-            id: communicator_id(it.id),
-            size: it.size,
-            rank: it.rank,
-            collectives: it.collectives,
-            last_collective: (it.collectives > 0).then(|| self.name(it.last_collective)),
-        });
+        let communicators = memberships().map(|it| self.communicator(it));
         (!self.names.is_empty()).then(|| Calls {
             mpi_running: self.mpi_running,
             world_rank: world.map(|it| Rank(it.rank)),
             current: self.current().cloned().collect(),
             last: self.last.clone(),
             communicators: communicators.collect(),
+            gpu: self.gpu_call().cloned(),
         })
+    }
+
+    /// Of the CUDA calls that threads are in, the one that has lasted longest.
+    pub fn gpu_call(&self) -> Option<&Call> {
+        let calls = self.threads.iter().filter_map(|it| it.gpu_call.as_ref());
+        calls.min_by_key(|call| call.since)
     }
 
     /// `None` until the process has entered a collective.
@@ -128,8 +144,43 @@ impl CallWatch {
         self.overflowed = board.overflow.load(Relaxed) != 0;
         let used = board.communicators_used.load(Acquire) as usize;
         let cells = board.communicators.iter().take(used);
-        self.communicators.clear();
-        self.communicators.extend(cells.map(membership));
+        self.communicators.resize(cells.len(), None);
+        for (known, cell) in self.communicators.iter_mut().zip(cells) {
+            let before = std::mem::replace(known, membership(cell));
+            let gone = before.filter(|it| known.is_none_or(|known| known.id != it.id));
+            // After an abort, counts no longer say what the program meant to do.
+            self.destroyed
+                .extend(gone.filter(|it| it.id & NCCL != 0 && self.aborts == 0));
+        }
+        self.destroyed
+            .drain(..self.destroyed.len().saturating_sub(MAX_DESTROYED));
+    }
+
+    fn communicator(&self, it: &Membership) -> Communicator {
+        Communicator {
+            id: communicator_id(it.id),
+            size: it.size,
+            rank: it.rank,
+            collectives: it.collectives,
+            last_collective: (it.collectives > 0).then(|| self.name(it.last_collective)),
+        }
+    }
+
+    /// Says whether a CUDA call has returned.
+    fn follow_gpu(&self, thread: &mut Thread, cell: &ThreadCalls, now: Time) -> bool {
+        let done = cell.gpu_calls_done.load(Relaxed);
+        let has_returned = std::mem::replace(&mut thread.gpu_calls_done, done) != done;
+        let same = thread.gpu_call.take().filter(|_| !has_returned);
+        let function = cell.gpu_call.load(Acquire).checked_sub(1);
+        thread.gpu_call = function.map(|function| {
+            same.unwrap_or_else(|| Call {
+                name: self.name(function as u8),
+                thread: cell.tid.load(Relaxed),
+                since: now,
+                ..Call::default()
+            })
+        });
+        has_returned
     }
 
     fn follow(&mut self, thread: &mut Thread, cell: &ThreadCalls, now: Time) -> Look {
@@ -169,6 +220,7 @@ impl CallWatch {
         Look {
             progressed,
             waiting: inside || (polling && polled),
+            ..Look::default()
         }
     }
 
@@ -212,7 +264,9 @@ impl CallWatch {
             return;
         }
         self.rounds.samples += 1;
-        if self.current().any(|it| it.kind == CallKind::Collective) {
+        let returned = self.threads.iter().map(|it| it.gpu_calls_done);
+        self.rounds.gpu_calls = returned.fold(0, u64::wrapping_add);
+        if self.current().any(|it| it.kind == CallKind::Collective) || self.gpu_call().is_some() {
             self.rounds.in_collective += 1;
         } else if look.waiting {
             self.rounds.in_other_call += 1;

@@ -1,0 +1,205 @@
+//! Whose turn it is to send, by the traffic alone.
+//!
+//! A GPU that has not started a collective takes in what its buffers hold, and sends nothing on. The
+//! ranks after it run dry, and those before it back up. Which ring, tree or communicator a connection
+//! belongs to is not known and not needed: in each of them a host sends as much as it receives.
+//! Links within a host are unseen, so its ranks count as one place.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use fabwrap_record::log::Time;
+
+use super::channels::{Channels, Edge, State};
+use crate::grouping::Grouping;
+use crate::job::{Job, RankId};
+use crate::model::Signal;
+use crate::text;
+
+/// Less than this between two events is within the kernel's tick and the time that a reading takes.
+const LATER: Duration = Duration::from_millis(15);
+
+pub struct Turn {
+    pub ranks: BTreeSet<RankId>,
+    /// They are one rank, or one host's.
+    pub is_one_place: bool,
+    pub source: Signal,
+    pub evidence: String,
+}
+
+/// A host, as NCCL tells hosts apart.
+type Place<'a> = (&'a str, Option<&'a str>);
+type Places<'a> = BTreeSet<Place<'a>>;
+type Pair<'a> = (Place<'a>, Place<'a>);
+
+fn place<'a>(job: &Job<'a>, rank: RankId) -> Place<'a> {
+    (job[rank].node.host, job[rank].setting("NCCL_HOSTID"))
+}
+
+/// The edges from one place to another.
+struct Network<'a>(BTreeMap<Pair<'a>, Vec<&'a Edge>>);
+
+pub(super) fn find(job: &Job, channels: &Channels) -> Option<Turn> {
+    let first = channels.edges.first()?;
+    let edges = channels
+        .edges
+        .iter()
+        .map(|it| ((place(job, it.from), place(job, it.to)), it));
+    let network = Network(edges.filter(|((from, to), _)| from != to).grouped());
+    let members = job.members(job.step_of(first.from)).iter();
+    let members = members.filter(|rank| rank.communicates());
+    let ranks = members.map(|rank| (place(job, rank.id), rank.id)).grouped();
+    let senders = Places::from_iter(network.0.keys().map(|it| it.0));
+    let receivers = Places::from_iter(network.0.keys().map(|it| it.1));
+    // A place whose traffic is unseen might be the one.
+    if !ranks
+        .keys()
+        .all(|it| senders.contains(it) && receivers.contains(it))
+    {
+        return None;
+    }
+    let (source, found) = match first.state {
+        State::Rdma { .. } => (Signal::Traffic, network.by_room()),
+        State::Tcp { .. } => (Signal::Tcp, network.by_time()),
+        State::TcpTotal => (Signal::Tcp, None),
+    };
+    let (places, evidence) = found.or_else(|| network.by_totals(channels.are_even))?;
+    Some(Turn {
+        ranks: places.iter().flat_map(|it| &ranks[it]).copied().collect(),
+        is_one_place: places.len() == 1,
+        source,
+        evidence,
+    })
+}
+
+/// For each place: the sums over its incoming and its outgoing edges.
+fn sums<'a>(amounts: &BTreeMap<Pair<'a>, u64>) -> BTreeMap<Place<'a>, (u64, u64)> {
+    let mut sums = BTreeMap::<_, (u64, u64)>::new();
+    for (&(from, to), &amount) in amounts {
+        let incoming = &mut sums.entry(to).or_default().0;
+        *incoming = incoming.saturating_add(amount);
+        let outgoing = &mut sums.entry(from).or_default().1;
+        *outgoing = outgoing.saturating_add(amount);
+    }
+    sums
+}
+
+impl<'a> Network<'a> {
+    fn amounts(&self, of: fn(&Edge) -> u64) -> BTreeMap<Pair<'a>, u64> {
+        let sum = |edges: &[&Edge]| crate::statistics::total(edges.iter().map(|it| of(it)));
+        self.0
+            .iter()
+            .map(|(&pair, edges)| (pair, sum(edges)))
+            .collect()
+    }
+
+    /// In a tree a parent holds what one child has sent while it waits for the other, which shows nothing.
+    /// So the neighbours that a suspect `may_wait` for are suspects too.
+    fn widen(&self, mut suspects: Places<'a>, may_wait: impl Fn(Pair<'a>) -> bool) -> Places<'a> {
+        let two_way = self
+            .0
+            .keys()
+            .filter(|&&(from, to)| self.0.contains_key(&(to, from)));
+        let neighbours = two_way.copied().filter(|&it| may_wait(it)).grouped();
+        let mut next = Vec::from_iter(suspects.iter().copied());
+        while let Some(place) = next.pop() {
+            let all = neighbours.get(&place).into_iter().flatten();
+            next.extend(all.filter(|&&it| suspects.insert(it)));
+        }
+        suspects
+    }
+
+    /// Along a ring the room that receivers offer never grows, except across the place that holds it up.
+    fn by_room(&self) -> Option<(Places<'a>, String)> {
+        let room = self.amounts(|edge| match edge.state {
+            State::Rdma { room } => room,
+            _ => 0,
+        });
+        let mut holders = sums(&room);
+        holders.retain(|_, (asks, is_asked)| asks < is_asked);
+        // One that asks for nothing cannot be waiting for the others.
+        if holders.values().any(|&(asks, _)| asks == 0) {
+            holders.retain(|_, (asks, _)| *asks == 0);
+        }
+        let &(asks, is_asked) = holders.values().next()?;
+        let delivered = room
+            .iter()
+            .filter(|&(&(from, to), there)| room.get(&(to, from)).is_some_and(|back| there < back));
+        let delivered = Places::from_iter(delivered.map(|(pair, _)| pair.0));
+        let suspects = self.widen(holders.into_keys().collect(), |(from, to)| {
+            room[&(from, to)] > 0
+                && room[&(from, to)] == room[&(to, from)]
+                && !delivered.contains(&to)
+        });
+        let is_asked = text::count(is_asked, "message");
+        let evidence = format!(
+            "its peers have asked it for {is_asked} and get none, while it asks for only {asks}"
+        );
+        Some((suspects, evidence))
+    }
+
+    /// A place holds what arrived after it last sent, and what it has not read. Whoever sent that waits for it.
+    fn by_time(&self) -> Option<(Places<'a>, String)> {
+        let (mut last_sent, mut arrived) = (BTreeMap::<_, Time>::new(), BTreeMap::<_, Time>::new());
+        let mut backed_up = BTreeMap::<_, u64>::new();
+        for (&pair, edges) in &self.0 {
+            for edge in edges {
+                if let State::Tcp {
+                    sent_at,
+                    arrived_at,
+                    unread,
+                } = edge.state
+                {
+                    for (time, known) in [
+                        (sent_at, last_sent.entry(pair.0).or_default()),
+                        (arrived_at, arrived.entry(pair).or_default()),
+                    ] {
+                        *known = time.max(*known);
+                    }
+                    let bytes = backed_up.entry(pair).or_default();
+                    *bytes = bytes.saturating_add(unread);
+                }
+            }
+        }
+        let lag = |pair: &Pair| arrived[pair].since(last_sent[&pair.1]);
+        let held = Vec::from_iter(
+            arrived
+                .keys()
+                .filter(|it| lag(it) >= LATER || backed_up[it] > 0),
+        );
+        let waiters = Places::from_iter(held.iter().map(|pair| pair.0));
+        let held = Vec::from_iter(held.into_iter().filter(|pair| !waiters.contains(&pair.1)));
+        let clearest = *held.iter().max_by_key(|it| lag(it))?;
+        let suspects = self.widen(held.iter().map(|pair| pair.1).collect(), |pair| {
+            !waiters.contains(&pair.1) && last_sent[&pair.1] < arrived[&pair] + LATER
+        });
+        let evidence = if lag(clearest) >= LATER {
+            let lag = lag(clearest).as_millis();
+            format!("data reached it {lag} ms after it last sent any, and it has sent nothing on")
+        } else {
+            let bytes = text::count(backed_up[clearest], "byte");
+            format!("it has not read {bytes} that reached it, while all that it sent was read")
+        };
+        Some((suspects, evidence))
+    }
+
+    /// Where nothing has backed up, every other place has sent one share more than it has received.
+    /// Totals also drift apart in healthy collectives, but not in that shape.
+    fn by_totals(&self, are_even: bool) -> Option<(Places<'a>, String)> {
+        let sums = sums(&self.amounts(|edge| edge.arrived));
+        let (holders, rest): (Vec<_>, Vec<_>) = sums
+            .into_iter()
+            .partition(|(_, (received, sent))| sent <= received);
+        let [(holder, (received, sent))] = holders[..] else {
+            return None;
+        };
+        let shares = rest.iter().map(|(_, (received, sent))| sent - received);
+        let (least, most) = (shares.clone().min()?, shares.max()?);
+        let [received, sent] = [received, sent].map(text::thousands);
+        let evidence = format!(
+            "it has received {received} and sent {sent}, while each of the rest has sent more than it received"
+        );
+        (most - least <= most / 4 && (are_even || rest.len() > 1))
+            .then(|| (Places::from([holder]), evidence))
+    }
+}

@@ -4,6 +4,7 @@
 pub mod browser;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
+pub mod gpu;
 #[cfg(feature = "jobs")]
 pub mod jobs;
 pub mod needs;

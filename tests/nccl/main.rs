@@ -1,0 +1,3 @@
+//! Black-box tests with real NCCL, on stand-in GPUs.
+
+mod rig;

@@ -31,7 +31,8 @@ run_guest() {
     -netdev "tap,id=net,ifname=port$id,script=no,downscript=no" \
     -device "virtio-net-pci,netdev=net,mac=52:54:00:00:00:0$id,romfile=" \
     -drive "file=$cache/root/disk,format=raw,if=virtio,readonly=on" \
-    -drive "file=$cache/nccl/disk,format=raw,if=virtio,readonly=on" "${stacks[@]}" \
+    -drive "file=$cache/nccl/disk,format=raw,if=virtio,readonly=on" \
+    -drive "file=$cache/gpu/disk,format=raw,if=virtio,readonly=on" "${stacks[@]}" \
     -virtfs "local,path=${JOB//,/,,},mount_tag=job,security_model=none" \
     -virtfs "local,path=${SHARE//,/,,},mount_tag=lab,security_model=none,readonly=on" \
     -kernel "$CACHE/kernel/vmlinux" -initrd "$CACHE/kernel/initrd" -append "$(kernel_arguments "$id")"

@@ -6,6 +6,7 @@
 
 #include "devices.h"
 #include "kernel/kernel.h"
+#include "start_up.h"
 #include "streams.h"
 
 /* From 12.6 on, NCCL wants host memory from cuMem. */
@@ -74,6 +75,7 @@ static cudaError_t get_context(CUcontext *context) {
 
 /* NCCL passes extra = {BUFFER_POINTER, arguments, BUFFER_SIZE, &size, END}. */
 static cudaError_t launch_nccl_kernel(const CUlaunchConfig *config, CUfunction kernel, void **parameters, void **extra) {
+    end_start_up();
     return enqueue_copy(config->hStream, run_nccl_kernel, extra[1], *(size_t *)extra[3]);
 }
 

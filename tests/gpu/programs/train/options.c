@@ -29,7 +29,7 @@ static const char USAGE[] =
     "Faults:\n"
     "  skip                 RANK leaves out an all-reduce. The rest hang only after their last step\n"
     "  other-count          RANK passes twice the count, or with other-type doubles for floats. That hangs only if\n"
-    "  other-type           it changes the number of channels or rounds, as with -b 32768\n"
+    "  other-type           it changes the number of channels or rounds, as with -b 16384\n"
     "  other-collective     RANK calls all-gather in place of an all-reduce\n"
     "  other-order          RANK takes its two communicators in the opposite order\n"
     "  gpu-hang, gpu-slow   RANK's compute kernel never ends; or each takes SECONDS more\n"

@@ -44,6 +44,7 @@ mod hello;
 mod index;
 mod mlx5;
 mod process;
+mod profiler;
 mod session;
 mod spawn;
 mod sys;

@@ -12,6 +12,8 @@ pub struct Context {
     /// The agent has run without a pause since then.
     pub awake_since: Time,
     pub thresholds: Thresholds,
+    /// `--nccl-events`.
+    pub nccl_events: bool,
     /// The log's file name, by which requests address this agent.
     pub log_name: String,
     /// Stacks are being taken, which competes with the ranks for the CPUs.

@@ -34,6 +34,8 @@ pub struct Watched {
     /// The shim's counters. A process that does not communicate has none.
     pub memory: Option<Memory>,
     pub calls: CallWatch,
+    /// Where its GPU stands, once it has been quiet for a while.
+    pub kernels: Vec<KernelFront>,
     pub signs: Signs,
     pub last_progress: Time,
     /// What it does instead of making progress, and since when, once it has been sampled.

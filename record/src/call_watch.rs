@@ -243,7 +243,7 @@ fn membership(cell: &CommunicatorCell) -> Option<Membership> {
     })
 }
 
-fn communicator_id(id: u64) -> String {
+pub fn communicator_id(id: u64) -> String {
     match id {
         WORLD => "MPI_COMM_WORLD".to_owned(),
         _ if id & NCCL != 0 => format!("nccl-{:016x}", id & !NCCL),

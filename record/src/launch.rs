@@ -1,7 +1,7 @@
 //! The variables through which the wrapper reaches the shim and the agent.
 
-/// `ID,STACKS,QUERIES,...`: the launch's id, `1` if stacks may be taken, [`Queries`] as a digit,
-/// then fields for the agent.
+/// `ID,STACKS,QUERIES,EVENTS,...`: the launch's id, `1` if stacks may be taken, [`Queries`] as a
+/// digit, `1` for `--nccl-events`, then fields for the agent.
 pub const LAUNCH: &str = "FABWRAP_LAUNCH";
 /// Path of the binary that the shim starts as the agent.
 pub const AGENT: &str = "FABWRAP_AGENT";
@@ -21,6 +21,11 @@ pub const AGENT_COMMAND: &core::ffi::CStr = c"__agent";
 /// Whether the value of [`LAUNCH`] lets the agent take stacks.
 pub fn allows_stacks(launch: &[u8]) -> bool {
     launch.split(|&byte| byte == b',').nth(1) == Some(b"1")
+}
+
+/// Whether the value of [`LAUNCH`] makes the shim NCCL's profiler plugin.
+pub fn wants_nccl_events(launch: &[u8]) -> bool {
+    launch.split(|&byte| byte == b',').nth(3) == Some(b"1")
 }
 
 /// Whether the shim may send an mlx5 adapter queries of its own.

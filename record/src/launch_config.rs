@@ -14,6 +14,7 @@ pub struct LaunchConfig {
     /// Whether threads may be stopped for their stacks.
     pub stacks: bool,
     pub queries: Queries,
+    pub nccl_events: bool,
     pub thresholds: Thresholds,
     /// Whether a wrapper asks for dumps. If not, each agent decides by itself.
     pub has_wrapper: bool,
@@ -35,9 +36,9 @@ impl LaunchConfig {
         let Thresholds { stall, idle } = self.thresholds;
         let (stacks, stall, idle) = (u8::from(self.stacks), stall.as_millis(), idle.as_millis());
         let (queries, wrapper) = (self.queries as u8, u8::from(self.has_wrapper));
-        let arguments = u8::from(self.records_arguments);
+        let [events, arguments] = [self.nccl_events, self.records_arguments].map(u8::from);
         let mut value = OsString::from(format!(
-            "{},{stacks},{queries},{stall},{idle},{wrapper},{arguments},{},",
+            "{},{stacks},{queries},{events},{stall},{idle},{wrapper},{arguments},{},",
             self.id,
             self.token.as_deref().unwrap_or_default()
         ));
@@ -51,9 +52,10 @@ impl LaunchConfig {
     }
 
     pub fn parse(value: &OsStr) -> Option<Self> {
-        let mut fields = value.as_bytes().splitn(9, |&byte| byte == b',');
+        let mut fields = value.as_bytes().splitn(10, |&byte| byte == b',');
         let mut text = || str::from_utf8(fields.next()?).ok();
-        let (id, _stacks, _queries, stall, idle) = (text()?, text()?, text()?, text()?, text()?);
+        let (id, _stacks, _queries, _events) = (text()?, text()?, text()?, text()?);
+        let (stall, idle) = (text()?, text()?);
         let (has_wrapper, records_arguments) = (text()? == "1", text()? == "1");
         let token = Some(text()?).filter(|token| !token.is_empty());
         let duration = |text: &str| text.parse().ok().map(Duration::from_millis);
@@ -61,6 +63,7 @@ impl LaunchConfig {
             id: id.into(),
             stacks: launch::allows_stacks(value.as_bytes()),
             queries: Queries::of(value.as_bytes()),
+            nccl_events: launch::wants_nccl_events(value.as_bytes()),
             thresholds: Thresholds {
                 stall: duration(stall)?,
                 idle: duration(idle)?,
@@ -83,6 +86,7 @@ mod tests {
             id: "1f".into(),
             stacks: true,
             queries: Queries::Check,
+            nccl_events: true,
             thresholds: Thresholds::default(),
             has_wrapper: true,
             records_arguments: true,

@@ -77,6 +77,15 @@ impl Communicator {
         first.or_else(|| index.find(scatter(handle as u64), check))
     }
 
+    /// The one whose handle is the nearest at or below `address`, and that handle.
+    pub fn below(session: &'static Session, address: usize) -> Option<(Handle, Self)> {
+        let used = session.shared.head.calls.communicators_used.load(Acquire);
+        let all = (0..used as usize).filter_map(|position| Self::at(session, position));
+        let all = all.map(|it| (it.entry.handle.load(Acquire), it));
+        all.filter(|(handle, _)| (1..=address).contains(handle))
+            .max_by_key(|&(handle, _)| handle)
+    }
+
     /// A blank communicator, to be either published or released.
     pub fn reserve(session: &'static Session) -> Option<Self> {
         let board = &session.shared.head.calls;

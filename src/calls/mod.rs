@@ -14,6 +14,7 @@ mod observe;
 mod requests;
 mod threads;
 
+pub use communicators::Communicator;
 pub use list::HOOKS;
 pub use mpi::adopt as adopt_mpi;
 

@@ -8,7 +8,7 @@ use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*};
 
 use super::list::{self, Loaded};
-use super::{Call, Object, Outcome, divert, lazy};
+use super::{Call, Object, Outcome, divert, lazy, plugin};
 use crate::{environment, sys};
 
 const ANNOUNCEMENT: &CStr = c"__gmon_start__";
@@ -85,4 +85,5 @@ fn take_in(loaded: Loaded, object: &Object) {
         MAY_HAVE_CHOSEN_TRACER.store(true, Relaxed);
     }
     divert::references_of(loaded, object);
+    plugin::offer_to(loaded, object);
 }

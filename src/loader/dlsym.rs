@@ -5,7 +5,7 @@ use core::ffi::{CStr, c_char, c_void};
 use core::mem::transmute;
 
 use super::list::{self, Loaded, Lookup};
-use super::{Call, Hook, Next, Outcome, arrivals};
+use super::{Call, Hook, Next, Outcome, arrivals, plugin};
 
 export!(dlsym(call, next) => look_up(call, next, false));
 export!(dlvsym(call, next) => look_up(call, next, true));
@@ -62,6 +62,9 @@ impl Question {
         }
         // SAFETY: see the type.
         unsafe {
+            if let Some(interface) = plugin::look_up(self.handle, self.name) {
+                return Some(interface);
+            }
             let hook = Hook::named(self.name)?;
             let name = CStr::from_ptr(self.name);
             // To the loader the shim is like any other caller that came with the program.

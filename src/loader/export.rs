@@ -98,11 +98,23 @@ impl Next {
 /// [`Next`] definition as `$next`, and may rely on the arguments being valid for `$name`.
 macro_rules! export {
     ($name:ident($call:ident, $next:ident) => $outcome:expr) => {
-        #[cfg_attr(fabwrap_shim, unsafe(export_name = stringify!($name)))]
+        front! {
+            #[cfg_attr(fabwrap_shim, unsafe(export_name = stringify!($name)))]
+            $name($call) => {
+                let $next = &next!($name);
+                $outcome
+            }
+        }
+    };
+}
+
+/// As [`export!`], for a function that only diverted references lead to.
+macro_rules! front {
+    ($(#[$attribute:meta])* $name:ident($call:ident) => $outcome:expr) => {
+        $(#[$attribute])*
         #[unsafe(naked)]
         unsafe extern "C" fn $name() {
             unsafe extern "C" fn decide($call: *mut $crate::loader::Call) -> $crate::loader::Outcome {
-                let $next = &next!($name);
                 // SAFETY: `enter` has laid the call out, and it is one of `$name`.
                 unsafe { $outcome }
             }

@@ -89,7 +89,7 @@ fn swap(reference: Reference, old: usize, new: usize) -> Option<()> {
 }
 
 /// Whether the word holds the address of the object's own code for lazy binding.
-fn leads_to_loader(user: &Object, reference: Reference) -> bool {
+pub fn leads_to_loader(user: &Object, reference: Reference) -> bool {
     /// An optional landing pad, then what linkers start that code with: a push of the word's
     /// number, or mold's of `r11`.
     #[cfg(target_arch = "x86_64")]

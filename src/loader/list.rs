@@ -64,6 +64,10 @@ impl<'a> Loaded<'a> {
         self.all().take_while(|it| it.dynamic != own_dynamic())
     }
 
+    pub fn shim(self) -> Option<&'a Object> {
+        self.all().find(|it| it.dynamic == own_dynamic())
+    }
+
     pub fn behind_shim(self) -> impl Iterator<Item = &'a Object> {
         self.all()
             .skip_while(|it| it.dynamic != own_dynamic())
@@ -170,7 +174,7 @@ pub fn is_loaders_own(function: usize) -> bool {
         .contains(&Some(function))
 }
 
-fn loaders_own(name: &CStr) -> Option<usize> {
+pub fn loaders_own(name: &CStr) -> Option<usize> {
     behind_shim(c"dlinfo").filter(|_| is_glibc())?.find(name)
 }
 

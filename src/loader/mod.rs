@@ -18,6 +18,7 @@ mod lazy;
 mod list;
 mod object;
 mod patch;
+mod plugin;
 mod rendezvous;
 
 use core::ffi::CStr;

@@ -5,6 +5,7 @@ mod calls;
 mod cpu;
 mod devices;
 mod environment;
+mod kernels;
 mod ports;
 mod tcp;
 mod usage;
@@ -24,6 +25,7 @@ impl Collectors {
             Box::new(ports::PortCounters),
             Box::new(tcp::Tcp::new(cx.now)),
             Box::new(calls::Calls),
+            Box::new(kernels::Kernels::default()),
             Box::new(verbs::Verbs::new(cx.now)),
             Box::new(devices::Devices::default()),
             Box::new(activity::Activity::default()),

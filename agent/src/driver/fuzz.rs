@@ -39,6 +39,7 @@ fn scribble(memory: &File, writes: Vec<(Index, Index, u64)>) {
         (offset_of!(Head, calls), 24),
         (offset_of!(Head, calls.threads), 512),
         (offset_of!(Head, calls.communicators), 128),
+        (offset_of!(Head, kernels), 192),
     ];
     for (part, word, value) in writes {
         let (start, size) = part.get(&parts);
@@ -55,7 +56,7 @@ fn whatever_a_rank_writes_the_agent_goes_on_and_its_log_can_be_reported() {
     fuzz::check(20, vec(writes, 1..6), |rounds| {
         let folder = tempfile::tempdir().unwrap();
         let config = LaunchConfig::parse(
-            format!("1,0,0,1000,5000,1,0,,{}", folder.path().display()).as_ref(),
+            format!("1,0,0,1,1000,5000,1,0,,{}", folder.path().display()).as_ref(),
         );
         let (pid, mut now) = (std::process::id(), fabwrap_node::clock::now());
         let mut driver = Driver::new(config.unwrap(), "n1".into(), now).unwrap();

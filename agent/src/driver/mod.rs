@@ -60,6 +60,7 @@ impl Driver {
             now,
             awake_since: now,
             thresholds: config.thresholds,
+            nccl_events: config.nccl_events,
             journal: Journal::start(config.folder.clone(), log_name.clone())?,
             log_name,
             is_dumping: false,

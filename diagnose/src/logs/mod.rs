@@ -1,6 +1,7 @@
 //! What the lines of a job folder add up to. Times here are still those of each writer's clock.
 
 mod description;
+mod kernels;
 mod node;
 mod placement;
 mod pool;
@@ -17,6 +18,7 @@ use fabwrap_record::secrets;
 
 use crate::probe::ProbeLog;
 pub use description::{Attributes, Description};
+pub use kernels::KernelLog;
 pub use node::{NodeLog, ProcessLog, Spell};
 pub use placement::{CpuLog, CpuTime, Phase, PlacementLog, Start, ThrottleLog};
 pub use port::PortLog;

@@ -5,7 +5,9 @@ use fabwrap_record::log::*;
 use fabwrap_record::secrets;
 
 use super::pool::Pool;
-use super::{Attributes, CpuLog, Description, PlacementLog, PortLog, QpLogs, TcpLog, Window};
+use super::{
+    Attributes, CpuLog, Description, KernelLog, PlacementLog, PortLog, QpLogs, TcpLog, Window,
+};
 use crate::settings::{self, Settings};
 use crate::text;
 
@@ -59,6 +61,8 @@ pub struct ProcessLog {
     pub first_descriptors: Option<u64>,
     pub spells: Vec<Spell>,
     pub rounds: Option<Rounds>,
+    /// Absent without `--nccl-events`.
+    pub kernels: Option<Box<KernelLog>>,
     pub cpu: CpuLog,
     pub devices: BTreeSet<String>,
     /// The latest for each device and port, and when it was logged.
@@ -181,6 +185,10 @@ impl NodeLog {
                 });
             }
             NodeEvent::Moving(id) => self.processes.get_mut(&id)?.end_spell(at),
+            NodeEvent::Kernels(times) => {
+                let process = self.processes.get_mut(&times.process)?;
+                process.kernels.get_or_insert_default().add(times);
+            }
             NodeEvent::Topology(topology) => self.placement.topology = Some(*topology),
             NodeEvent::Confinement(confinement) => {
                 let process = self.processes.get_mut(&confinement.process)?;
@@ -259,6 +267,7 @@ fn is_routine(event: &NodeEvent) -> bool {
         | NodeEvent::PortCounts(_)
         | NodeEvent::CpuWindow(_)
         | NodeEvent::Usage(_)
+        | NodeEvent::Kernels(_)
         | NodeEvent::Tcp(TcpEvent::Counts(_)) => true,
         _ => false,
     }

@@ -30,6 +30,8 @@ pub enum Signal {
     Processes,
     /// MPI's and NCCL's.
     Calls,
+    /// NCCL's, on the GPU.
+    Kernels,
     Stacks,
     /// The job's own RDMA traffic.
     Traffic,
@@ -90,6 +92,8 @@ pub fn coverage(model: &Model) -> Coverage {
         gaps.extend(outcome.unobserved.iter().map(|it| Signal::Profile.gap(it)));
     }
     gaps.extend(rank_gaps(job));
+    let of_kernels = super::kernels::gaps(job);
+    gaps.extend(of_kernels.map(|it| Signal::Kernels.gap(it)));
     gaps.extend(dump_gaps(model));
     let sizes = job.steps.iter().map(|step| step.size.map(u64::from));
     Coverage {

@@ -4,6 +4,7 @@
 pub mod coverage;
 pub mod ending;
 pub mod idleness;
+pub mod kernels;
 pub mod link;
 pub(crate) mod rails;
 pub(crate) mod retransmits;

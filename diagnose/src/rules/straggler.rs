@@ -3,6 +3,8 @@
 //! The shim reads no clock, so arrival is judged from the agent's regular samples: whoever is last
 //! is rarely found inside a collective, and those who wait for it mostly are.
 
+mod kernels;
+
 use fabwrap_record::log::{Rank, Rounds};
 
 use super::prelude::*;
@@ -19,6 +21,9 @@ const GAP: f64 = 0.45;
 const IN_OTHER_CALLS: f64 = 0.1;
 
 fn judge(scope: &Scope) -> Option<Finding> {
+    if kernels::are_seen(scope) {
+        return kernels::judge(scope);
+    }
     let (job, members) = (scope.job, scope.members);
     let share = |samples: u64, rounds: &Rounds| samples as f64 / rounds.samples as f64;
     let is_comparable = |rounds: &Rounds| {

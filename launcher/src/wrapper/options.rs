@@ -60,6 +60,9 @@ pub struct RunOptions {
     /// Record the program's arguments whole, but for those that look secret
     #[arg(long, env = "FABWRAP_RECORD_ARGUMENTS", value_parser = BoolishValueParser::new())]
     pub record_arguments: bool,
+    /// Follow collectives on the GPU through NCCL's profiler interface. Not yet run on a GPU
+    #[arg(long, env = "FABWRAP_NCCL_EVENTS", value_parser = BoolishValueParser::new())]
+    pub nccl_events: bool,
     /// Ask mlx5 adapters for each connection's real class, and to confirm a stall. Not yet run on hardware
     #[arg(long, env = "FABWRAP_QUERY_ADAPTER", value_parser = BoolishValueParser::new())]
     pub query_adapter: bool,

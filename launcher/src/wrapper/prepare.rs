@@ -158,6 +158,7 @@ fn start(
             (_, true) => launch::Queries::On,
             _ => launch::Queries::Off,
         },
+        nccl_events: options.nccl_events,
         thresholds: Thresholds {
             stall: options.stall,
             // So that a job which is ended for standing still has been judged by then.

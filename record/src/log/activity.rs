@@ -17,6 +17,9 @@ pub struct Quiet {
     pub kernel_wait: Option<String>,
     pub calls: Option<Calls>,
     pub polls: Polls,
+    /// With `--nccl-events`, for the communicators of which that is certain.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kernels: Vec<super::KernelFront>,
 }
 
 /// Whether it has polled a completion queue since its last progress. A call may also wait without, as for the launcher.

@@ -25,6 +25,7 @@ pub const TCP_SOCKETS: Allowance = allow(128, 5);
 pub const TCP_RESERVE: Allowance = allow(256, 5);
 pub const TCP_COUNTS: Allowance = allow(256, 35);
 pub const TCP_STALLS: Allowance = allow(64, 5);
+pub const KERNELS: Allowance = allow(64, 12);
 const HEARTBEATS: Allowance = allow(0, 25);
 
 /// About what one [`super::Sequence`] takes.
@@ -41,6 +42,7 @@ pub const BYTES_AN_HOUR: u32 = 3600
         + TCP_RESERVE.per_second
         + TCP_COUNTS.per_second
         + TCP_STALLS.per_second
+        + KERNELS.per_second
         + HEARTBEATS.per_second);
 
 // The rest of a megabyte is for lines that come only with a marked change, such as port counters.

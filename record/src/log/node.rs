@@ -57,6 +57,8 @@ pub enum NodeEvent {
     Quiet(Box<Quiet>),
     /// It has made progress again.
     Moving(ProcessId),
+    /// With `--nccl-events`. Repeated ever more rarely while it grows.
+    Kernels(KernelTimes),
     Topology(Box<Topology>),
     /// Repeated when it changes.
     Confinement(Box<Confinement>),

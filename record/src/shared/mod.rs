@@ -8,6 +8,7 @@ pub mod calls;
 mod datagram;
 mod direct;
 mod events;
+pub mod kernels;
 mod queue_pair;
 mod registrations;
 mod tally;
@@ -39,6 +40,7 @@ pub struct Head {
     pub destinations: Table<PathCell, 32_768>,
     pub flows: Table<Flow, 65_536>,
     pub calls: calls::CallBoard,
+    pub kernels: kernels::KernelBoard,
 }
 
 /// The part of [`Head`] that has memory behind it from the start, together with `polls`.

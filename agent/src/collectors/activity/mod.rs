@@ -96,6 +96,7 @@ impl Activity {
             kernel_wait: kernel_wait.filter(|name| !name.is_empty() && name != "0"),
             calls: process.calls.calls(),
             polls,
+            kernels: process.kernels.clone(),
         })))
     }
 }

@@ -2,6 +2,7 @@
 
 mod html;
 mod jobs;
+mod nccl;
 mod scale;
 mod stage;
 
@@ -13,9 +14,10 @@ use stage::Stage;
 
 type Row = (&'static str, fn(&mut Stage) -> Result<()>);
 
-const ROWS: [Row; 12] = [
+const ROWS: [Row; 13] = [
     ("data-path", jobs::data_path),
     ("ping-pong", jobs::ping_pong),
+    ("nccl", nccl::enqueue),
     ("compute", jobs::compute),
     ("process", jobs::process),
     ("job", jobs::job),

@@ -31,20 +31,21 @@ impl Stage {
         self.sandbox.path(name)
     }
 
+    /// From a source in the checkout, unless it has been built.
+    pub fn build(&self, source: &str, flags: &str, name: &str) -> Result<PathBuf> {
+        match self.path(name) {
+            built if built.exists() => Ok(built),
+            _ => (self.sandbox.compile(source, flags, name)).map_err(Error::msg),
+        }
+    }
+
     /// Builds `NAME.c` against the verbs library that does nothing.
     pub fn program(&self, name: &str) -> Result<PathBuf> {
-        let build = |source: &str, flags: &str, name| match self.path(name) {
-            built if built.exists() => Ok(built),
-            _ => self
-                .sandbox
-                .compile(source, flags, name)
-                .map_err(Error::msg),
-        };
         fs::write(self.path("versions"), "IBVERBS_1.1 { *; };")?;
         let flags = "-O2 -DLIBRARY -shared -fPIC -Wl,--version-script=versions";
-        build("benches/data_path.c", flags, "libibverbs.so.1")?;
+        self.build("benches/data_path.c", flags, "libibverbs.so.1")?;
         let flags = r#"-O2 "$PWD/libibverbs.so.1""#;
-        build(&format!("benches/{name}.c"), flags, name)
+        self.build(&format!("benches/{name}.c"), flags, name)
     }
 
     /// The start of a command line, and the job folder that it will make.

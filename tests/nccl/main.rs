@@ -1,3 +1,4 @@
 //! Black-box tests with real NCCL, on stand-in GPUs.
 
+mod events;
 mod rig;

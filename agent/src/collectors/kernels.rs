@@ -98,7 +98,8 @@ impl Followed {
         let head = memory.segment().head;
         let queues = head.kernels.used();
         self.times.process = process.id;
-        self.read_totals(&head.kernels.totals, cx.now);
+        let calls = process.calls.rounds(process.id).unwrap_or_default();
+        self.read_totals(&head.kernels.totals, calls.collectives, cx.now);
 
         // Even events that name the wrong operation come only while the job moves.
         let steps = queues.iter().map(Queue::steps).fold(0, u64::wrapping_add);
@@ -114,13 +115,14 @@ impl Followed {
         }
     }
 
-    fn read_totals(&mut self, totals: &KernelTotals, now: Time) {
+    fn read_totals(&mut self, totals: &KernelTotals, calls: u64, now: Time) {
         let times = &mut self.times;
         times.trust = totals.trust();
         let finished = totals.finished.load(Relaxed);
         if std::mem::replace(&mut times.finished, finished) != finished {
             let first = *self.first_finish.get_or_insert(now);
             times.span = now.0.saturating_sub(first.0);
+            times.untimed = calls.saturating_sub(totals.collectives_enqueued.load(Relaxed));
         }
         let [collectives, transfers, unfed] = &mut self.totals;
         times.in_collectives = collectives.milliseconds(totals.in_collectives.load(Relaxed));

@@ -28,6 +28,7 @@ impl KernelLog {
         let (whole, before) = (self.whole, self.marks[0]);
         KernelTimes {
             finished: whole.finished.saturating_sub(before.finished),
+            untimed: whole.untimed.saturating_sub(before.untimed),
             span: whole.span.saturating_sub(before.span),
             in_collectives: whole.in_collectives.saturating_sub(before.in_collectives),
             in_transfers: whole.in_transfers.saturating_sub(before.in_transfers),

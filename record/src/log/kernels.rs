@@ -13,6 +13,8 @@ pub struct KernelTimes {
     pub process: ProcessId,
     pub trust: EventTrust,
     pub finished: u64,
+    /// Collective calls that gave no event, such as broadcasts and MPI's.
+    pub untimed: u64,
     /// Until the last one finished.
     pub span: u64,
     pub in_collectives: u64,

@@ -56,7 +56,10 @@ fn judge_by(scope: &Scope, period: fn(&KernelLog) -> KernelTimes) -> Option<Find
     (fastest <= slowest * SAME_PACE).then_some(())?;
 
     all.sort_by(|one, other| one.in_collectives.total_cmp(&other.in_collectives));
-    let mut fewest = all.windows(2).take((all.len() / 4).max(1));
+    // Ranks that wait for the late one in a broadcast have short kernels too, so several prove nothing.
+    let is_all_timed = all.iter().all(|it| it.times.untimed < FEWEST_COLLECTIVES);
+    let most = if is_all_timed { all.len() / 4 } else { 1 };
+    let mut fewest = all.windows(2).take(most.max(1));
     let count = 1 + fewest.position(|two| {
         let (own, next) = (two[0].in_collectives, two[1].in_collectives);
         next - own >= GAP && next >= own * 2.0

@@ -7,6 +7,7 @@ mod connect_stuck;
 mod diverged_ranks;
 mod fallback;
 mod idle_hang;
+mod kernels;
 mod limits;
 mod links;
 mod placement;

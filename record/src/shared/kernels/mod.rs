@@ -57,6 +57,7 @@ pub struct KernelTotals {
     trust: AtomicU8,
     /// Queues below this index have memory behind them.
     pub queues_used: AtomicU32,
+    pub collectives_enqueued: AtomicU64,
     pub finished: AtomicU64,
     /// How long the GPU was in collectives, and in sends and receives.
     pub in_collectives: AtomicU64,
@@ -194,6 +195,7 @@ impl KernelBoard {
     pub fn enqueue(&self, queue: &Queue, name: Name, calls: u64, now: u64) -> Option<Ticket> {
         if !name.is_transfer() {
             increment(&queue.collectives);
+            self.totals.collectives_enqueued.fetch_add(1, Relaxed);
             let next = queue.next_numbers.get(usize::from(name.function))?;
             // Only a graph's replay repeats a number, and interface 4 has no other sign of one.
             if name.number < next.load(Relaxed) {

@@ -61,6 +61,8 @@ pub enum NodeEvent {
     Enqueued(Box<Enqueued>),
     /// It has called `ncclCommAbort` after `--stall` without progress, as a watchdog does.
     GaveUp(ProcessId),
+    /// With `--nccl-events`. Repeated ever more rarely while it grows.
+    Kernels(KernelTimes),
     Topology(Box<Topology>),
     /// Repeated when it changes.
     Confinement(Box<Confinement>),

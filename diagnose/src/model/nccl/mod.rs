@@ -6,6 +6,7 @@
 
 pub mod agreement;
 mod channels;
+mod events;
 mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -77,12 +78,13 @@ impl<'a> Holdup<'a> {
             return None;
         }
 
-        let (order, turn) = (agreement::order(members), turns::find(job, &channels));
+        let counts = highest(standstill.ranks.values().flat_map(Still::communicators));
+        let turn = events::find(job, standstill, &counts).or_else(|| turns::find(job, &channels));
+        let order = agreement::order(members);
         if order.as_ref().is_some_and(|it| it.is_proved) {
             return order.map(Self::Disagreement);
         }
         let is_asked = |rank: &RankId| turn.as_ref().is_none_or(|it| it.ranks.contains(rank));
-        let counts = highest(standstill.ranks.values().flat_map(Still::communicators));
         let lag = |still: &Still<'a>| {
             let mut own = still.communicators();
             own.find_map(|own| {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fabwrap_record::log::{Kernel, Operation};
+use fabwrap_record::log::{Kernel, Operation, Rank};
 
 use super::{Counts, Turn};
 use crate::job::Job;
@@ -36,7 +36,9 @@ pub fn find(job: &Job, standstill: &Standstill, counts: &Counts) -> Option<Turn>
             let owes = job[rank].kernel_at(&own.id, at)? == Kernel::Queued
                 || own.collectives < counts.get(&*own.id)?.collectives;
             let in_collective = awaited.get(&(&*own.id, None)).filter(|_| owes);
-            let waiter = awaited.get(&(&*own.id, Some(own.rank))).or(in_collective)?;
+            let waiter = awaited
+                .get(&(&*own.id, Some(Rank(own.rank))))
+                .or(in_collective)?;
             Some((rank, *waiter, &own.id))
         })
     }));

@@ -46,7 +46,7 @@ fn start(context: Context, event: Event) -> Option<Ticket> {
                 function: known.unwrap_or(FUNCTIONS.len()) as u8,
                 number,
             };
-            if name.is_transfer() && number == context.rank().into() {
+            if name.is_transfer() && number == u64::from(context.rank()) {
                 context.switch_off(EventTrust::SendToSelf);
             }
             let (calls, now) = (context.collective_calls(), sys::quick_now());

@@ -2,3 +2,4 @@
 
 mod events;
 mod rig;
+mod verdicts;

@@ -5,6 +5,7 @@ mod direct;
 mod environment;
 mod fabric;
 mod jobs;
+pub mod nccl;
 pub mod placement;
 mod ranks;
 pub mod tcp;

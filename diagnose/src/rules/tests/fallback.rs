@@ -80,6 +80,24 @@ fn probes_and_other_libraries_settings_are_no_reason() {
 }
 
 #[test]
+fn gloo_beside_nccl_is_no_fall_back() {
+    let verdict = |is_one_way: bool| {
+        let mut job = all_on_tcp(3);
+        job.each(|job, rank| job.library(rank, "/lib/libnccl.so.2"));
+        job.tcp_counts(
+            |from, to, counts| match (is_one_way, to == (from + 1) % 3) {
+                (true, true) => counts.received = 0,
+                (true, false) => counts.sent = 0,
+                (false, _) => {}
+            },
+        );
+        job.at(100).verdict()
+    };
+    assert_eq!(verdict(false), "");
+    assert_eq!(verdict(true), "suspect tcp-fallback n[1-3] 0-2");
+}
+
+#[test]
 fn a_stray_comma_in_nccls_list_of_devices_names_none() {
     for (list, selects_none) in [("mlx5_0:1,", true), ("^mlx5_0,", false), (",", false)] {
         let mut job = all_on_tcp(2);

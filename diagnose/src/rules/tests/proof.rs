@@ -2,7 +2,7 @@ use crate::model::idleness::stood_still;
 use crate::simulation::*;
 use crate::{Job, judge, proved_hangs};
 
-fn is_proved(job: &Simulation) -> bool {
+pub fn is_proved(job: &Simulation) -> bool {
     let job = Job::new(&job.logs);
     !proved_hangs(&job, &judge(&job)).is_empty()
 }

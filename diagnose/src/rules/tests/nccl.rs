@@ -1,0 +1,300 @@
+//! Hangs of NCCL jobs. tests/nccl has the real library; here is what its stand-in GPU cannot show.
+
+use super::proof::is_proved;
+use crate::Job;
+use crate::model::idleness::{idle_time, stood_still};
+use crate::simulation::nccl::{all_reduce, all_reduces};
+use crate::simulation::*;
+
+/// The messages on each edge, from the culprit's on, once `size` ranks have passed on what they can.
+/// A chunk is `slices` messages, and each end of a channel buffers `window`.
+fn wave(size: usize, slices: u64, window: u64) -> Vec<(u64, u64)> {
+    let total = 2 * (size as u64 - 1) * slices;
+    let edges = (0..size as u64).map(|hop| {
+        let hops_left = size as u64 - 1 - hop;
+        let consumed_at_most = (hops_left * (2 * window - slices)).min(hop * slices);
+        let arrived = (hop * slices).min(consumed_at_most + window);
+        (arrived, (consumed_at_most + window).min(total) - arrived)
+    });
+    edges.collect()
+}
+
+/// A ring in which earlier broadcasts have left the totals uneven.
+fn ring(size: usize, culprit: usize, (slices, window): (u64, u64)) -> Simulation {
+    let mut job = Simulation::new(size);
+    for (hop, (arrived, room)) in wave(size, slices, window).into_iter().enumerate() {
+        let from = (culprit + hop) % size;
+        let earlier = if from + 1 == size { 900 } else { 1000 };
+        job.channel(from, (from + 1) % size, earlier + arrived, room);
+    }
+    job.at(10).all_wait_for_gpus(15);
+    job
+}
+
+const SIMPLE: (u64, u64) = (2, 4);
+const LOW_LATENCY: (u64, u64) = (1, 8);
+
+fn named(level_and_rule: &str, rank: usize) -> String {
+    format!("{level_and_rule} n{} {rank}", rank + 1)
+}
+
+#[test]
+fn any_gpu_of_any_ring_is_named_in_either_protocol() {
+    for (size, protocol) in itertools::iproduct!(2..=24, [SIMPLE, LOW_LATENCY]) {
+        for culprit in 0..size {
+            let mut job = ring(size, culprit, protocol);
+            assert_eq!(job.at(100).verdict(), "");
+            let expected = named("suspect gpu-stuck", culprit);
+            assert_eq!(job.at(140).verdict(), expected, "{size} {protocol:?}");
+            assert!(!is_proved(&job));
+        }
+    }
+}
+
+#[test]
+fn the_rank_that_synchronises_first_is_not_blamed() {
+    let mut job = ring(4, 2, SIMPLE);
+    job.does_after(0, Doing::WaitingForGpu, all_reduces(13));
+    assert_eq!(job.at(140).verdict(), "suspect gpu-stuck n3 2");
+    // Nor if it sleeps between polls of an event.
+    job.at(140).does_after(0, Doing::Sleeping, all_reduces(13));
+    assert_eq!(job.at(300).verdict(), "suspect gpu-stuck n3 2");
+}
+
+/// Each child sends up once its own children have, and nothing has come down yet.
+fn trees(parents: &[[Option<usize>; 4]], culprit: usize) -> Simulation {
+    let mut job = Simulation::new(4);
+    let mut rooms = std::collections::BTreeMap::<_, u64>::new();
+    for parents in parents {
+        let silent = Vec::from_iter(std::iter::successors(Some(culprit), |&it| parents[it]));
+        for (child, parent) in parents.iter().enumerate() {
+            if let &Some(parent) = parent {
+                *rooms.entry((child, parent)).or_default() += u64::from(silent.contains(&child));
+                *rooms.entry((parent, child)).or_default() += 1;
+            }
+        }
+    }
+    for ((from, to), room) in rooms {
+        job.channel(from, to, 12, room);
+    }
+    job.at(10).all_wait_for_gpus(15).at(140);
+    job
+}
+
+#[test]
+fn two_trees_name_the_gpu_and_one_tree_the_path_to_it() {
+    let both = [
+        [None, Some(2), Some(0), Some(2)],
+        [Some(1), Some(3), Some(1), None],
+    ];
+    for culprit in 0..4 {
+        assert_eq!(
+            trees(&both, culprit).verdict(),
+            named("suspect gpu-stuck", culprit)
+        );
+    }
+    assert_eq!(
+        trees(&both[..1], 3).verdict(),
+        "suspect gpu-stuck n[1,3-4] 0,2-3"
+    );
+}
+
+#[test]
+fn a_host_of_several_ranks_is_named_whole() {
+    // The ring enters each host at its first rank and leaves at its second. Rank 3's GPU hangs.
+    let mut job = Simulation::on(&["a", "a", "b", "b"], 4);
+    job.channel(3, 0, 144, 4).channel(1, 2, 148, 4);
+    job.at(10).all_wait_for_gpus(15).at(140);
+    assert_eq!(job.verdict(), "suspect gpu-stuck b 2-3");
+    assert!(job.text().contains("--nccl-events"));
+
+    // After a broadcast the same totals prove nothing.
+    let mut recent = all_reduces(15);
+    recent[0].root = Some(0);
+    job.each(|job, rank| job.does_after(rank, Doing::WaitingForGpu, recent.clone()));
+    assert_eq!(job.at(300).verdict(), "suspect idle-hang a,b 0-3");
+}
+
+#[test]
+fn without_traffic_all_ranks_are_dumped_and_none_is_picked() {
+    for frame in [
+        "cudaMemcpyAsync@libcudart.so.12",
+        "cuLaunchKernel",
+        "0x1f@libcuda.so.1",
+    ] {
+        let mut job = Simulation::new(3);
+        job.at(10)
+            .each(|job, rank| job.does_after(rank, Doing::Computing, all_reduces(8 + rank as u64)));
+        assert_eq!(job.at(140).verdict(), "");
+        assert!(idle_time(&Job::new(&job.logs)).is_some());
+        job.each(|job, rank| job.dump(rank, &[&format!("main {frame}")]));
+        assert_eq!(job.verdict(), "suspect idle-hang n[1-3] 0-2");
+    }
+}
+
+#[test]
+fn ranks_whose_cuda_calls_return_do_not_stand_still() {
+    let mut job = Simulation::new(3);
+    job.at(10)
+        .each(|job, rank| job.does_after(rank, Doing::UsingGpu, all_reduces(8)));
+    job.at(999)
+        .each(|job, rank| job.dump(rank, &["main cudaStreamSynchronize"]));
+    let all = Job::new(&job.logs);
+    assert_eq!(
+        (idle_time(&all), stood_still(&all, &all.ranks)),
+        (None, None)
+    );
+    assert_eq!(job.ending(Ending::Timeout).verdict(), "");
+}
+
+#[test]
+fn a_rank_that_may_evaluate_alone_is_a_note_until_the_job_is_ended() {
+    for (doing, rule) in [
+        (Doing::UsingGpu, "rank-stuck"),
+        (Doing::Computing, "gpu-stuck"),
+    ] {
+        let mut job = ring(4, 0, SIMPLE);
+        job.does_after(0, doing, all_reduces(12)).at(140);
+        job.dump(0, &["main evaluate cudaStreamSynchronize"]);
+        assert_eq!(job.verdict(), format!("note {rule} n1 0"));
+        job.at(150).ending(Ending::Timeout);
+        assert_eq!(job.verdict(), format!("suspect {rule} n1 0"));
+    }
+}
+
+#[test]
+fn a_rank_in_poll_is_stuck_unless_the_rest_wait_for_its_next_request() {
+    for (name, level) in [("ncclAllReduce", "suspect"), ("ncclBroadcast", "note")] {
+        let mut recent = all_reduces(13);
+        recent[12].name = name.into();
+        let mut job = Simulation::new(3);
+        job.at(10)
+            .each(|job, rank| job.does_after(rank, Doing::WaitingForGpu, recent.clone()));
+        job.does_after(0, Doing::Sleeping, all_reduces(12));
+        assert_eq!(job.at(140).verdict(), format!("{level} rank-stuck n1 0"));
+    }
+}
+
+fn with_rank_2_asleep() -> Simulation {
+    let mut job = Simulation::new(4);
+    job.at(10).all_wait_for_gpus(15);
+    job.does_after(2, Doing::Sleeping, all_reduces(12));
+    job
+}
+
+#[test]
+fn the_awaited_rank_leads_after_watchdogs_end_the_rest() {
+    for (aborts_first, second) in [(true, 40), (false, 40), (true, 600), (false, 600)] {
+        let mut job = with_rank_2_asleep();
+        job.at(second);
+        if aborts_first {
+            job.gives_up(0).moves(0).at(second + 2);
+        }
+        job.ends(0, Status::Signal(6)).at(second + 3);
+        (1..4).for_each(|rank| _ = job.ends(rank, Status::Signal(15)));
+        assert_eq!(job.exit(1).verdict(), "suspect rank-stuck n3 2");
+        assert!(
+            job.text()
+                .contains("then aborted, as by a watchdog: rank 0")
+        );
+    }
+}
+
+#[test]
+fn the_awaited_rank_that_crashes_is_no_victim() {
+    let mut job = with_rank_2_asleep();
+    job.at(600).ends(2, Status::Signal(6)).at(620);
+    assert!(job.verdict().starts_with("cause rank-died n3 2"));
+}
+
+#[test]
+fn a_job_that_goes_on_after_an_abort_has_recovered() {
+    let mut job = with_rank_2_asleep();
+    job.at(40).gives_up(0).each(Simulation::moves);
+    assert_eq!(job.at(45).verdict(), "suspect rank-stuck n3 2");
+    let rounds = Rounds {
+        collectives: 99,
+        ..Rounds::default()
+    };
+    assert_eq!(job.at(60).rounds(0, rounds).verdict(), "");
+}
+
+#[test]
+fn an_earlier_call_that_differs_is_named_with_both_calls() {
+    type Change = fn(&mut Collective);
+    let cases: [(Change, &str); 4] = [
+        (|it| it.elements = 512, "ncclAllReduce of 512 float32"),
+        (|it| it.data_type = 2, "ncclAllReduce of 1,024 int32"),
+        (
+            |it| it.name = "ncclAllGather".into(),
+            "ncclAllGather of 1,024 float32",
+        ),
+        (
+            |it| it.root = Some(1),
+            "ncclAllReduce of 1,024 float32 with root 1",
+        ),
+    ];
+    for (change, words) in cases {
+        let (mut job, mut recent) = (ring(4, 2, SIMPLE), all_reduces(15));
+        change(&mut recent[12]);
+        job.does_after(1, Doing::WaitingForGpu, recent).at(140);
+        assert_eq!(job.verdict(), "cause diverged-ranks n2 1");
+        let text = job.text();
+        assert!(text.contains(&format!("rank 1 enqueued {words}")), "{text}");
+        assert!(text.contains("ranks 0,2-3 enqueued ncclAllReduce of 1,024 float32"));
+        assert!(is_proved(&job));
+    }
+}
+
+/// All take communicator 0 and then 1 in each of three steps, but for rank 1 in the last.
+fn two_communicators(mut job: Simulation, change: impl Fn(&mut Collective)) -> String {
+    job.at(10).each(|job, rank| {
+        let mut recent = Vec::from_iter((0..6).map(|it| all_reduce(it % 2, it as u64 / 2 + 1)));
+        recent.iter_mut().for_each(&change);
+        if rank == 1 {
+            recent.swap(4, 5);
+        }
+        job.does_after(rank, Doing::WaitingForGpu, recent)
+    });
+    job.at(140).verdict()
+}
+
+#[test]
+fn another_order_is_a_cause_on_one_stream_and_nothing_within_a_group() {
+    let on_two_streams = |it: &mut Collective| it.stream = it.communicator;
+    let grouped = |it: &mut Collective| it.group = it.number as usize;
+    let (unseen, ring) = (|| Simulation::new(4), || ring(4, 2, SIMPLE));
+    assert_eq!(
+        two_communicators(ring(), |_| {}),
+        "cause diverged-ranks n2 1"
+    );
+    assert_eq!(
+        two_communicators(unseen(), on_two_streams),
+        "suspect diverged-ranks n2 1"
+    );
+    assert_eq!(
+        two_communicators(ring(), on_two_streams),
+        "suspect gpu-stuck n3 2"
+    );
+    assert_eq!(
+        two_communicators(unseen(), grouped),
+        "suspect idle-hang n[1-4] 0-3"
+    );
+}
+
+#[test]
+fn a_rank_that_leaves_early_leads_over_the_peers_that_it_breaks() {
+    for (left_at, verdict) in [
+        (10, "cause diverged-ranks n3 2"),
+        (14, "cause rank-died n1 0"),
+    ] {
+        let mut job = Simulation::new(3);
+        for (rank, count, second, code) in [(0, 40, 12, 1), (1, 40, 15, 1), (2, 39, left_at, 0)] {
+            let enqueued = job.enqueued(rank, all_reduces(count));
+            job.at(second)
+                .log(rank, NodeEvent::Enqueued(Box::new(enqueued)));
+            job.ends(rank, Status::Code(code));
+        }
+        assert_eq!(job.at(16).exit(1).verdict(), verdict);
+    }
+}

@@ -96,6 +96,32 @@ fn the_log_shows_which_gpu_never_started_under_both_interfaces() {
 }
 
 #[test]
+fn a_hung_gpu_is_named_among_the_ranks_of_its_host() {
+    for (ranks, arguments, culprit) in [
+        (2, "-r 1", "n1 1"),
+        (4, "-r 2 -0", "n2 2"),
+        (4, "-r 3 --grid 2 --watchdog 8", "n2 3"),
+    ] {
+        let Some(rig) = Rig::new(ranks) else { return };
+        let rig = rig.per_host(2);
+        // The watchdog is to come first.
+        let ending = match arguments.contains("watchdog") {
+            true => "--timeout 60s",
+            false => "--max-idle 6s",
+        };
+        let options = format!("--nccl-events --stall 2s --idle 5s {ending}");
+        rig.train(&options, &format!("-a 3 {arguments} gpu-hang"));
+        let report = rig.report();
+        let verdict = report.verdict();
+        assert!(
+            verdict.ends_with(&format!(" gpu-stuck {culprit}")),
+            "{arguments}: {verdict}"
+        );
+        report.says(&["ncclAllReduce number 4"]);
+    }
+}
+
+#[test]
 fn communicators_of_one_shape_are_kept_apart() {
     let Some(rig) = Rig::new(2) else { return };
     rig.train(HANG, "-a 3 -r 1 --two-communicators gpu-hang");

@@ -68,7 +68,9 @@ impl Calls {
         process.signs.advanced |= seen.progressed;
         process.signs.in_call |= seen.waiting;
         process.signs.used_gpu |= seen.used_gpu;
-        if seen.aborted && self.log_recent(process, cx) {
+        // Programs also abort to clear up, once their last wait is over.
+        let still_waits = cx.now >= process.calls.gpu_used_at() + cx.thresholds.stall / 2;
+        if seen.aborted && still_waits && self.log_recent(process, cx) {
             cx.log(NodeEvent::GaveUp(process.id));
         }
         let unlogged = &mut cx.unlogged.rounds;

@@ -30,20 +30,32 @@ pub fn ending(job: &Job, step: &Step) -> Option<Time> {
 }
 
 /// When a rank's watchdog gave up waiting for NCCL: it aborted a communicator, or the process.
-pub fn gave_up(rank: &Member) -> Option<Time> {
-    let aborted_process = || {
-        let (at, exit) = rank.exit()?;
-        let span = rank.timeline().at(at - TIE)?;
-        let was_waiting = span.activity.is_waiting() && span.has_enqueued();
-        (was_waiting && exit.status == Some(Status::Signal(SIGABRT))).then_some(at)
+pub fn gave_up(job: &Job, rank: &Member) -> Option<Time> {
+    let death = abnormal_end(rank);
+    let before = |at: Time| rank.timeline().at(at - TIE).filter(|it| it.has_enqueued());
+    // Programs also abort to clear up. So it must lead to a death, or may yet do so after a hang.
+    let is_giving_up = |&at: &Time| match death {
+        Some((died, _)) => died <= at + GRACE,
+        None => {
+            let is_overdue =
+                before(at).is_some_and(|it| at >= it.last_progress + job.thresholds.idle);
+            is_overdue && rank.node.last_heard() <= at + GRACE
+        }
     };
     let aborted = rank.process.nccl.gave_up.map(|at| rank.node.time(at));
-    aborted.or_else(aborted_process)
+    aborted.filter(is_giving_up).or_else(|| {
+        let (at, exit) = death?;
+        let was_waiting = before(at)?.activity.is_waiting();
+        (was_waiting && exit.status == Some(Status::Signal(SIGABRT))).then_some(at)
+    })
 }
 
 /// When the first of its watchdogs did.
 pub fn first_gave_up(job: &Job, step: &Step) -> Option<Time> {
-    job.members(step).iter().filter_map(gave_up).min()
+    job.members(step)
+        .iter()
+        .filter_map(|rank| gave_up(job, rank))
+        .min()
 }
 
 /// Its first death, its ending or the first that gave up, whichever came first.

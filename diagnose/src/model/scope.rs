@@ -133,11 +133,12 @@ impl<'a> Scope<'a> {
 
     /// Whether a user, a limit or a watchdog has stopped waiting for it.
     pub fn was_given_up(&self) -> bool {
-        let has_failed =
-            || self.holdup.is_some() && ending::collapse(self.job, self.step).is_some();
+        let mut deaths = self.members.iter().filter_map(ending::abnormal_end);
+        let has_failed = self.holdup.is_some() && deaths.next().is_some();
         let is_overdue = self.standstill.as_ref().is_some_and(|it| it.overdue);
-        let is_ended = !self.job.logs.endings.is_empty() || has_failed();
-        (is_overdue && is_ended) || ending::first_gave_up(self.job, self.step).is_some()
+        let has_given_up = || ending::first_gave_up(self.job, self.step).is_some();
+        (is_overdue && !self.job.logs.endings.is_empty())
+            || (has_failed && (is_overdue || has_given_up()))
     }
 
     /// Whether nothing more will be learnt about it.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fabwrap_record::log::{Call, CallKind, Calls, Communicator, Time};
 use itertools::Itertools;
 
-use super::ending::{TIE, ending, first_gave_up, gave_up, moment};
+use super::ending::{TIE, abnormal_end, ending, first_gave_up, gave_up, moment};
 use super::timeline::{Activity, Span};
 use crate::grouping::Grouping;
 use crate::job::dumps::{Dump, RankDump};
@@ -76,7 +76,7 @@ impl<'a> Standstill<'a> {
             let taken = recent.filter_map(|dump| dump.ranks.get(&rank.id).copied());
             // The latest, and one with stacks if there is any.
             let dump = taken.max_by_key(|it| it.threads().next().is_some());
-            (rank.id, Still::new(rank, span, dump, at))
+            (rank.id, Still::new(job, rank, span, dump, at))
         });
         Some(Self {
             since,
@@ -124,7 +124,7 @@ impl<'a> Standstill<'a> {
 }
 
 impl<'a> Still<'a> {
-    fn new(rank: &Member, span: Span<'a>, dump: Option<RankDump<'a>>, at: Time) -> Self {
+    fn new(job: &Job, rank: &Member, span: Span<'a>, dump: Option<RankDump<'a>>, at: Time) -> Self {
         let pid = rank.record().pid;
         let calls = span.calls.map_or(&[][..], |calls| &calls.current);
         // A program may poll now and then, or listen on a second thread, while it computes.
@@ -140,7 +140,8 @@ impl<'a> Still<'a> {
                 .as_ref()
                 .is_some_and(|it| stacks::waits_for_gpu(it, callers.as_ref().map_or(&[], |it| it)));
         // A watchdog fires only for a rank with work outstanding. Later ones may have seen it go.
-        let is_first_to_give_up = gave_up(rank).is_some_and(|it| it <= at + TIE * 2);
+        let is_first_to_give_up =
+            gave_up(job, rank).is_some_and(|it| it <= at + TIE * 2) && abnormal_end(rank).is_some();
         let activity = match span.activity {
             Activity::Waiting if may_work && (dump.is_none() || works == Some(true)) => {
                 Activity::Computing

@@ -31,7 +31,11 @@ impl Scope<'_> {
 
     /// A line for the ranks that gave up waiting for NCCL, whose own errors may be all that the user has seen.
     pub(super) fn watchdog_evidence(&self) -> Option<String> {
-        let ranks = Vec::from_iter(self.members.iter().filter(|it| gave_up(it).is_some()));
+        let ranks = Vec::from_iter(
+            self.members
+                .iter()
+                .filter(|it| gave_up(self.job, it).is_some()),
+        );
         let line = || {
             format!(
                 "then aborted, as by a watchdog: {}",

@@ -3,7 +3,7 @@
 use super::prelude::*;
 use crate::model::nccl::Holdup;
 
-const RULE: Rule = Rule::new("gpu-stuck", Domain::Unknown, 17, Signal::Calls)
+const RULE: Rule = Rule::new("gpu-stuck", Domain::Unknown, 21, Signal::Calls)
     .shows(Absence)
     .causes(&[HANGS]);
 pub const CHECK: Check = Check::single(&[RULE], &[Signal::Calls], judge);

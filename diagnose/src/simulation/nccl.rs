@@ -67,6 +67,15 @@ impl Simulation {
         self.each(|job, rank| job.does_after(rank, Doing::WaitingForGpu, all_reduces(collectives)))
     }
 
+    /// The rank keeps an agent of its own.
+    pub fn runs_on(&mut self, rank: usize, host: &str) -> &mut Self {
+        let agent = Agent {
+            host: host.into(),
+            ..self.node(rank).agent.clone().unwrap()
+        };
+        self.log(rank, NodeEvent::Agent(agent))
+    }
+
     pub fn gives_up(&mut self, rank: usize) -> &mut Self {
         self.log(rank, NodeEvent::GaveUp(PROCESS))
     }

@@ -38,6 +38,7 @@ pub struct CallWatch {
     /// The latest NCCL communicators that were freed in good order.
     destroyed: Vec<Membership>,
     aborts: u32,
+    gpu_used_at: Time,
     last: Option<Call>,
     mpi_running: bool,
     overflowed: bool,
@@ -88,6 +89,9 @@ impl CallWatch {
             look.used_gpu |= self.follow_gpu(thread, cell, now);
         }
         self.threads = threads;
+        if look.used_gpu {
+            self.gpu_used_at = now;
+        }
         self.count_round(cells, look);
         look
     }
@@ -105,6 +109,11 @@ impl CallWatch {
             communicators: communicators.collect(),
             gpu: self.gpu_call().cloned(),
         })
+    }
+
+    /// When a CUDA call last returned.
+    pub fn gpu_used_at(&self) -> Time {
+        self.gpu_used_at
     }
 
     /// Of the CUDA calls that threads are in, the one that has lasted longest.

@@ -116,6 +116,7 @@ impl<'a> Network<'a> {
             _ => 0,
         });
         let mut holders = sums(&room);
+        let places = holders.len();
         holders.retain(|_, (asks, is_asked)| asks < is_asked);
         // One that asks for nothing cannot be waiting for the others.
         if holders.values().any(|&(asks, _)| asks == 0) {
@@ -126,8 +127,17 @@ impl<'a> Network<'a> {
             .iter()
             .filter(|&(&(from, to), there)| room.get(&(to, from)).is_some_and(|back| there < back));
         let delivered = Places::from_iter(delivered.map(|(pair, _)| pair.0));
+        // Where both of NCCL's trees are at work, a GPU has children in one of them and holds their data itself.
+        let at_work = room.iter().filter(|&(&(from, to), there)| {
+            from < to
+                && room
+                    .get(&(to, from))
+                    .is_some_and(|back| there.max(back) > &0)
+        });
+        let is_one_tree = at_work.count() < places;
         let suspects = self.widen(holders.into_keys().collect(), |(from, to)| {
-            room[&(from, to)] > 0
+            is_one_tree
+                && room[&(from, to)] > 0
                 && room[&(from, to)] == room[&(to, from)]
                 && !delivered.contains(&to)
         });

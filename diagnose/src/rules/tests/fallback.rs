@@ -83,7 +83,7 @@ fn probes_and_other_libraries_settings_are_no_reason() {
 fn gloo_beside_nccl_is_no_fall_back() {
     let verdict = |is_one_way: bool| {
         let mut job = all_on_tcp(3);
-        job.each(|job, rank| job.library(rank, "/lib/libnccl.so.2"));
+        job.each(|job, rank| job.maps(rank, "/lib/libnccl.so.2", "1", &[]));
         job.tcp_counts(
             |from, to, counts| match (is_one_way, to == (from + 1) % 3) {
                 (true, true) => counts.received = 0,

@@ -102,17 +102,18 @@ fn two_trees_name_the_gpu_and_one_tree_the_path_to_it() {
 #[test]
 fn a_host_of_several_ranks_is_named_whole() {
     // The ring enters each host at its first rank and leaves at its second. Rank 3's GPU hangs.
-    let mut job = Simulation::on(&["a", "a", "b", "b"], 4);
+    let mut job = Simulation::new(4);
+    job.runs_on(1, "n1").runs_on(2, "n2").runs_on(3, "n2");
     job.channel(3, 0, 144, 4).channel(1, 2, 148, 4);
     job.at(10).all_wait_for_gpus(15).at(140);
-    assert_eq!(job.verdict(), "suspect gpu-stuck b 2-3");
+    assert_eq!(job.verdict(), "suspect gpu-stuck n2 2-3");
     assert!(job.text().contains("--nccl-events"));
 
     // After a broadcast the same totals prove nothing.
     let mut recent = all_reduces(15);
     recent[0].root = Some(0);
     job.each(|job, rank| job.does_after(rank, Doing::WaitingForGpu, recent.clone()));
-    assert_eq!(job.at(300).verdict(), "suspect idle-hang a,b 0-3");
+    assert_eq!(job.at(300).verdict(), "suspect idle-hang n[1-2] 0-3");
 }
 
 #[test]
@@ -210,13 +211,25 @@ fn the_awaited_rank_that_crashes_is_no_victim() {
 #[test]
 fn a_job_that_goes_on_after_an_abort_has_recovered() {
     let mut job = with_rank_2_asleep();
-    job.at(40).gives_up(0).each(Simulation::moves);
-    assert_eq!(job.at(45).verdict(), "suspect rank-stuck n3 2");
+    job.at(140).gives_up(0).each(Simulation::moves);
+    assert_eq!(job.at(145).verdict(), "suspect rank-stuck n3 2");
     let rounds = Rounds {
         collectives: 99,
         ..Rounds::default()
     };
-    assert_eq!(job.at(60).rounds(0, rounds).verdict(), "");
+    assert_eq!(job.at(160).rounds(0, rounds).verdict(), "");
+}
+
+#[test]
+fn an_abort_that_only_clears_up_is_no_alarm() {
+    for second in [40, 600] {
+        let mut job = Simulation::new(2);
+        job.at(10)
+            .each(|job, rank| job.does_after(rank, Doing::Computing, all_reduces(9)));
+        job.at(second)
+            .each(|job, rank| job.gives_up(rank).moves(rank));
+        assert_eq!(job.at(second + 5).verdict(), "");
+    }
 }
 
 #[test]

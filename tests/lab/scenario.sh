@@ -94,6 +94,15 @@ signal_rank() {
   on "$host" kill "-$1" "$pid"
 }
 
+# ask_ras: what NCCL's RAS says, twice and a second apart, into ras.1 and ras.2. Any node with a rank can answer.
+ask_ras() {
+  local node
+  for node in "${NODE_IDS[@]}"; do
+    on "$node" '/opt/gpu/ask-ras >ras.1 && sleep 1 && /opt/gpu/ask-ras >ras.2' 2>>ras.err && return
+  done
+  return 0
+}
+
 # list_leftovers: fabwrap's processes and the shared-memory files on all nodes, into `leftovers`.
 list_leftovers() {
   local node

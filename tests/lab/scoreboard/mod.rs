@@ -1,9 +1,11 @@
 //! Scores verdicts against known faults. docs/accuracy.md has the method.
 
 mod board;
+mod nccl;
 mod processes;
 mod random;
 mod score;
+mod series;
 mod simulated;
 mod timeline;
 
@@ -46,6 +48,8 @@ enum Mode {
         #[arg(long)]
         plan: bool,
     },
+    /// Draws jobs of real NCCL on stand-in GPUs, runs them in the lab, and also scores NCCL's RAS
+    Nccl(nccl::Series),
     /// Sums up the random runs made so far with these seeds
     Summary {
         #[arg(required = true)]
@@ -75,6 +79,7 @@ pub fn main() -> ExitCode {
         None => board::run(&arguments.board),
         Some(Mode::Random { seed, runs, plan }) if plan => random::show(seed, runs),
         Some(Mode::Random { seed, runs, .. }) => random::run(seed, runs),
+        Some(Mode::Nccl(series)) => nccl::run(&series),
         Some(Mode::Summary { seeds }) => random::summary(&seeds),
         Some(Mode::Sweep { factors, repeats }) => random::sweep(&factors, repeats),
     };
@@ -89,7 +94,7 @@ pub fn main() -> ExitCode {
 
 /// The checks that need no lab.
 pub fn trials() -> Vec<Trial> {
-    let checks: [(&str, fn()); 5] = [
+    let checks: [(&str, fn()); 8] = [
         (
             "every_rule_has_a_fault_and_a_look_alike",
             board::check_coverage,
@@ -98,6 +103,9 @@ pub fn trials() -> Vec<Trial> {
         ("only_exact_blame_is_right", score::check_scoring),
         ("announcements_are_read", timeline::check_reading),
         ("plans_repeat_and_vary", random::check_plans),
+        ("nccl_plans_repeat_and_vary", nccl::check_plans),
+        ("only_the_guilty_rank_is_right", nccl::check_scoring),
+        ("answers_of_ras_are_read", nccl::check_reading_ras),
     ];
     let trials = checks.map(|(name, check)| {
         Trial::test(format!("scoreboard::{name}"), move || {

@@ -21,10 +21,10 @@ pub struct Score {
 
 impl Score {
     pub fn new(expectation: &Expectation, timeline: &Timeline, reported: Vec<Blame>) -> Self {
-        let seconds = timeline.announced.first().and_then(|(at, blame)| {
+        let seconds = timeline.announced.first().and_then(|(at, first)| {
             let injected = timeline
                 .injected
-                .filter(|_| !expectation.standing.contains(blame));
+                .filter(|_| !expectation.standing.contains(&first.blame));
             Some(at - injected.or(timeline.launched)?)
         });
         Self {
@@ -32,7 +32,7 @@ impl Score {
             announced: timeline
                 .announced
                 .iter()
-                .map(|(_, blame)| blame.clone())
+                .map(|(_, it)| it.blame.clone())
                 .collect(),
             reported,
             seconds,

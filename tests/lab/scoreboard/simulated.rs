@@ -6,6 +6,7 @@ pub use fabwrap_testing::jobs::rows::{Row, rows};
 
 use super::Timeline;
 use super::score::{Blame, Score};
+use super::timeline::Announcement;
 
 /// Lets the logs' clock run on, and judges at each second as the wrapper would.
 pub fn score(mut row: Row) -> Score {
@@ -29,9 +30,14 @@ pub fn score(mut row: Row) -> Score {
             })
             .collect();
         let news = said.iter().filter(|blame| !reported.contains(*blame));
+        // The board scores hosts alone.
+        let news = news.map(|blame| Announcement {
+            blame: blame.clone(),
+            ranks: [].into(),
+        });
         timeline
             .announced
-            .extend(news.map(|blame| (second as f64, blame.clone())));
+            .extend(news.map(|it| (second as f64, it)));
         reported = said;
     }
     Score::new(&row.expectation, &timeline, reported)

@@ -1,5 +1,6 @@
 //! Watches a run's folder from outside, so that all times come from one clock.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -17,7 +18,13 @@ pub struct Timeline {
     /// A fault was injected into the running job.
     pub injected: Option<f64>,
     /// The findings on the job's standard error, in order.
-    pub announced: Vec<(f64, Blame)>,
+    pub announced: Vec<(f64, Announcement)>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Announcement {
+    pub blame: Blame,
+    pub ranks: BTreeSet<u32>,
 }
 
 impl Timeline {
@@ -43,12 +50,12 @@ impl Timeline {
         let news = announced(&String::from_utf8_lossy(&err))
             .into_iter()
             .skip(self.announced.len());
-        self.announced.extend(news.map(|blame| (now, blame)));
+        self.announced.extend(news.map(|it| (now, it)));
     }
 }
 
 /// A finding counts once its evidence has begun, since its hosts come before that.
-fn announced(err: &str) -> Vec<Blame> {
+fn announced(err: &str) -> Vec<Announcement> {
     let findings = err.split("fabwrap: ").filter_map(|text| {
         let rest = text
             .strip_prefix("cause[")
@@ -60,19 +67,36 @@ fn announced(err: &str) -> Vec<Blame> {
             .split_whitespace()
             .next()
             .filter(|&word| word != "step");
-        Some(Blame::new(rule, hosts.unwrap_or("").trim_end_matches(',')))
+        Some(Announcement {
+            blame: Blame::new(rule, hosts.unwrap_or("").trim_end_matches(',')),
+            ranks: ranks_in(place),
+        })
     });
     findings.collect()
 }
 
+/// Of a place such as `n[1,3], ranks 0,4-5, step 1.0`.
+fn ranks_in(place: &str) -> BTreeSet<u32> {
+    let mut words = place.split_whitespace();
+    let list = words
+        .find(|word| ["rank", "ranks"].contains(word))
+        .and(words.next());
+    let ranges = list.unwrap_or("").split(',').filter_map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    });
+    ranges.flatten().collect()
+}
+
 pub fn check_reading() {
-    let err = "noise fabwrap: cause[stalled-pair]: x\n  where     n[1,3], ranks 0,2\n  evidence  y\n\
+    let err = "noise fabwrap: cause[stalled-pair]: x\n  where     n[1,3], ranks 0,4-5, step 1.0\n  evidence  y\n\
                fabwrap: stalled-pair on n[1,3] no longer holds\n\
                fabwrap: suspect[missing-ranks]: x\n  where     step 1.0\n  evidence  y\n\
                fabwrap: cause[rank-died]: x\n  where     n";
     let whole = [
-        Blame::new("stalled-pair", "n[1,3]"),
-        Blame::new("missing-ranks", ""),
-    ];
+        (Blame::new("stalled-pair", "n[1,3]"), [0, 4, 5].into()),
+        (Blame::new("missing-ranks", ""), [].into()),
+    ]
+    .map(|(blame, ranks)| Announcement { blame, ranks });
     assert_eq!(announced(err), whole);
 }

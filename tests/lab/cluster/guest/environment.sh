@@ -8,6 +8,7 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any OMPI_MCA_btl=self
 export OMPI_MCA_btl_tcp_port_min_v4=40000 # where the faults of TCP apply
 export NCCL_SOCKET_IFNAME=eth0
+export VGPU_SPIN=1 # the stand-in GPU's waits spin, as real ones do
 
 # Over ssh, Open MPI passes on only its own variables.
 OPENMPI_EXPORTS='-x UCX_TLS -x UCX_NET_DEVICES -x UCX_UD_VERBS_ETH_DGID_CHECK -x UCX_IB_ASYNC_EVENTS'

@@ -12,14 +12,14 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 use super::score::Score;
+use super::series::Record;
 use super::{boot, keep, results};
 use crate::driver::Lab;
 use plan::{Fault, Plan, Workload};
-use summary::Record;
 pub use summary::summary;
 
 /// Prints the result, and keeps the folder of a run that is not all right.
-fn carry_out(lab: &Lab, name: &str, plan: &Plan, kept: &Path) -> Result<Record> {
+fn carry_out(lab: &Lab, name: &str, plan: &Plan, kept: &Path) -> Result<Record<Score>> {
     let began = Instant::now();
     let (outcome, status, timeline) = lab.run(&format!("drawn-{name}"), &plan.script())?;
     let expectation = plan.expectation();

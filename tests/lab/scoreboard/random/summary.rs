@@ -1,67 +1,22 @@
-//! Each random run is written down as it ends, so that a series that is cut short can be summed up.
+//! Sums up the runs of some seeds.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
+use anyhow::Result;
 
 use crate::scoreboard::results;
 use crate::scoreboard::score::Score;
-
-const FILE: &str = "runs.jsonl";
-const AIM_PERCENT: usize = 95;
-
-#[derive(Serialize, Deserialize)]
-pub struct Record {
-    pub name: String,
-    pub kind: String,
-    pub plan: String,
-    /// Seconds, with the reset.
-    pub lasted: f64,
-    /// None if the lab failed to carry out the plan.
-    pub score: Option<Score>,
-}
-
-impl Record {
-    pub fn append(&self, folder: &Path) -> Result<()> {
-        let mut file = File::options()
-            .create(true)
-            .append(true)
-            .open(folder.join(FILE))?;
-        Ok(file.write_all((serde_json::to_string(self)? + "\n").as_bytes())?)
-    }
-}
+use crate::scoreboard::series::{self, AIM_PERCENT, read};
 
 pub fn folder(seed: u32) -> Result<PathBuf> {
     results(&format!("seed-{seed}"))
 }
 
-fn read(seed: u32) -> Result<Vec<Record>> {
-    let path = folder(seed)?.join(FILE);
-    let text = fs::read_to_string(&path).with_context(|| format!("seed {seed} has no runs"))?;
-    let records = text.lines().map(serde_json::from_str);
-    records
-        .collect::<Result<_, _>>()
-        .with_context(|| path.display().to_string())
-}
-
 /// Of the runs whose first finding is right.
 fn times(scores: &[&Score]) -> String {
     let right = scores.iter().filter(|score| score.is_first_right());
-    let mut seconds: Vec<_> = right.filter_map(|score| score.seconds).collect();
-    seconds.sort_by(f64::total_cmp);
-    let Some(most) = seconds.last() else {
-        return String::new();
-    };
-    let at = |percent: usize| seconds[(seconds.len() * percent).div_ceil(100) - 1];
-    format!(
-        "median {:.1} s, 90% within {:.1} s, at most {most:.1} s",
-        at(50),
-        at(90)
-    )
+    series::times(right.filter_map(|score| score.seconds).collect())
 }
 
 fn count(scores: &[&Score], is_right: fn(&Score) -> bool) -> usize {
@@ -72,7 +27,7 @@ fn count(scores: &[&Score], is_right: fn(&Score) -> bool) -> usize {
 pub fn summary(seeds: &[u32]) -> Result<bool> {
     let mut records = Vec::new();
     for &seed in seeds {
-        records.extend(read(seed)?);
+        records.extend(read::<Score>(&folder(seed)?)?);
     }
     let scores = records.iter().filter_map(|record| record.score.as_ref());
     let (healthy, faulty): (Vec<_>, Vec<_>) = scores.partition(|score| score.faults.is_empty());

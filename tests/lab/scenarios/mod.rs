@@ -5,6 +5,7 @@ mod environment;
 mod failures;
 mod healthy;
 mod launchers;
+mod nccl;
 mod placement;
 mod probe;
 mod profiles;
@@ -21,6 +22,7 @@ pub fn all() -> Vec<Scenario> {
         ("verbs", verbs::all()),
         ("cuts", cuts::all()),
         ("waits", waits::all()),
+        ("nccl", nccl::all()),
         ("failures", failures::all()),
         ("dumps", dumps::all()),
         ("classes", classes::all()),

@@ -34,6 +34,8 @@ pub struct Watched {
     /// The shim's counters. A process that does not communicate has none.
     pub memory: Option<Memory>,
     pub calls: CallWatch,
+    /// Where its GPU stands, once it has been quiet for a while.
+    pub kernels: Vec<KernelFront>,
     pub signs: Signs,
     pub last_progress: Time,
     /// What it does instead of making progress, and since when, once it has been sampled.
@@ -51,6 +53,8 @@ pub struct Signs {
     /// A call has returned, or a queue pair was created, changed or destroyed.
     pub advanced: bool,
     pub in_call: bool,
+    /// A CUDA call has returned. That is work, but brings no other rank any further.
+    pub used_gpu: bool,
     /// A completion queue was polled without result.
     pub polled: bool,
 }
@@ -82,6 +86,11 @@ impl Watched {
 
     pub fn quiet_for(&self, now: Time) -> Duration {
         now.since(self.last_progress)
+    }
+
+    /// For `--stall`.
+    pub fn is_quiet(&self, cx: &Context) -> bool {
+        self.quiet_for(cx.now) >= cx.thresholds.stall
     }
 
     pub fn is_doing(&self, doing: Doing) -> bool {

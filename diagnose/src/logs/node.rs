@@ -4,8 +4,11 @@ use std::sync::Arc;
 use fabwrap_record::log::*;
 use fabwrap_record::secrets;
 
+use super::nccl::NcclLog;
 use super::pool::Pool;
-use super::{Attributes, CpuLog, Description, PlacementLog, PortLog, QpLogs, TcpLog, Window};
+use super::{
+    Attributes, CpuLog, Description, KernelLog, PlacementLog, PortLog, QpLogs, TcpLog, Window,
+};
 use crate::settings::{self, Settings};
 use crate::text;
 
@@ -59,6 +62,9 @@ pub struct ProcessLog {
     pub first_descriptors: Option<u64>,
     pub spells: Vec<Spell>,
     pub rounds: Option<Rounds>,
+    pub nccl: NcclLog,
+    /// Absent without `--nccl-events`.
+    pub kernels: Option<Box<KernelLog>>,
     pub cpu: CpuLog,
     pub devices: BTreeSet<String>,
     /// The latest for each device and port, and when it was logged.
@@ -167,6 +173,13 @@ impl NodeLog {
                 ports.insert((it.device.clone(), it.port), (at, it));
             }
             NodeEvent::Devices(id, names) => self.processes.get_mut(&id)?.devices.extend(names),
+            NodeEvent::Enqueued(it) => self.processes.get_mut(&it.process)?.nccl.add_enqueued(*it),
+            NodeEvent::GaveUp(id) => {
+                _ = self.processes.get_mut(&id)?.nccl.gave_up.get_or_insert(at)
+            }
+            NodeEvent::Tcp(TcpEvent::Channels(id, channels)) => {
+                self.processes.get_mut(&id)?.nccl.add_channels(at, channels)
+            }
             NodeEvent::Tcp(event) => self.tcp.apply(at, event)?,
             NodeEvent::Closed(id, counts) => {
                 let qp = self.queue_pairs.get_mut(id)?;
@@ -181,6 +194,10 @@ impl NodeLog {
                 });
             }
             NodeEvent::Moving(id) => self.processes.get_mut(&id)?.end_spell(at),
+            NodeEvent::Kernels(times) => {
+                let process = self.processes.get_mut(&times.process)?;
+                process.kernels.get_or_insert_default().add(times);
+            }
             NodeEvent::Topology(topology) => self.placement.topology = Some(*topology),
             NodeEvent::Confinement(confinement) => {
                 let process = self.processes.get_mut(&confinement.process)?;
@@ -243,9 +260,12 @@ impl NodeLog {
             }
         }
         for rounds in counts.rounds {
-            self.processes
-                .entry(rounds.process)
-                .and_modify(|process| process.rounds = Some(rounds));
+            if let Some(process) = self.processes.get_mut(&rounds.process) {
+                let before = process.rounds.replace(rounds).unwrap_or_default();
+                if rounds.collectives > before.collectives {
+                    process.nccl.note_collectives(at);
+                }
+            }
         }
     }
 }
@@ -259,6 +279,7 @@ fn is_routine(event: &NodeEvent) -> bool {
         | NodeEvent::PortCounts(_)
         | NodeEvent::CpuWindow(_)
         | NodeEvent::Usage(_)
+        | NodeEvent::Kernels(_)
         | NodeEvent::Tcp(TcpEvent::Counts(_)) => true,
         _ => false,
     }

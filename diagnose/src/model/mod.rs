@@ -4,7 +4,9 @@
 pub mod coverage;
 pub mod ending;
 pub mod idleness;
+pub mod kernels;
 pub mod link;
+pub(crate) mod nccl;
 pub(crate) mod rails;
 pub(crate) mod retransmits;
 mod scope;

@@ -17,6 +17,9 @@ pub struct Quiet {
     pub kernel_wait: Option<String>,
     pub calls: Option<Calls>,
     pub polls: Polls,
+    /// With `--nccl-events`, for the communicators of which that is certain.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kernels: Vec<super::KernelFront>,
 }
 
 /// Whether it has polled a completion queue since its last progress. A call may also wait without, as for the launcher.
@@ -38,6 +41,10 @@ pub enum Doing {
     Blocked,
     /// Inside an MPI or NCCL call, or polling for completions or requests.
     Waiting,
+    /// A thread that calls NCCL stays in one CUDA call.
+    WaitingForGpu,
+    /// Such a thread's CUDA calls return.
+    UsingGpu,
     /// It or its children read or write files, pipes or local sockets.
     Io,
     /// It or its children use the CPU.
@@ -59,6 +66,9 @@ pub struct Calls {
     /// The call that returned last.
     pub last: Option<Call>,
     pub communicators: Vec<Communicator>,
+    /// The CUDA call that a thread is in, if its process uses NCCL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<Call>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -106,6 +116,12 @@ pub struct Communicator {
     pub last_collective: Option<String>,
 }
 
+impl Communicator {
+    pub fn is_nccl(&self) -> bool {
+        self.id.starts_with("nccl-")
+    }
+}
+
 /// Where the agent's regular samples have found a process, as totals.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rounds {
@@ -115,8 +131,15 @@ pub struct Rounds {
     /// Since its first collective.
     #[serde(rename = "looks")]
     pub samples: u64,
-    /// Those that found it in a collective.
+    /// Those that found it in a collective or, with NCCL, in a CUDA call.
     pub in_collective: u64,
     /// Those that found it in another MPI or NCCL call.
     pub in_other_call: u64,
+    /// CUDA calls that have returned.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub gpu_calls: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }

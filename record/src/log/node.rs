@@ -57,6 +57,12 @@ pub enum NodeEvent {
     Quiet(Box<Quiet>),
     /// It has made progress again.
     Moving(ProcessId),
+    /// When a process that uses NCCL has long been quiet, is dumped, gives up or exits.
+    Enqueued(Box<Enqueued>),
+    /// It has called `ncclCommAbort` after `--stall` without progress, as a watchdog does.
+    GaveUp(ProcessId),
+    /// With `--nccl-events`. Repeated ever more rarely while it grows.
+    Kernels(KernelTimes),
     Topology(Box<Topology>),
     /// Repeated when it changes.
     Confinement(Box<Confinement>),

@@ -48,7 +48,7 @@ fn fresh(sandbox: &Sandbox, script: &str) -> String {
 fn a_slow_gpu_is_told_from_a_slow_cpu() {
     let Some(rig) = Rig::new(4) else { return };
     for (arguments, verdict, phrase) in [
-        ("gpu-slow", "suspect straggler n3 2", "its GPU is late"),
+        ("-r 0 gpu-slow", "suspect straggler n1 0", "its GPU is late"),
         ("-r 1 cpu-slow", "suspect straggler n2 1", "its CPU is late"),
         // Its row's other rank is then late in its column.
         (

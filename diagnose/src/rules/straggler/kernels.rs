@@ -70,9 +70,6 @@ fn judge_by(scope: &Scope, period: fn(&KernelLog) -> KernelTimes) -> Option<Find
 fn describe(scope: &Scope, late: &[Shares], rest: &[Shares]) -> Finding {
     let (own, next) = (&late[late.len() - 1], &rest[0]);
     let ranks = Vec::from_iter(late.iter().map(|it| it.rank));
-    // A root often has work of its own.
-    let level = Level::suspect_or_note(ranks.iter().any(|rank| rank.number != Rank(0)));
-    let mut finding = scope.finding(RULE, level, &ranks);
 
     // While the others wait, a late CPU has enqueued nothing, and a late GPU has yet to get there.
     let usual = rest.iter().map(|it| it.unfed).sum::<f64>() / rest.len() as f64;
@@ -94,6 +91,10 @@ fn describe(scope: &Scope, late: &[Shares], rest: &[Shares]) -> Finding {
             "check those ranks' share of the work, their input, and their CPU and GPU clocks",
         ),
     };
+    // A root often has work of its own, during which it enqueues nothing.
+    let is_odd = |it: &Shares| it.rank.number != Rank(0) || !is_cpu(it);
+    let level = Level::suspect_or_note(late.iter().any(is_odd));
+    let mut finding = scope.finding(RULE, level, &ranks);
     let ranks = scope.job.placed(ranks);
     finding.summary = format!("the rest keep waiting for {ranks} at collectives{which}");
     let [short, long, unfed, usual] =

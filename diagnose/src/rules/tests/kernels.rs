@@ -65,8 +65,14 @@ fn small_gaps_short_runs_pipelines_and_other_work_are_no_fault() {
         job([2000, 2000, 100, 2000].map(|it| times(it, 0))).verdict(),
         ""
     );
-    let root = job([100, 7000, 7000, 7000].map(|it| times(it, 0)));
-    assert_eq!(root.verdict(), "note straggler n1 0");
+}
+
+#[test]
+fn rank_0_may_have_work_of_its_own_but_not_a_slow_gpu() {
+    let waiting = times(7000, 0);
+    let verdict = |unfed| job([times(100, unfed), waiting, waiting, waiting]).verdict();
+    assert_eq!(verdict(6000), "note straggler n1 0");
+    assert_eq!(verdict(0), "suspect straggler n1 0");
 }
 
 #[test]

@@ -152,6 +152,12 @@ impl Arguments {
         Some(self.word(role)? as i32)
     }
 
+    /// NCCL drops one without elements, so a rank may leave that out.
+    #[inline(always)]
+    pub fn is_collective(self) -> bool {
+        self.function.kind() == Kind::Collective && self.word(Role::Elements) != Some(0)
+    }
+
     /// `None` also for a null pointer, which the library is left to complain about.
     #[inline(always)]
     pub fn address(self, role: Role) -> Option<usize> {

@@ -3,7 +3,7 @@
 use core::ffi::{CStr, c_int};
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use fabwrap_record::shared::calls::{CallBoard, Kind, NCCL, RECENT, ThreadCalls};
+use fabwrap_record::shared::calls::{CallBoard, NCCL, RECENT, ThreadCalls};
 
 use super::communicators::{Communicator, Members};
 use super::function::{Action, Arguments, Function, Role};
@@ -29,9 +29,7 @@ pub fn note_call(
     if root.is_some() || function.action == Action::Send {
         board.has_uneven_traffic.store(1, Relaxed);
     }
-    let on = communicator
-        .filter(|_| function.kind() == Kind::Collective)?
-        .cell;
+    let on = communicator.filter(|_| arguments.is_collective())?.cell;
     let cell = (board.recent).get(board.enqueued.fetch_add(1, Relaxed) as usize % RECENT)?;
     let word = |role| arguments.word(role).unwrap_or(0) as u64;
     cell.communicator.store(0, Relaxed);

@@ -6,7 +6,7 @@
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 
-use fabwrap_record::shared::calls::{Kind, ThreadCalls};
+use fabwrap_record::shared::calls::ThreadCalls;
 
 use super::communicators::Communicator;
 use super::description::{Counterpart, Description, Peer};
@@ -200,10 +200,11 @@ fn follow_groups(thread: &ThreadCalls, action: Action, description: &mut Descrip
 fn note_entry(
     session: &Session,
     thread: &ThreadCalls,
-    Arguments { function, .. }: Arguments,
+    arguments: Arguments,
     communicator: Option<Communicator>,
 ) {
-    if function.kind() == Kind::Collective {
+    let function = arguments.function;
+    if arguments.is_collective() {
         count(&thread.collectives);
         if let Some(communicator) = communicator {
             communicator.count_collective(function.number);

@@ -60,7 +60,12 @@ pub unsafe fn open(place: usize, mask: *mut c_int, (size, rank): (u32, u32)) -> 
     entry.has_searched.store(false, Relaxed);
     (board.totals.queues_used).fetch_max(index as u32 + 1, Release);
     if board.totals.trust() == EventTrust::Trusted {
-        mask.store(MASK, Relaxed);
+        mask.store(MASK, SeqCst);
+        // Another thread may have switched off in between.
+        core::sync::atomic::fence(SeqCst);
+        if ![EventTrust::Trusted, EventTrust::Graphs].contains(&board.totals.trust()) {
+            mask.store(0, Relaxed);
+        }
     }
     Some(index + 1)
 }
@@ -80,6 +85,7 @@ pub fn close(context: usize) -> Option<()> {
 /// Graphs are left as they are: one that was captured with only some of its events never gets them.
 fn switch_off(board: &KernelBoard, mask: &AtomicI32, why: EventTrust) {
     board.totals.raise(why);
+    core::sync::atomic::fence(SeqCst);
     if board.totals.trust() != EventTrust::Graphs {
         mask.store(0, Relaxed);
     }

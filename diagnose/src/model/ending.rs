@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fabwrap_record::log::{Ending, Exit, HEARTBEAT, Status, Time};
 
+use super::{Activity, Span};
 use crate::job::{Job, Member, Step};
 
 /// What is left of the difference between two hosts' clocks after correction.
@@ -32,10 +33,16 @@ pub fn ending(job: &Job, step: &Step) -> Option<Time> {
 /// When a rank's watchdog gave up waiting for NCCL: it aborted a communicator, or the process.
 pub fn gave_up(job: &Job, rank: &Member) -> Option<Time> {
     let death = abnormal_end(rank);
-    let before = |at: Time| rank.timeline().at(at - TIE).filter(|it| it.has_enqueued());
+    // A wait in CUDA that is not seen spins.
+    let may_wait = |it: &Span| it.activity.is_waiting() || it.activity == Activity::Computing;
+    let before = |at: Time| {
+        rank.timeline()
+            .at(at - TIE)
+            .filter(|it| it.has_enqueued() && may_wait(it))
+    };
     // Programs also abort to clear up. So it must lead to a death, or may yet do so after a hang.
     let is_giving_up = |&at: &Time| match death {
-        Some((died, _)) => died <= at + GRACE,
+        Some((died, _)) => before(at).is_some() && died <= at + GRACE,
         None => {
             let is_overdue =
                 before(at).is_some_and(|it| at >= it.last_progress + job.thresholds.idle);

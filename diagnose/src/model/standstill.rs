@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fabwrap_record::log::{Call, CallKind, Calls, Communicator, Time};
+use fabwrap_record::log::{Call, CallKind, Calls, Communicator, Thresholds, Time};
 use itertools::Itertools;
 
 use super::ending::{TIE, abnormal_end, ending, first_gave_up, gave_up, moment};
@@ -37,6 +37,8 @@ pub struct Still<'a> {
     pub activity: Activity,
     /// It, or its GPU, may also be working.
     pub in_doubt: bool,
+    /// It waits for its GPU, but that may be one of many waits of a rank that works alone.
+    pub may_work_alone: bool,
     dump: Option<RankDump<'a>>,
 }
 
@@ -154,8 +156,21 @@ impl<'a> Still<'a> {
             activity => activity,
         };
         let in_doubt = (may_work && works.is_none()) || activity != span.activity;
+        let may_work_alone = match span.activity {
+            Activity::Waiting => false,
+            // It began well into the silence, so others came before it.
+            Activity::WaitingForGpu => {
+                let Thresholds { stall, idle } = job.thresholds;
+                span.since > span.last_progress + stall * 2 && at < span.since + idle
+            }
+            _ => {
+                let returns_are_seen = rank.process.rounds.is_some_and(|it| it.gpu_calls > 0);
+                !returns_are_seen && !dump.as_ref().is_some_and(stacks::proxy_runs)
+            }
+        };
         Self {
             span,
+            may_work_alone,
             activity,
             in_doubt,
             dump,
@@ -183,11 +198,6 @@ impl<'a> Still<'a> {
     /// For what it has enqueued, or with its GPU at work on something before that.
     pub fn waits_for_nccl(&self) -> bool {
         self.activity == Activity::WaitingForGpu && self.span.has_enqueued()
-    }
-
-    /// One stack in CUDA may also be of a rank whose short waits follow each other.
-    pub fn surely_waits_for_gpu(&self) -> bool {
-        self.span.activity.is_waiting() || self.dump.as_ref().is_some_and(stacks::proxy_runs)
     }
 
     /// In a call that enqueues nothing, such as one of MPI or one that frees a communicator.

@@ -10,7 +10,11 @@ pub const CHECK: Check = Check::single(&[RULE], &[Signal::Calls], judge);
 
 fn judge(scope: &Scope) -> Option<Finding> {
     let (job, standstill) = (scope.job, scope.standstill.as_ref()?);
-    let Holdup::Gpu { turn, may_work } = scope.holdup.as_ref()? else {
+    let Holdup::Gpu {
+        turn: Some(turn),
+        may_work,
+    } = scope.holdup.as_ref()?
+    else {
         return None;
     };
     let mut finding = Finding::blaming(job, RULE, standstill.since, &turn.ranks);

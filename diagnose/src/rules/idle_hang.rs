@@ -99,10 +99,16 @@ fn judge(scope: &Scope, cycle: &Cycle) -> Option<Finding> {
 /// All wait for NCCL, and nothing shows whose GPU is behind.
 fn on_gpus(scope: &Scope) -> Option<Finding> {
     let (job, standstill) = (scope.job, scope.standstill.as_ref()?);
-    matches!(scope.holdup, Some(Holdup::Unknown)).then_some(())?;
+    let Some(Holdup::Gpu {
+        turn: None,
+        may_work,
+    }) = scope.holdup
+    else {
+        return None;
+    };
     let ranks = BTreeSet::from_iter(standstill.ranks.keys().copied());
     let mut finding = Finding::blaming(job, RULE, standstill.since, &ranks);
-    finding.level = Level::Suspect;
+    finding.level = Level::suspect_or_note(!may_work || scope.was_given_up());
     let lasted = text::duration(standstill.lasted);
     finding.summary = format!(
         "{} stood still on the GPU for {lasted}; which of them holds up NCCL was not seen",

@@ -49,7 +49,7 @@ pub fn proved_hangs<'f>(job: &Job, findings: &'f [Finding]) -> Vec<&'f Finding> 
             _ if is_deadlock => true,
             _ if cause.rule == rank_died::RULE => any_blamed(has_failed) && has_halted_all(),
             _ if cause.rule == diverged_ranks::RULE => {
-                all_stand(&|it| it.waits_for_nccl()) && has_halted_all()
+                all_stand(&|it| it.waits_for_nccl() && it.all_wait()) && has_halted_all()
             }
             Some(Deadlock) => false,
             // A job may live with a limit, which takes in what else is found on its hosts.

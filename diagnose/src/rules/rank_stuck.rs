@@ -1,6 +1,6 @@
 //! `rank-stuck`: some ranks are stopped, blocked or asleep outside communication while the rest wait.
 
-use fabwrap_record::log::{CallKind, HEARTBEAT};
+use fabwrap_record::log::HEARTBEAT;
 
 use super::prelude::*;
 use crate::model::Span;
@@ -81,10 +81,14 @@ fn stopped(scope: &Scope) -> Vec<Finding> {
 /// For a standstill in which some ranks do not wait: the others wait for them.
 fn absent(scope: &Scope) -> Option<Finding> {
     let (job, standstill) = (scope.job, scope.standstill.as_ref()?);
-    let (awaited, turn) = match &scope.holdup {
-        Some(Holdup::Absent(ranks, turn)) => (Some(ranks), turn.as_ref()),
+    let (awaited, turn, is_mid_step) = match &scope.holdup {
+        Some(Holdup::Absent {
+            ranks,
+            turn,
+            is_mid_step,
+        }) => (Some(ranks), turn.as_ref(), *is_mid_step),
         Some(_) => return None,
-        None => (None, None),
+        None => (None, None, false),
     };
     let is_absent = |rank, still: &Still| awaited.map_or(!still.waits(), |it| it.contains(rank));
     let absent = || {
@@ -93,8 +97,6 @@ fn absent(scope: &Scope) -> Option<Finding> {
             .iter()
             .filter(|(rank, still)| is_absent(rank, still))
     };
-    // A server's ranks wait for its next request in a broadcast or a receive, and a data loader is no server.
-    let is_mid_step = standstill.ranks.values().any(waits_for_all_members);
     let level_of = |still: &Still| match still.activity {
         Activity::Stopped => Level::Cause,
         Activity::Blocked if standstill.overdue => Level::Cause,
@@ -139,15 +141,6 @@ fn absent(scope: &Scope) -> Option<Finding> {
     .into();
 
     Some(finding)
-}
-
-fn waits_for_all_members(still: &Still) -> bool {
-    let last = still.last_call().filter(|_| still.waits_for_nccl());
-    let on = last
-        .filter(|it| it.kind == CallKind::Collective)
-        .and_then(|it| still.communicator(it.communicator.as_ref()?));
-    let name = on.and_then(|it| it.last_collective.as_ref());
-    name.is_some_and(|name| name.contains("All") || name.contains("Reduce"))
 }
 
 fn awaits_input(span: &Span) -> bool {

@@ -21,7 +21,8 @@ const MUCH_IO: f64 = 1_048_576.0;
 pub struct History {
     pub since: Time,
     pub first_poll: Option<Time>,
-    last_wait: Option<Time>,
+    last_call: Option<Time>,
+    last_poll: Option<Time>,
     last_sample: Option<Sample>,
     last_gpu: Option<Time>,
     last_cpu: Option<Time>,
@@ -41,10 +42,13 @@ struct Sample {
 }
 
 impl History {
-    /// It was seen inside a call, or polling.
-    pub fn note_wait(&mut self, polled: bool, now: Time) {
-        self.last_wait = Some(now);
-        self.first_poll = self.first_poll.or(polled.then_some(now));
+    pub fn note_call(&mut self, now: Time) {
+        self.last_call = Some(now);
+    }
+
+    pub fn note_poll(&mut self, now: Time) {
+        self.last_poll = Some(now);
+        self.first_poll.get_or_insert(now);
     }
 
     /// A CUDA call has returned. Right after progress, that is still the end of what came before.
@@ -132,13 +136,16 @@ impl History {
         } else {
             SAMPLE_EVERY / 2
         };
+        // NCCL's proxy polls for a posted receive while its rank works on.
+        let waits = within(self.last_call, SAMPLE_EVERY * 2)
+            || (within(self.last_poll, SAMPLE_EVERY * 2) && !uses_gpu);
         if matches!(state, 'T' | 't') {
             Doing::Stopped
         } else if blocked && !within(self.last_io, memory) {
             Doing::Blocked
         } else if in_gpu_call >= Some(long_call) {
             Doing::WaitingForGpu
-        } else if within(self.last_wait, SAMPLE_EVERY * 2) && !within(self.last_much_io, memory) {
+        } else if waits && !within(self.last_much_io, memory) {
             Doing::Waiting
         } else if within(self.last_io, memory) {
             Doing::Io

@@ -72,11 +72,15 @@ impl Activity {
             process.note_progress(cx);
             return;
         }
-        if signs.polled || signs.in_call {
-            self.history(process).note_wait(signs.polled, cx.now);
+        let history = self.history(process);
+        if signs.in_call {
+            history.note_call(cx.now);
+        }
+        if signs.polled {
+            history.note_poll(cx.now);
         }
         if signs.used_gpu {
-            self.history(process).note_gpu_use(cx.now);
+            history.note_gpu_use(cx.now);
         }
     }
 

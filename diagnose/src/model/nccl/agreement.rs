@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fabwrap_record::log::{Collective, Communicator, Enqueued, Status};
 
+use itertools::Itertools;
+
 use super::highest;
 use crate::grouping::{Grouping, minority};
 use crate::job::{Member, RankId};
@@ -26,6 +28,9 @@ const TYPES: [(&str, u64); 12] = [
     ("float8e4m3", 1),
     ("float8e5m2", 1),
 ];
+
+/// Up to this many bytes, calls that differ in size or type may well go through, with a wrong result.
+const SMALL: u64 = 64;
 
 pub struct Disagreement<'a> {
     pub communicator: &'a str,
@@ -109,6 +114,9 @@ pub fn calls<'a>(members: &[Member<'a>], standstill: &Standstill<'a>) -> Option<
     let all = recent.grouped().into_iter().chain(last.grouped());
     let mut all = all.map(|(place, calls)| (place, calls.into_iter().grouped()));
     let ((number, communicator), sides) = all.find(|(_, sides)| sides.len() > 1)?;
+    let is_small = sides.keys().all(|it| it.bytes <= SMALL);
+    let is_proved = !sides.keys().map(|it| (it.name, it.root)).all_equal()
+        || !(is_small || sides.keys().map(|it| it.bytes).all_equal());
     let sides = Vec::from_iter(sides.into_iter().map(|(signature, calls)| {
         let words = calls[0].1.map_or(signature.name.into(), describe);
         (Vec::from_iter(calls.iter().map(|it| it.0)), words)
@@ -118,7 +126,7 @@ pub fn calls<'a>(members: &[Member<'a>], standstill: &Standstill<'a>) -> Option<
         odd: minority(sides.iter().map(|it| it.0.clone()).collect()),
         what: format!("made another call than the rest as collective {number}"),
         sides,
-        is_proved: true,
+        is_proved,
     })
 }
 
@@ -199,9 +207,12 @@ fn positions<'a>(members: &[Member<'a>]) -> BTreeMap<(u64, &'a str, &'a str), Ve
         },
     ) in logged(members)
     {
+        // Pairs of idle communicators would only take room.
+        let used = BTreeSet::from_iter(recent.iter().map(|it| it.communicator));
         let mut add = |own: usize, number: u64, before: &[u64], after: &[u64]| {
             let others = communicators.iter().enumerate();
-            for (index, other) in others.filter(|&(index, _)| index != own) {
+            for (index, other) in others.filter(|(index, _)| *index != own && used.contains(index))
+            {
                 let key = (number, &*communicators[own].id, &*other.id);
                 let (before, after) = (before[index], after[index]);
                 positions.entry(key).or_default().push(Position {

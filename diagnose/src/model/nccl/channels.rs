@@ -2,10 +2,12 @@
 //! MPI, Gloo and NCCL's own bookkeeping.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use fabwrap_record::log::{Channel, Time};
 
 use crate::job::tcp::TcpEnd;
+use crate::job::unobserved::uses_unobserved_rdma;
 use crate::job::{Connection, Job, RankId};
 use crate::model::Link;
 use crate::model::ending::TIE;
@@ -14,6 +16,9 @@ use crate::model::standstill::Standstill;
 /// NCCL posts a receive for each free step of its buffer, of which it has eight, but for several
 /// peers' worth at most. More were posted in advance, and say nothing.
 const MOST_RECEIVES: u64 = 128;
+
+/// CPUs run ahead of the last data for no longer than this.
+const RUN_AHEAD: Duration = Duration::from_secs(60);
 
 pub struct Channels {
     /// Of one transport.
@@ -45,6 +50,15 @@ pub enum State {
     TcpTotal,
 }
 
+impl Edge {
+    fn arrived_at(&self) -> Option<Time> {
+        match self.state {
+            State::Tcp { arrived_at, .. } => Some(arrived_at),
+            _ => None,
+        }
+    }
+}
+
 impl Channels {
     pub fn of(job: &Job, links: &[Link], standstill: &Standstill) -> Self {
         let at = standstill.since + standstill.lasted;
@@ -63,8 +77,22 @@ impl Channels {
         } else if edges.is_empty() {
             edges = tcp(job, links, standstill, at);
             edges.retain(is_theirs);
+            // NCCL's start-up leaves some one-way sockets, which are all there is if the data goes another way.
+            let is_stale = |edge: &Edge| {
+                edge.arrived_at()
+                    .is_some_and(|it| it + RUN_AHEAD < standstill.since)
+            };
+            let mut ranks = standstill.ranks.keys();
+            if edges.iter().all(is_stale)
+                || ranks.any(|&rank| uses_unobserved_rdma(job, &job[rank]))
+            {
+                edges.clear();
+            }
         }
-        let is_recent = |edge: &Edge| matches!(edge.state, State::Tcp { arrived_at, .. } if arrived_at + job.thresholds.stall > at);
+        let is_recent = |edge: &Edge| {
+            edge.arrived_at()
+                .is_some_and(|it| it + job.thresholds.stall > at)
+        };
         let logs = standstill.ranks.keys().map(|&rank| &job[rank].process.nccl);
         Self {
             are_moving: edges.iter().any(is_recent),
@@ -93,11 +121,9 @@ fn rdma(connection: &Connection, at: Time) -> Option<Edge> {
 
 fn tcp(job: &Job, links: &[Link], standstill: &Standstill, at: Time) -> Vec<Edge> {
     let readings = standstill.ranks.iter().filter_map(|(&rank, still)| {
-        let Some((logged, channels)) = (job[rank].process.nccl.channels.iter())
-            .rfind(|(logged, _)| job[rank].node.time(*logged) <= at + TIE)
-        else {
-            return None;
-        };
+        let mut all = job[rank].process.nccl.channels.iter();
+        let (logged, channels) =
+            all.rfind(|(logged, _)| job[rank].node.time(*logged) <= at + TIE)?;
         let is_current = job[rank].node.time(*logged) >= still.span.last_progress;
         is_current.then(|| {
             (

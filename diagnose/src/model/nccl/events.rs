@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fabwrap_record::log::{Kernel, Operation, Rank};
+use fabwrap_record::log::{Communicator, Kernel, Operation, Rank};
 
 use super::{Counts, Turn};
 use crate::job::Job;
@@ -26,10 +26,17 @@ pub fn find(job: &Job, standstill: &Standstill, counts: &Counts) -> Option<Turn>
         })
     });
     let awaited = BTreeMap::from_iter(awaited);
-    let idle = standstill
-        .ranks
-        .iter()
-        .filter(|(rank, _)| running(rank).next().is_none());
+    let idle = standstill.ranks.iter().filter(|(rank, still)| {
+        // It may be waiting itself, in a collective that gives no events.
+        let is_known = |it: &Communicator| {
+            let is_unused = it
+                .last_collective
+                .as_ref()
+                .is_none_or(|it| it == "ncclCommSplit");
+            is_unused || job[**rank].kernel_at(&it.id, at).is_some()
+        };
+        running(rank).next().is_none() && still.communicators().all(is_known)
+    });
     let late = Vec::from_iter(idle.filter_map(|(&rank, still)| {
         still.communicators().find_map(|own| {
             // A broadcast's root may have finished what the rest are still in.

@@ -16,6 +16,7 @@ use fabwrap_record::log::{CallKind, Communicator};
 use super::standstill::{Standstill, Still};
 use super::{Activity, Link};
 use crate::job::{Job, Member, RankId};
+use crate::statistics::total;
 use agreement::Disagreement;
 use channels::Channels;
 pub use turns::Turn;
@@ -25,15 +26,19 @@ pub enum Holdup<'a> {
     None,
     Disagreement(Disagreement<'a>),
     /// Their CPUs do something else, or cannot run.
-    Absent(BTreeSet<RankId>, Option<Turn>),
-    /// All have enqueued their part or wait for their GPU, and the GPU of one of these has not done it.
+    Absent {
+        ranks: BTreeSet<RankId>,
+        turn: Option<Turn>,
+        /// The rest wait for more than a barrier, or a server's broadcast of its next request.
+        is_mid_step: bool,
+    },
+    /// All have enqueued their part or wait for their GPU, and one GPU has not done it.
     Gpu {
-        turn: Turn,
-        /// One of them may be working alone, in CUDA calls that are not seen to return.
+        /// Without it, any rank's may be the one.
+        turn: Option<Turn>,
+        /// A rank that is behind may be working alone.
         may_work: bool,
     },
-    /// Any rank's GPU may be the one.
-    Unknown,
 }
 
 /// The most collectives that any member has enqueued, by communicator.
@@ -63,11 +68,14 @@ impl<'a> Holdup<'a> {
         if channels.are_moving {
             return Some(Self::None);
         }
-        if let Some(proved) = agreement::calls(members, standstill) {
+        let mut calls = agreement::calls(members, standstill);
+        let mut departure = agreement::departure(members, Some(standstill));
+        let mut order = agreement::order(members);
+        let proved = [&mut calls, &mut departure, &mut order]
+            .into_iter()
+            .find_map(|it| it.take_if(|it| it.is_proved));
+        if let Some(proved) = proved {
             return Some(Self::Disagreement(proved));
-        }
-        if let Some(left) = agreement::departure(members, Some(standstill)) {
-            return Some(Self::Disagreement(left));
         }
         let left_unseen = |rank: &Member| {
             rank.communicates()
@@ -80,49 +88,124 @@ impl<'a> Holdup<'a> {
 
         let counts = highest(standstill.ranks.values().flat_map(Still::communicators));
         let turn = events::find(job, standstill, &counts).or_else(|| turns::find(job, &channels));
-        let order = agreement::order(members);
-        if order.as_ref().is_some_and(|it| it.is_proved) {
-            return order.map(Self::Disagreement);
-        }
-        let is_asked = |rank: &RankId| turn.as_ref().is_none_or(|it| it.ranks.contains(rank));
-        let lag = |still: &Still<'a>| {
-            let mut own = still.communicators();
-            own.find_map(|own| {
-                let most = *counts.get(&*own.id)?;
-                (own.collectives < most.collectives).then_some((own, most))
-            })
+        let inquiry = Inquiry {
+            job,
+            standstill,
+            counts,
+            turn,
         };
+        let ranks = inquiry.absent();
+        if !ranks.is_empty() {
+            let is_mid_step = ranks
+                .iter()
+                .any(|rank| inquiry.is_mid_step(&standstill.ranks[rank]));
+            let turn = inquiry.turn;
+            return Some(Self::Absent {
+                ranks,
+                turn,
+                is_mid_step,
+            });
+        }
+        // Different orders on different streams mostly work, so they count only if nobody else is named.
+        let order = order.filter(|_| !inquiry.turn.as_ref().is_some_and(|it| it.is_one_place));
+        if let Some(likely) = calls.or_else(|| inquiry.elsewhere()).or(order) {
+            return Some(Self::Disagreement(likely));
+        }
+        let may_work = inquiry.may_work();
+        let turn = inquiry.turn;
+        Some(Self::Gpu { turn, may_work })
+    }
+}
+
+/// Asks what the CPUs do of the ranks whose turn it is, or of all if that is not known.
+struct Inquiry<'s, 'a> {
+    job: &'s Job<'a>,
+    standstill: &'s Standstill<'a>,
+    counts: Counts<'a>,
+    turn: Option<Turn>,
+}
+
+impl<'a> Inquiry<'_, 'a> {
+    fn asked(&self) -> impl Iterator<Item = (RankId, &Still<'a>)> {
+        let all = self
+            .standstill
+            .ranks
+            .iter()
+            .map(|(&rank, still)| (rank, still));
+        all.filter(|(rank, _)| self.turn.as_ref().is_none_or(|it| it.ranks.contains(rank)))
+    }
+
+    /// The communicators on which it is behind, as it has them and as the foremost member does.
+    fn lags(
+        &self,
+        still: &Still<'a>,
+    ) -> impl Iterator<Item = (&'a Communicator, &'a Communicator)> {
+        let both = still
+            .communicators()
+            .filter_map(|own| Some((own, *self.counts.get(&*own.id)?)));
+        both.filter(|(own, most)| own.collectives < most.collectives)
+    }
+
+    fn is_behind(&self, still: &Still<'a>) -> bool {
+        self.lags(still).next().is_some()
+    }
+
+    fn absent(&self) -> BTreeSet<RankId> {
         // Sends and receives are not counted, so a rank may owe one without being behind.
-        let mut waiters = standstill.ranks.values().filter(|it| it.waits_for_nccl());
+        let mut waiters = self
+            .standstill
+            .ranks
+            .values()
+            .filter(|it| it.waits_for_nccl());
         let is_counted = waiters.all(|it| {
             it.last_call()
                 .is_some_and(|it| it.kind == CallKind::Collective)
         });
-        let is_absent = |(rank, still): &(&RankId, &Still<'a>)| {
-            let may_owe =
-                lag(still).is_some() || !is_counted || still.activity == Activity::UsingGpu;
-            still.activity.is_frozen() || (!still.waits() && may_owe && is_asked(rank))
-        };
-        let absent = standstill.ranks.iter().filter(|it| is_absent(it));
-        let absent = BTreeSet::from_iter(absent.map(|(&rank, _)| rank));
-        if !absent.is_empty() {
-            return Some(Self::Absent(absent, turn));
-        }
+        let may_owe =
+            |it: &Still<'a>| self.is_behind(it) || !is_counted || it.activity == Activity::UsingGpu;
+        let absent = self.asked().filter(|(_, it)| !it.waits() && may_owe(it));
+        let frozen = self
+            .standstill
+            .ranks
+            .iter()
+            .filter(|(_, it)| it.activity.is_frozen());
+        absent
+            .map(|it| it.0)
+            .chain(frozen.map(|it| *it.0))
+            .collect()
+    }
 
-        let asked = || standstill.ranks.iter().filter(|(rank, _)| is_asked(rank));
-        let elsewhere = asked().filter(|(_, still)| still.waits_elsewhere());
-        let elsewhere = elsewhere.filter_map(|(&rank, still)| Some((rank, lag(still)?)));
-        if let Some(it) = agreement::elsewhere(elsewhere.collect()) {
-            return Some(Self::Disagreement(it));
-        }
-        // Different orders on different streams mostly work, so they count only if nobody else is named.
-        let may_work = asked().any(|(_, it)| lag(it).is_some() && !it.surely_waits_for_gpu());
-        Some(match (turn, order) {
-            (Some(turn), order) if turn.is_one_place || order.is_none() => {
-                Self::Gpu { turn, may_work }
-            }
-            (_, Some(order)) => Self::Disagreement(order),
-            _ => Self::Unknown,
+    /// By the collectives that others have enqueued and `absent` has not. PyTorch's barrier is an
+    /// all-reduce of one element.
+    fn is_mid_step(&self, absent: &Still<'a>) -> bool {
+        let own = BTreeMap::from_iter(self.lags(absent).map(|(own, _)| (&own.id, own.collectives)));
+        let mut logs = self
+            .standstill
+            .ranks
+            .keys()
+            .flat_map(|&rank| &self.job[rank].process.nccl.enqueued);
+        logs.any(|log| {
+            let awaited = log.recent.iter().filter(|call| {
+                let reached = log
+                    .communicators
+                    .get(call.communicator)
+                    .and_then(|it| own.get(&it.id));
+                reached.is_some_and(|&it| it < call.number) && call.root.is_none()
+            });
+            total(awaited.map(|call| call.elements)) > 1
         })
+    }
+
+    fn elsewhere(&self) -> Option<Disagreement<'a>> {
+        let ranks = self.asked().filter(|(_, still)| still.waits_elsewhere());
+        let lags = ranks.filter_map(|(rank, still)| Some((rank, self.lags(still).next()?)));
+        agreement::elsewhere(lags.collect())
+    }
+
+    fn may_work(&self) -> bool {
+        let behind = self
+            .asked()
+            .filter(|(_, it)| self.is_behind(it) && it.may_work_alone);
+        (1..=self.standstill.ranks.len() / 2).contains(&behind.count())
     }
 }

@@ -52,10 +52,7 @@ pub(super) fn find(job: &Job, channels: &Channels) -> Option<Turn> {
     let senders = Places::from_iter(network.0.keys().map(|it| it.0));
     let receivers = Places::from_iter(network.0.keys().map(|it| it.1));
     // A place whose traffic is unseen might be the one.
-    if !ranks
-        .keys()
-        .all(|it| senders.contains(it) && receivers.contains(it))
-    {
+    if !ranks.keys().eq(&senders) || senders != receivers {
         return None;
     }
     let (source, found) = match first.state {

@@ -125,7 +125,7 @@ fn without_traffic_all_ranks_are_dumped_and_none_is_picked() {
     ] {
         let mut job = Simulation::new(3);
         job.at(10)
-            .each(|job, rank| job.does_after(rank, Doing::Computing, all_reduces(8 + rank as u64)));
+            .each(|job, rank| job.does_after(rank, Doing::Computing, all_reduces(8)));
         assert_eq!(job.at(140).verdict(), "");
         assert!(idle_time(&Job::new(&job.logs)).is_some());
         job.each(|job, rank| job.dump(rank, &[&format!("main {frame}")]));
@@ -165,9 +165,14 @@ fn a_rank_that_may_evaluate_alone_is_a_note_until_the_job_is_ended() {
 
 #[test]
 fn a_rank_in_poll_is_stuck_unless_the_rest_wait_for_its_next_request() {
-    for (name, level) in [("ncclAllReduce", "suspect"), ("ncclBroadcast", "note")] {
+    // A step's all-reduce, a server's broadcast, and a barrier.
+    for (root, elements, level) in [
+        (None, 1024, "suspect"),
+        (Some(0), 1024, "note"),
+        (None, 1, "note"),
+    ] {
         let mut recent = all_reduces(13);
-        recent[12].name = name.into();
+        (recent[12].root, recent[12].elements) = (root, elements);
         let mut job = Simulation::new(3);
         job.at(10)
             .each(|job, rank| job.does_after(rank, Doing::WaitingForGpu, recent.clone()));
@@ -204,7 +209,11 @@ fn the_awaited_rank_leads_after_watchdogs_end_the_rest() {
 #[test]
 fn the_awaited_rank_that_crashes_is_no_victim() {
     let mut job = with_rank_2_asleep();
-    job.at(600).ends(2, Status::Signal(6)).at(620);
+    job.at(599)
+        .gives_up(2)
+        .at(600)
+        .ends(2, Status::Signal(6))
+        .at(620);
     assert!(job.verdict().starts_with("cause rank-died n3 2"));
 }
 
@@ -237,7 +246,7 @@ fn an_earlier_call_that_differs_is_named_with_both_calls() {
     type Change = fn(&mut Collective);
     let cases: [(Change, &str); 4] = [
         (|it| it.elements = 512, "ncclAllReduce of 512 float32"),
-        (|it| it.data_type = 2, "ncclAllReduce of 1,024 int32"),
+        (|it| it.data_type = 8, "ncclAllReduce of 1,024 float64"),
         (
             |it| it.name = "ncclAllGather".into(),
             "ncclAllGather of 1,024 float32",
@@ -257,6 +266,32 @@ fn an_earlier_call_that_differs_is_named_with_both_calls() {
         assert!(text.contains("ranks 0,2-3 enqueued ncclAllReduce of 1,024 float32"));
         assert!(is_proved(&job));
     }
+}
+
+#[test]
+fn a_difference_that_may_have_gone_through_yields_to_an_absent_rank() {
+    let mut recent = all_reduces(15);
+    recent[3].data_type = 2;
+    let mut job = Simulation::new(4);
+    job.at(10)
+        .all_wait_for_gpus(15)
+        .does_after(1, Doing::WaitingForGpu, recent.clone());
+    assert_eq!(job.at(140).verdict(), "suspect diverged-ranks n2 1");
+    assert!(!is_proved(&job));
+    let mut job = with_rank_2_asleep();
+    job.does_after(1, Doing::WaitingForGpu, recent);
+    assert_eq!(job.at(140).verdict(), "suspect rank-stuck n3 2");
+}
+
+#[test]
+fn without_traffic_one_rank_that_is_behind_in_cuda_may_work_alone() {
+    let mut job = Simulation::new(4);
+    job.at(10)
+        .all_wait_for_gpus(15)
+        .does_after(0, Doing::Computing, all_reduces(12));
+    job.at(140)
+        .dump(0, &["main evaluate cudaStreamSynchronize"]);
+    assert_eq!(job.verdict(), "note idle-hang n[1-4] 0-3");
 }
 
 /// All take communicator 0 and then 1 in each of three steps, but for rank 1 in the last.

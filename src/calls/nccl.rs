@@ -26,8 +26,11 @@ pub fn note_call(
     if function.action == Action::Abort {
         board.aborts.fetch_add(1, Relaxed);
     }
-    if root.is_some() || function.action == Action::Send {
-        board.has_uneven_traffic.store(1, Relaxed);
+    if matches!(function.action, Action::Send | Action::Receive) {
+        board.has_transfers.store(1, Relaxed);
+    }
+    if root.is_some() {
+        board.has_rooted.store(1, Relaxed);
     }
     let on = communicator.filter(|_| arguments.is_collective())?.cell;
     let cell = (board.recent).get(board.enqueued.fetch_add(1, Relaxed) as usize % RECENT)?;

@@ -52,6 +52,17 @@ fn neither_a_tiny_size_nor_broadcasts_mislead() {
 }
 
 #[test]
+fn ranks_that_wait_in_one_communicator_are_not_blamed_for_the_next() {
+    let Some(rig) = Rig::new(6) else { return };
+    first(
+        &rig,
+        HANG,
+        "train -a 3 --grid 3 -r 4 gpu-hang",
+        "suspect gpu-stuck n5 4",
+    );
+}
+
+#[test]
 fn a_tree_names_its_hung_gpu() {
     let Some(rig) = Rig::new(4) else { return };
     let rig = rig.with("NCCL_ALGO", "Tree");

@@ -200,7 +200,8 @@ pub fn waits_for_gpu(part: &RankDump, callers: &[u32]) -> bool {
                 .iter()
                 .any(|it| module_name(frame).starts_with(it));
             match callers.contains(&thread.tid) {
-                true => is_named || is_inside,
+                // The driver has no symbols.
+                true => is_named || (is_inside && name.is_empty()),
                 false => is_named && name.contains("Synchronize"),
             }
         };

@@ -30,18 +30,24 @@ fn judge(scope: &Scope) -> Option<Finding> {
     finding.cite(turn.source, [turn.evidence.clone()]);
     finding.add_all(standstill.all_evidence(job));
     finding.add_all(scope.watchdog_evidence());
-    let hosts = text::host_argument(finding.hosts.iter().map(String::as_str));
-    let finer = if turn.ranks.len() > 1 {
-        " Run with --nccl-events to get the rank."
-    } else {
-        ""
+    let advice =
+        "a kernel queued before the collective does not end: look for an Xid in the kernel log";
+    finding.fix = match (turn.is_one_place, turn.ranks.len()) {
+        (false, _) => {
+            format!("{advice} of these hosts, and run with --nccl-events to get the rank").into()
+        }
+        (true, ranks) => {
+            let finer = if ranks > 1 {
+                ", and run with --nccl-events to get the rank"
+            } else {
+                ""
+            };
+            let command = Command::Exclude(finding.hosts.iter().cloned().collect());
+            Fix::with(
+                format!("{advice} of that host{finer}. If the fault follows the host"),
+                command,
+            )
+        }
     };
-    let advice = format!(
-        "a kernel queued before the collective does not end: look for an Xid in the kernel log of {hosts}, and at that rank's stack.{finer} If it follows the host"
-    );
-    finding.fix = Fix::with(
-        advice,
-        Command::Exclude(finding.hosts.iter().cloned().collect()),
-    );
     Some(finding)
 }

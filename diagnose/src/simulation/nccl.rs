@@ -36,7 +36,8 @@ impl Simulation {
             process: PROCESS,
             open: communicators.len(),
             communicators,
-            has_uneven_traffic: recent.iter().any(|it| it.root.is_some()),
+            has_transfers: false,
+            has_rooted: recent.iter().any(|it| it.root.is_some()),
             recent,
         }
     }

@@ -38,7 +38,8 @@ impl CallWatch {
             recent: recent.collect(),
             communicators: all.iter().map(|it| self.communicator(it)).collect(),
             open: all.len() - self.destroyed.len(),
-            has_uneven_traffic: board.has_uneven_traffic.load(Relaxed) != 0,
+            has_rooted: board.has_rooted.load(Relaxed) != 0,
+            has_transfers: board.has_transfers.load(Relaxed) != 0,
         }
     }
 

@@ -11,8 +11,10 @@ pub struct Enqueued {
     /// The open ones, and then the latest that it has destroyed.
     pub communicators: Vec<Communicator>,
     pub open: usize,
-    /// It has made calls, such as a broadcast, in which ranks send more or less than they receive.
-    pub has_uneven_traffic: bool,
+    /// It has called a collective with a root, such as a broadcast.
+    pub has_rooted: bool,
+    /// It has called `ncclSend` or `ncclRecv`.
+    pub has_transfers: bool,
     /// Oldest first. Only if the process was quiet.
     pub recent: Vec<Collective>,
 }

@@ -27,8 +27,9 @@ pub struct CallBoard {
     pub communicators_used: AtomicU32,
     /// Calls of `ncclCommAbort`.
     pub aborts: AtomicU32,
-    /// Set by NCCL calls after which a rank need not have sent as much as it has received.
-    pub has_uneven_traffic: AtomicU32,
+    /// Set by the first NCCL collective with a root, and the first send or receive.
+    pub has_rooted: AtomicU32,
+    pub has_transfers: AtomicU32,
     /// NCCL collectives so far. Each takes the next cell of `recent`, which has memory behind it by then.
     pub enqueued: AtomicU64,
     /// By function number, padded with zeroes. So only the shim needs a list of functions.

@@ -26,6 +26,8 @@ pub struct Channels {
     pub are_moving: bool,
     /// Every finished collective has left each host with as much sent as received.
     pub are_even: bool,
+    /// A rank may have received last, as the end of a pipeline does, and still wait.
+    pub has_transfers: bool,
 }
 
 pub struct Edge {
@@ -89,16 +91,19 @@ impl Channels {
                 edges.clear();
             }
         }
-        let is_recent = |edge: &Edge| {
-            edge.arrived_at()
-                .is_some_and(|it| it + job.thresholds.stall > at)
+        let last_data = edges.iter().filter_map(Edge::arrived_at).max();
+        let logs = || {
+            standstill
+                .ranks
+                .keys()
+                .flat_map(|&rank| &job[rank].process.nccl.enqueued)
         };
-        let logs = standstill.ranks.keys().map(|&rank| &job[rank].process.nccl);
+        let has_transfers = logs().any(|it| it.has_transfers);
         Self {
-            are_moving: edges.iter().any(is_recent),
-            are_even: !logs
-                .flat_map(|it| &it.enqueued)
-                .any(|it| it.has_uneven_traffic),
+            are_moving: last_data
+                .is_some_and(|it| it > standstill.since + TIE && it + job.thresholds.stall > at),
+            are_even: !has_transfers && !logs().any(|it| it.has_rooted),
+            has_transfers,
             edges,
         }
     }

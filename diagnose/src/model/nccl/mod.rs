@@ -87,7 +87,8 @@ impl<'a> Holdup<'a> {
         }
 
         let counts = highest(standstill.ranks.values().flat_map(Still::communicators));
-        let turn = events::find(job, standstill, &counts).or_else(|| turns::find(job, &channels));
+        let turn = events::find(job, standstill, &counts)
+            .or_else(|| turns::find(job, standstill, &channels));
         let inquiry = Inquiry {
             job,
             standstill,

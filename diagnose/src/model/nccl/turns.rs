@@ -9,15 +9,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fabwrap_record::log::Time;
+use itertools::Itertools;
 
 use super::channels::{Channels, Edge, State};
 use crate::grouping::Grouping;
 use crate::job::{Job, RankId};
 use crate::model::Signal;
+use crate::model::standstill::Standstill;
 use crate::text;
 
 /// Less than this between two events is within the kernel's tick and the time that a reading takes.
 const LATER: Duration = Duration::from_millis(15);
+/// NCCL greets with fewer bytes than this on a socket that it may never use.
+const GREETING: u64 = 32;
 
 pub struct Turn {
     pub ranks: BTreeSet<RankId>,
@@ -39,7 +43,7 @@ fn place<'a>(job: &Job<'a>, rank: RankId) -> Place<'a> {
 /// The edges from one place to another.
 struct Network<'a>(BTreeMap<Pair<'a>, Vec<&'a Edge>>);
 
-pub(super) fn find(job: &Job, channels: &Channels) -> Option<Turn> {
+pub(super) fn find(job: &Job, standstill: &Standstill, channels: &Channels) -> Option<Turn> {
     let first = channels.edges.first()?;
     let edges = channels
         .edges
@@ -49,22 +53,34 @@ pub(super) fn find(job: &Job, channels: &Channels) -> Option<Turn> {
     let members = job.members(job.step_of(first.from)).iter();
     let members = members.filter(|rank| rank.communicates());
     let ranks = members.map(|rank| (place(job, rank.id), rank.id)).grouped();
-    let senders = Places::from_iter(network.0.keys().map(|it| it.0));
-    let receivers = Places::from_iter(network.0.keys().map(|it| it.1));
-    // A place whose traffic is unseen might be the one.
-    if !ranks.keys().eq(&senders) || senders != receivers {
-        return None;
+    let (mut suspects, evidence) = network.holders(&ranks.keys().copied().collect(), channels)?;
+
+    // A place that waits in one communicator is absent from the next, through no fault of its own.
+    let memberships = standstill.ranks.iter().flat_map(|(&rank, still)| {
+        still
+            .communicators()
+            .map(move |it| (&it.id, place(job, rank)))
+    });
+    let groups = memberships.grouped().into_values().map(Places::from_iter);
+    let mut waiters = Places::new();
+    for group in BTreeSet::from_iter(groups) {
+        if group.intersection(&suspects).count() > 1
+            && let Some((holders, _)) = network.within(&group).holders(&group, channels)
+            && !holders.is_disjoint(&suspects)
+        {
+            waiters.extend(group.difference(&holders));
+        }
     }
-    let (source, found) = match first.state {
-        State::Rdma { .. } => (Signal::Traffic, network.by_room()),
-        State::Tcp { .. } => (Signal::Tcp, network.by_time()),
-        State::TcpTotal => (Signal::Tcp, None),
-    };
-    let (places, evidence) = found.or_else(|| network.by_totals(channels.are_even))?;
+    if !suspects.is_subset(&waiters) {
+        suspects.retain(|it| !waiters.contains(it));
+    }
     Some(Turn {
-        ranks: places.iter().flat_map(|it| &ranks[it]).copied().collect(),
-        is_one_place: places.len() == 1,
-        source,
+        ranks: suspects.iter().flat_map(|it| &ranks[it]).copied().collect(),
+        is_one_place: suspects.len() == 1,
+        source: match first.state {
+            State::Rdma { .. } => Signal::Traffic,
+            _ => Signal::Tcp,
+        },
         evidence,
     })
 }
@@ -82,6 +98,29 @@ fn sums<'a>(amounts: &BTreeMap<Pair<'a>, u64>) -> BTreeMap<Place<'a>, (u64, u64)
 }
 
 impl<'a> Network<'a> {
+    fn within(&self, places: &Places<'a>) -> Self {
+        let inner = self
+            .0
+            .iter()
+            .filter(|((from, to), _)| places.contains(from) && places.contains(to));
+        Self(inner.map(|(&pair, edges)| (pair, edges.clone())).collect())
+    }
+
+    /// Those of `all` that may hold up the rest, and the evidence for one of them.
+    fn holders(&self, all: &Places<'a>, channels: &Channels) -> Option<(Places<'a>, String)> {
+        let (senders, receivers): (Places, Places) = self.0.keys().copied().unzip();
+        // A place whose traffic is unseen might be the one.
+        if senders != *all || receivers != *all {
+            return None;
+        }
+        let found = match channels.edges.first()?.state {
+            State::Rdma { .. } => self.by_room(),
+            State::Tcp { .. } => self.by_time(!channels.has_transfers),
+            State::TcpTotal => None,
+        };
+        found.or_else(|| self.by_totals(channels.are_even))
+    }
+
     fn amounts(&self, of: fn(&Edge) -> u64) -> BTreeMap<Pair<'a>, u64> {
         let sum = |edges: &[&Edge]| crate::statistics::total(edges.iter().map(|it| of(it)));
         self.0
@@ -139,14 +178,19 @@ impl<'a> Network<'a> {
                 && !delivered.contains(&to)
         });
         let is_asked = text::count(is_asked, "message");
+        let asks = if asks == 0 {
+            "none".into()
+        } else {
+            format!("only {asks}")
+        };
         let evidence = format!(
-            "its peers have asked it for {is_asked} and get none, while it asks for only {asks}"
+            "its peers have room for {is_asked} from it, which do not come; it has room for {asks}"
         );
         Some((suspects, evidence))
     }
 
     /// A place holds what arrived after it last sent, and what it has not read. Whoever sent that waits for it.
-    fn by_time(&self) -> Option<(Places<'a>, String)> {
+    fn by_time(&self, goes_by_order: bool) -> Option<(Places<'a>, String)> {
         let (mut last_sent, mut arrived) = (BTreeMap::<_, Time>::new(), BTreeMap::<_, Time>::new());
         let mut backed_up = BTreeMap::<_, u64>::new();
         for (&pair, edges) in &self.0 {
@@ -168,17 +212,30 @@ impl<'a> Network<'a> {
                 }
             }
         }
-        let lag = |pair: &Pair| arrived[pair].since(last_sent[&pair.1]);
-        let held = Vec::from_iter(
-            arrived
-                .keys()
-                .filter(|it| lag(it) >= LATER || backed_up[it] > 0),
-        );
+        let lag = |pair: &Pair| {
+            let lag = arrived[pair].since(last_sent[&pair.1]);
+            if goes_by_order && lag >= LATER {
+                lag
+            } else {
+                Duration::ZERO
+            }
+        };
+        let longest = arrived
+            .keys()
+            .map(|pair| (pair.1, lag(pair)))
+            .into_grouping_map()
+            .max();
+        // The end of the collective before also arrives after the last send, but less long after.
+        let is_held = |pair: &&Pair| backed_up[*pair] > 0 || lag(pair) > longest[&pair.0];
+        let mut held = Vec::from_iter(arrived.keys().filter(is_held));
         let waiters = Places::from_iter(held.iter().map(|pair| pair.0));
-        let held = Vec::from_iter(held.into_iter().filter(|pair| !waiters.contains(&pair.1)));
+        held.retain(|pair| !waiters.contains(&pair.1));
         let clearest = *held.iter().max_by_key(|it| lag(it))?;
-        let suspects = self.widen(held.iter().map(|pair| pair.1).collect(), |pair| {
-            !waiters.contains(&pair.1) && last_sent[&pair.1] < arrived[&pair] + LATER
+        let used = self.amounts(|edge| u64::from(edge.arrived >= GREETING));
+        let suspects = self.widen(held.iter().map(|pair| pair.1).collect(), |(from, to)| {
+            let is_ring = used[&(from, to)] > 0 && used[&(to, from)] == 0;
+            let is_silent = last_sent[&to] < arrived[&(from, to)] + LATER;
+            lag(clearest) >= LATER && is_silent && !is_ring && !waiters.contains(&to)
         });
         let evidence = if lag(clearest) >= LATER {
             let lag = lag(clearest).as_millis();

@@ -100,6 +100,27 @@ fn two_trees_name_the_gpu_and_one_tree_the_path_to_it() {
 }
 
 #[test]
+fn a_rank_that_waits_in_its_row_is_not_blamed_for_its_column() {
+    // Rank 4's row is 3, 4 and 5. The other row has gone on to the columns.
+    let mut job = Simulation::new(6);
+    job.channel(4, 5, 0, 4)
+        .channel(5, 3, 2, 4)
+        .channel(3, 4, 4, 0);
+    job.channel(0, 1, 8, 0)
+        .channel(1, 2, 8, 0)
+        .channel(2, 0, 8, 0);
+    for upper in 0..3 {
+        job.channel(upper, upper + 3, 2, 2)
+            .channel(upper + 3, upper, 0, 4);
+    }
+    job.at(10).each(|job, rank| {
+        let own = [all_reduce(rank / 3, 1), all_reduce(2 + rank % 3, 1)];
+        job.does_after(rank, Doing::WaitingForGpu, own.into())
+    });
+    assert_eq!(job.at(140).verdict(), "suspect gpu-stuck n5 4");
+}
+
+#[test]
 fn a_host_of_several_ranks_is_named_whole() {
     // The ring enters each host at its first rank and leaves at its second. Rank 3's GPU hangs.
     let mut job = Simulation::new(4);
@@ -121,7 +142,7 @@ fn without_traffic_all_ranks_are_dumped_and_none_is_picked() {
     for frame in [
         "cudaMemcpyAsync@libcudart.so.12",
         "cuLaunchKernel",
-        "0x1f@libcuda.so.1",
+        "@libcuda.so.1",
     ] {
         let mut job = Simulation::new(3);
         job.at(10)

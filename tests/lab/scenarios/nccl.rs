@@ -2,12 +2,14 @@
 
 use crate::driver::{Scenario, scenario};
 
-/// On four nodes, under a wrapper that ends the job if it hangs.
-fn train(per_host: u32, arguments: &str) -> String {
+const UNTIL_NAMED: &str = "await '[gpu-stuck]'; abandon";
+
+/// Starts the job on four nodes, under a wrapper that may end it if it hangs.
+fn train(per_host: u32, arguments: &str, ending: &str) -> String {
     let ranks = 4 * per_host;
     format!(
-        "NCCL_NET=IB run --idle 6s --on-hang kill --timeout 120s \
-         srun -N4 -n{ranks} /opt/gpu/launch --per-host {per_host} {ranks} train -a 2 {arguments}"
+        "NCCL_NET=IB start --idle 6s --on-hang kill --timeout 180s \
+         srun -N4 -n{ranks} /opt/gpu/launch --per-host {per_host} {ranks} train -a 2 {arguments}; {ending}"
     )
 }
 
@@ -15,20 +17,20 @@ pub fn all() -> Vec<Scenario> {
     vec![
         scenario(
             "a_gpu_hangs_and_only_rank_0_synchronises",
-            train(1, "-0 gpu-hang"),
+            train(1, "-0 gpu-hang", UNTIL_NAMED),
             |outcome| assert_eq!(outcome.report().verdict(), "suspect gpu-stuck n3 2"),
         )
         .fault("gpu-stuck", "n3"),
         scenario(
             "a_gpu_hangs_on_a_host_of_two",
-            train(2, "-r 3 gpu-hang"),
+            train(2, "-r 3 gpu-hang", UNTIL_NAMED),
             |outcome| assert_eq!(outcome.report().verdict(), "suspect gpu-stuck n2 2,3"),
         )
         .fault("gpu-stuck", "n2")
         .long(),
         scenario(
             "rank_0_evaluates_alone",
-            train(1, "-n 5 -t 16 eval"),
+            train(1, "-n 5 -t 16 eval", "finish"),
             |outcome| {
                 assert_eq!(outcome.report().verdict(), "");
                 assert_eq!(outcome.file("status"), "0");

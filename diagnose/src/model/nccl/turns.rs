@@ -40,8 +40,11 @@ fn place<'a>(job: &Job<'a>, rank: RankId) -> Place<'a> {
     (job[rank].node.host, job[rank].setting("NCCL_HOSTID"))
 }
 
-/// The edges from one place to another.
-struct Network<'a>(BTreeMap<Pair<'a>, Vec<&'a Edge>>);
+struct Network<'a> {
+    edges: BTreeMap<Pair<'a>, Vec<&'a Edge>>,
+    /// Those with the first rank of a communicator.
+    roots: &'a Places<'a>,
+}
 
 pub(super) fn find(job: &Job, standstill: &Standstill, channels: &Channels) -> Option<Turn> {
     let first = channels.edges.first()?;
@@ -49,7 +52,14 @@ pub(super) fn find(job: &Job, standstill: &Standstill, channels: &Channels) -> O
         .edges
         .iter()
         .map(|it| ((place(job, it.from), place(job, it.to)), it));
-    let network = Network(edges.filter(|((from, to), _)| from != to).grouped());
+    let firsts = standstill
+        .ranks
+        .iter()
+        .filter(|(_, still)| still.communicators().any(|it| it.rank == 0 && it.size > 1));
+    let network = Network {
+        edges: edges.filter(|((from, to), _)| from != to).grouped(),
+        roots: &firsts.map(|(&rank, _)| place(job, rank)).collect(),
+    };
     let members = job.members(job.step_of(first.from)).iter();
     let members = members.filter(|rank| rank.communicates());
     let ranks = members.map(|rank| (place(job, rank.id), rank.id)).grouped();
@@ -100,21 +110,24 @@ fn sums<'a>(amounts: &BTreeMap<Pair<'a>, u64>) -> BTreeMap<Place<'a>, (u64, u64)
 impl<'a> Network<'a> {
     fn within(&self, places: &Places<'a>) -> Self {
         let inner = self
-            .0
+            .edges
             .iter()
             .filter(|((from, to), _)| places.contains(from) && places.contains(to));
-        Self(inner.map(|(&pair, edges)| (pair, edges.clone())).collect())
+        Self {
+            edges: inner.map(|(&pair, edges)| (pair, edges.clone())).collect(),
+            ..*self
+        }
     }
 
     /// Those of `all` that may hold up the rest, and the evidence for one of them.
     fn holders(&self, all: &Places<'a>, channels: &Channels) -> Option<(Places<'a>, String)> {
-        let (senders, receivers): (Places, Places) = self.0.keys().copied().unzip();
+        let (senders, receivers): (Places, Places) = self.edges.keys().copied().unzip();
         // A place whose traffic is unseen might be the one.
         if senders != *all || receivers != *all {
             return None;
         }
         let found = match channels.edges.first()?.state {
-            State::Rdma { .. } => self.by_room(),
+            State::Rdma { .. } => self.by_room(channels.has_transfers),
             State::Tcp { .. } => self.by_time(!channels.has_transfers),
             State::TcpTotal => None,
         };
@@ -123,66 +136,94 @@ impl<'a> Network<'a> {
 
     fn amounts(&self, of: fn(&Edge) -> u64) -> BTreeMap<Pair<'a>, u64> {
         let sum = |edges: &[&Edge]| crate::statistics::total(edges.iter().map(|it| of(it)));
-        self.0
+        self.edges
             .iter()
             .map(|(&pair, edges)| (pair, sum(edges)))
             .collect()
     }
 
     /// In a tree a parent holds what one child has sent while it waits for the other, which shows nothing.
-    /// So the neighbours that a suspect `may_wait` for are suspects too.
-    fn widen(&self, mut suspects: Places<'a>, may_wait: impl Fn(Pair<'a>) -> bool) -> Places<'a> {
+    /// So the neighbours that a suspect `may_wait` for are suspects too. If they make a path down from the
+    /// root, each waits for the next. A collective that takes only one tree takes the one with the first rank at its root.
+    fn follow_tree(
+        &self,
+        mut suspects: Places<'a>,
+        may_wait: impl Fn(Pair<'a>) -> bool,
+    ) -> Places<'a> {
         let two_way = self
-            .0
+            .edges
             .keys()
-            .filter(|&&(from, to)| self.0.contains_key(&(to, from)));
-        let neighbours = two_way.copied().filter(|&it| may_wait(it)).grouped();
+            .filter(|&&(from, to)| self.edges.contains_key(&(to, from)));
+        let silent = BTreeSet::from_iter(two_way.copied().filter(|&it| may_wait(it)));
+        let neighbours = silent.iter().copied().grouped();
         let mut next = Vec::from_iter(suspects.iter().copied());
         while let Some(place) = next.pop() {
             let all = neighbours.get(&place).into_iter().flatten();
             next.extend(all.filter(|&&it| suspects.insert(it)));
         }
-        suspects
+        let descend = || {
+            let mut last = *suspects.intersection(self.roots).exactly_one().ok()?;
+            let mut left = suspects.clone();
+            while left.remove(&last) && !left.is_empty() {
+                let below = left
+                    .iter()
+                    .filter(|&&it| silent.contains(&(last, it)) || silent.contains(&(it, last)));
+                last = *below.exactly_one().ok()?;
+            }
+            Some(Places::from([last]))
+        };
+        descend().unwrap_or(suspects)
     }
 
     /// Along a ring the room that receivers offer never grows, except across the place that holds it up.
-    fn by_room(&self) -> Option<(Places<'a>, String)> {
+    fn by_room(&self, has_transfers: bool) -> Option<(Places<'a>, String)> {
         let room = self.amounts(|edge| match edge.state {
             State::Rdma { room } => room,
             _ => 0,
         });
-        let mut holders = sums(&room);
-        let places = holders.len();
+        let rooms = sums(&room);
+        let mut holders = rooms.clone();
         holders.retain(|_, (asks, is_asked)| asks < is_asked);
         // One that asks for nothing cannot be waiting for the others.
         if holders.values().any(|&(asks, _)| asks == 0) {
             holders.retain(|_, (asks, _)| *asks == 0);
         }
-        let &(asks, is_asked) = holders.values().next()?;
-        let delivered = room
+        let two_way = room
             .iter()
-            .filter(|&(&(from, to), there)| room.get(&(to, from)).is_some_and(|back| there < back));
-        let delivered = Places::from_iter(delivered.map(|(pair, _)| pair.0));
+            .filter_map(|(&(from, to), &there)| Some((from, there, *room.get(&(to, from))?)));
+        let delivered = Places::from_iter(
+            two_way
+                .clone()
+                .filter(|(_, there, back)| there < back)
+                .map(|it| it.0),
+        );
         // Where both of NCCL's trees are at work, a GPU has children in one of them and holds their data itself.
-        let at_work = room.iter().filter(|&(&(from, to), there)| {
-            from < to
-                && room
-                    .get(&(to, from))
-                    .is_some_and(|back| there.max(back) > &0)
-        });
-        let is_one_tree = at_work.count() < places;
-        let suspects = self.widen(holders.into_keys().collect(), |(from, to)| {
-            is_one_tree
-                && room[&(from, to)] > 0
-                && room[&(from, to)] == room[&(to, from)]
+        let at_work = two_way
+            .filter(|&(_, there, back)| there.max(back) > 0)
+            .count()
+            / 2;
+        let is_silent = |(from, to)| {
+            let there = room[&(from, to)];
+            at_work < rooms.len()
+                && there > 0
+                && there == room[&(to, from)]
                 && !delivered.contains(&to)
-        });
-        let is_asked = text::count(is_asked, "message");
-        let asks = if asks == 0 {
-            "none".into()
-        } else {
-            format!("only {asks}")
         };
+        let mut suspects = Places::from_iter(holders.into_keys());
+        let is_all_two_way = room
+            .iter()
+            .all(|(&(from, to), &there)| there == 0 || room.contains_key(&(to, from)));
+        if at_work > 1 && at_work + 1 == rooms.len() && is_all_two_way && !has_transfers {
+            // In one tree all parents hold data, also those that have done their part. On a bare branch none does.
+            suspects = rooms
+                .keys()
+                .filter(|it| !delivered.contains(*it))
+                .copied()
+                .collect();
+        }
+        let suspects = self.follow_tree(suspects, is_silent);
+        let (asks, is_asked) = rooms[suspects.first()?];
+        let is_asked = text::count(is_asked, "message");
         let evidence = format!(
             "its peers have room for {is_asked} from it, which do not come; it has room for {asks}"
         );
@@ -192,8 +233,8 @@ impl<'a> Network<'a> {
     /// A place holds what arrived after it last sent, and what it has not read. Whoever sent that waits for it.
     fn by_time(&self, goes_by_order: bool) -> Option<(Places<'a>, String)> {
         let (mut last_sent, mut arrived) = (BTreeMap::<_, Time>::new(), BTreeMap::<_, Time>::new());
-        let mut backed_up = BTreeMap::<_, u64>::new();
-        for (&pair, edges) in &self.0 {
+        let (mut sent, mut backed_up) = (BTreeMap::<_, Time>::new(), BTreeMap::<_, u64>::new());
+        for (&pair, edges) in &self.edges {
             for edge in edges {
                 if let State::Tcp {
                     sent_at,
@@ -203,6 +244,7 @@ impl<'a> Network<'a> {
                 {
                     for (time, known) in [
                         (sent_at, last_sent.entry(pair.0).or_default()),
+                        (sent_at, sent.entry(pair).or_default()),
                         (arrived_at, arrived.entry(pair).or_default()),
                     ] {
                         *known = time.max(*known);
@@ -230,9 +272,20 @@ impl<'a> Network<'a> {
         let mut held = Vec::from_iter(arrived.keys().filter(is_held));
         let waiters = Places::from_iter(held.iter().map(|pair| pair.0));
         held.retain(|pair| !waiters.contains(&pair.1));
+        // Of two neighbours that hold data, one may have sent on after the other fell silent. Their edge aligns their clocks.
+        let holders = Places::from_iter(held.iter().map(|pair| pair.1));
+        let went_on = arrived.iter().filter(|&(pair, &at)| {
+            let (near, far) = (
+                last_sent[&pair.0].since(sent[pair]),
+                last_sent[&pair.1].since(at),
+            );
+            goes_by_order && holders.contains(&pair.0) && far >= near + LATER
+        });
+        let went_on = Places::from_iter(went_on.map(|(pair, _)| pair.1));
+        held.retain(|pair| !went_on.contains(&pair.1));
         let clearest = *held.iter().max_by_key(|it| lag(it))?;
         let used = self.amounts(|edge| u64::from(edge.arrived >= GREETING));
-        let suspects = self.widen(held.iter().map(|pair| pair.1).collect(), |(from, to)| {
+        let suspects = self.follow_tree(held.iter().map(|pair| pair.1).collect(), |(from, to)| {
             let is_ring = used[&(from, to)] > 0 && used[&(to, from)] == 0;
             let is_silent = last_sent[&to] < arrived[&(from, to)] + LATER;
             lag(clearest) >= LATER && is_silent && !is_ring && !waiters.contains(&to)

@@ -82,21 +82,21 @@ fn trees(parents: &[[Option<usize>; 4]], culprit: usize) -> Simulation {
 }
 
 #[test]
-fn two_trees_name_the_gpu_and_one_tree_the_path_to_it() {
+fn any_gpu_is_named_in_two_trees_and_in_one() {
     let both = [
         [None, Some(2), Some(0), Some(2)],
         [Some(1), Some(3), Some(1), None],
     ];
-    for culprit in 0..4 {
+    for (culprit, count) in itertools::iproduct!(0..4, 1..=2) {
+        let expected = named("suspect gpu-stuck", culprit);
         assert_eq!(
-            trees(&both, culprit).verdict(),
-            named("suspect gpu-stuck", culprit)
+            trees(&both[..count], culprit).verdict(),
+            expected,
+            "{count}"
         );
     }
-    assert_eq!(
-        trees(&both[..1], 3).verdict(),
-        "suspect gpu-stuck n[1,3-4] 0,2-3"
-    );
+    let bare_branch = [[None, Some(0), Some(1), Some(2)]];
+    assert_eq!(trees(&bare_branch, 3).verdict(), "suspect gpu-stuck n4 3");
 }
 
 #[test]

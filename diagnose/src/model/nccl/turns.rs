@@ -127,7 +127,7 @@ impl<'a> Network<'a> {
             return None;
         }
         let found = match channels.edges.first()?.state {
-            State::Rdma { .. } => self.by_room(channels.has_transfers),
+            State::Rdma { .. } => self.by_room(channels),
             State::Tcp { .. } => self.by_time(!channels.has_transfers),
             State::TcpTotal => None,
         };
@@ -176,7 +176,7 @@ impl<'a> Network<'a> {
     }
 
     /// Along a ring the room that receivers offer never grows, except across the place that holds it up.
-    fn by_room(&self, has_transfers: bool) -> Option<(Places<'a>, String)> {
+    fn by_room(&self, channels: &Channels) -> Option<(Places<'a>, String)> {
         let room = self.amounts(|edge| match edge.state {
             State::Rdma { room } => room,
             _ => 0,
@@ -210,10 +210,21 @@ impl<'a> Network<'a> {
                 && !delivered.contains(&to)
         };
         let mut suspects = Places::from_iter(holders.into_keys());
+        if at_work >= rooms.len() {
+            // Its ancestors hold one child's data. But they have sent as much in the other tree, where they are leaves.
+            let totals = sums(&self.amounts(|edge| edge.arrived));
+            let owes = |place: &Place| channels.are_even && totals[place].0 > totals[place].1;
+            let weight = |place: &Place| (owes(place), rooms[place].1 - rooms[place].0);
+            suspects = suspects
+                .into_iter()
+                .max_set_by_key(weight)
+                .into_iter()
+                .collect();
+        }
         let is_all_two_way = room
             .iter()
             .all(|(&(from, to), &there)| there == 0 || room.contains_key(&(to, from)));
-        if at_work > 1 && at_work + 1 == rooms.len() && is_all_two_way && !has_transfers {
+        if at_work > 1 && at_work + 1 == rooms.len() && is_all_two_way && !channels.has_transfers {
             // In one tree all parents hold data, also those that have done their part. On a bare branch none does.
             suspects = rooms
                 .keys()

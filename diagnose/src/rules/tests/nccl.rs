@@ -100,6 +100,38 @@ fn any_gpu_is_named_in_two_trees_and_in_one() {
 }
 
 #[test]
+fn trees_that_have_backed_up_name_no_ancestor() {
+    // As NCCL 2.30.7 left them over Soft-RoCE, with 4 MiB and rank 4's GPU hung.
+    let full = [(0, 1), (2, 4), (5, 4)];
+    let silent = [
+        (0, 4),
+        (1, 0),
+        (1, 3),
+        (1, 5),
+        (2, 1),
+        (3, 1),
+        (3, 4),
+        (4, 0),
+        (4, 2),
+        (4, 3),
+        (4, 5),
+        (5, 1),
+    ];
+    let mut job = Simulation::new(6);
+    full.into_iter()
+        .for_each(|(from, to)| _ = job.channel(from, to, 8, 0));
+    silent
+        .into_iter()
+        .for_each(|(from, to)| _ = job.channel(from, to, 4, 4));
+    // Ranks 2 and 3 are neighbours in both trees.
+    job.channel(1, 2, 8, 4)
+        .channel(2, 3, 12, 4)
+        .channel(3, 2, 12, 8);
+    job.at(10).all_wait_for_gpus(5);
+    assert_eq!(job.at(140).verdict(), "suspect gpu-stuck n5 4");
+}
+
+#[test]
 fn a_rank_that_waits_in_its_row_is_not_blamed_for_its_column() {
     // Rank 4's row is 3, 4 and 5. The other row has gone on to the columns.
     let mut job = Simulation::new(6);

@@ -28,6 +28,8 @@ pub struct Channels {
     pub are_even: bool,
     /// A rank may have received last, as the end of a pipeline does, and still wait.
     pub has_transfers: bool,
+    /// The collective that stands still may be a broadcast from the first rank, as under DDP.
+    pub may_broadcast: bool,
 }
 
 pub struct Edge {
@@ -104,6 +106,9 @@ impl Channels {
                 .is_some_and(|it| it > standstill.since + TIE && it + job.thresholds.stall > at),
             are_even: !has_transfers && !logs().any(|it| it.has_rooted),
             has_transfers,
+            may_broadcast: logs()
+                .flat_map(|it| &it.recent)
+                .any(|it| it.root == Some(0) && it.name.contains("cast")),
             edges,
         }
     }

@@ -132,6 +132,26 @@ fn trees_that_have_backed_up_name_no_ancestor() {
 }
 
 #[test]
+fn the_last_rank_of_a_broadcast_is_not_blamed_for_waiting() {
+    // Of two channels a small broadcast takes one. The other has room for the all-reduce after it.
+    for (rooms, verdict) in [
+        ([5, 5, 5, 8], "n1 0"),
+        ([2, 5, 5, 8], "n2 1"),
+        ([8, 8, 0, 8], "n4 3"),
+    ] {
+        let (mut job, mut recent) = (Simulation::new(4), all_reduces(14));
+        recent[12].root = Some(0);
+        job.each(|job, from| job.channel(from, (from + 1) % 4, 80, rooms[from]));
+        job.at(10)
+            .each(|job, rank| job.does_after(rank, Doing::WaitingForGpu, recent.clone()));
+        assert_eq!(
+            job.at(140).verdict(),
+            format!("suspect gpu-stuck {verdict}")
+        );
+    }
+}
+
+#[test]
 fn a_rank_that_waits_in_its_row_is_not_blamed_for_its_column() {
     // Rank 4's row is 3, 4 and 5. The other row has gone on to the columns.
     let mut job = Simulation::new(6);

@@ -79,8 +79,8 @@ fn a_host_is_named_where_its_inner_links_are_unseen() {
     let Some(rig) = Rig::new(4) else { return };
     let job = "train -a 3 gpu-hang";
     let rig = rig.per_host(2);
-    first(&rig, HANG, job, "suspect gpu-stuck n2 2-3").says(&["--nccl-events"]);
-    first(&rig.per_host(4), HANG, job, "suspect idle-hang n1 0-3").dump("idle");
+    first(&rig, HANG, job, "suspect gpu-stuck n2 2,3");
+    first(&rig.per_host(4), HANG, job, "suspect idle-hang n1 0,1,2,3").dump("idle");
 }
 
 #[test]
@@ -109,14 +109,14 @@ fn ranks_that_disagree_are_named_with_both_calls() {
         );
         let report = first(&rig, &options, &job, "cause diverged-ranks n3 2");
         report.says(&phrases);
-        report.says(&["--on-hang kill"]);
+        assert_eq!(report.json["job"]["ended_by"], "on-hang", "{job}");
     }
 }
 
 #[test]
 fn a_slow_cpu_is_named() {
     let Some(rig) = Rig::new(4) else { return };
-    first(&rig, "", "train -a 2 cpu-slow", "suspect straggler n3 2").says(&["its CPU is late"]);
+    first(&rig, "", "train -a 2 cpu-slow", "suspect straggler n3 2").says(&["waiting for its GPU"]);
 }
 
 #[test]

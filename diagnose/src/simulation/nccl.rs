@@ -1,5 +1,7 @@
 //! What the imagined job's ranks have enqueued with NCCL, and where its channels stand.
 
+use std::time::Duration;
+
 use super::*;
 
 pub fn all_reduce(communicator: usize, number: u64) -> Collective {
@@ -79,6 +81,23 @@ impl Simulation {
 
     pub fn gives_up(&mut self, rank: usize) -> &mut Self {
         self.log(rank, NodeEvent::GaveUp(PROCESS))
+    }
+
+    /// A ring of NCCL's sockets. Each edge has the milliseconds into the last second at which its data
+    /// last moved, and its unread bytes.
+    pub fn socket_ring(&mut self, edges: &[(u64, u64)]) -> &mut Self {
+        let (size, start) = (edges.len(), self.now - Duration::from_secs(1));
+        self.tcp_mesh().each(|job, rank| {
+            let (before, after) = ((rank + size - 1) % size, (rank + 1) % size);
+            let channel = |peer: usize, edge: usize, received: u64| Channel {
+                socket: SocketId(peer as u32),
+                received,
+                unread: edges[edge].1.min(received),
+                moved_at: start + Duration::from_millis(edges[edge].0),
+            };
+            let ends = vec![channel(before, before, 1 << 20), channel(after, rank, 0)];
+            job.tcp(rank, TcpEvent::Channels(PROCESS, ends))
+        })
     }
 
     /// An RDMA channel on which so many messages have arrived, and the receiver has asked for `room` more.

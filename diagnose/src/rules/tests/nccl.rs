@@ -152,6 +152,17 @@ fn the_last_rank_of_a_broadcast_is_not_blamed_for_waiting() {
 }
 
 #[test]
+fn unread_bytes_outweigh_the_late_end_of_the_collective_before() {
+    // The ranks after rank 1 wait in a broadcast, and slow hosts got their last data long after their last send.
+    let mut job = Simulation::new(5);
+    job.at(10)
+        .socket_ring(&[(500, 4096), (450, 0), (600, 0), (700, 0), (400, 0)]);
+    job.all_wait_for_gpus(9)
+        .does_after(1, Doing::Sleeping, all_reduces(7));
+    assert_eq!(job.at(140).verdict(), "suspect rank-stuck n2 1");
+}
+
+#[test]
 fn a_rank_that_waits_in_its_row_is_not_blamed_for_its_column() {
     // Rank 4's row is 3, 4 and 5. The other row has gone on to the columns.
     let mut job = Simulation::new(6);

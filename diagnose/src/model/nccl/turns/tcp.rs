@@ -40,13 +40,13 @@ impl<'a> Network<'a> {
                 }
             }
         }
+        let is_backed_up = backed_up.values().any(|&it| it > 0);
         // If a broadcast's root has not begun, nobody has sent since the last data of the collective before.
         let latest = arrived
             .iter()
             .filter(|&(pair, _)| sent[pair] + LATER > last_sent[&pair.0]);
         let answered = latest.filter(|&(pair, &at)| last_sent[&pair.1] >= at + LATER);
-        let has_begun =
-            !channels.may_broadcast || answered.count() > 0 || backed_up.values().any(|&it| it > 0);
+        let has_begun = !channels.may_broadcast || answered.count() > 0 || is_backed_up;
         if !has_begun && goes_by_order {
             let have_all_ended = arrived
                 .iter()
@@ -75,7 +75,11 @@ impl<'a> Network<'a> {
             .into_grouping_map()
             .max();
         // The end of the collective before also arrives after the last send, but less long after.
-        let is_held = |pair: &&Pair| backed_up[*pair] > 0 || lag(pair) > longest[&pair.0];
+        // And unread bytes are a fact, where times may only show a slow host.
+        let is_held = |pair: &&Pair| match is_backed_up {
+            true => backed_up[*pair] > 0,
+            false => lag(pair) > longest[&pair.0],
+        };
         let mut held = Vec::from_iter(arrived.keys().filter(is_held));
         let waiters = Places::from_iter(held.iter().map(|pair| pair.0));
         held.retain(|pair| !waiters.contains(&pair.1));

@@ -163,6 +163,17 @@ fn unread_bytes_outweigh_the_late_end_of_the_collective_before() {
 }
 
 #[test]
+fn a_broadcast_of_which_nothing_was_sent_waits_for_its_root() {
+    let (mut job, mut recent) = (Simulation::new(3), all_reduces(14));
+    recent[12].name = "ncclBroadcast".into();
+    recent[12].root = Some(0);
+    job.at(10).socket_ring(&[(500, 0), (505, 0), (495, 0)]);
+    job.each(|job, rank| job.does_after(rank, Doing::WaitingForGpu, recent.clone()));
+    assert_eq!(job.at(140).verdict(), "suspect gpu-stuck n1 0");
+    assert!(job.text().contains("it is the root of a broadcast"));
+}
+
+#[test]
 fn a_rank_that_waits_in_its_row_is_not_blamed_for_its_column() {
     // Rank 4's row is 3, 4 and 5. The other row has gone on to the columns.
     let mut job = Simulation::new(6);

@@ -11,7 +11,7 @@ use crate::job::{Job, Member, Step};
 pub const TIE: Duration = Duration::from_secs(1);
 /// A job that runs on for this long after a signal was not ended by it, as after one Ctrl-C to srun.
 const GRACE: Duration = Duration::from_secs(60);
-const SIGABRT: u8 = 6;
+pub(crate) const SIGABRT: u8 = 6;
 
 pub fn abnormal_end(rank: &Member) -> Option<(Time, Exit)> {
     rank.exit()

@@ -30,11 +30,7 @@ impl<'a> Member<'a> {
 
     /// Of all communicators whose state is certain, and of nameless ones that run an operation.
     pub fn kernels_at(&self, at: Time) -> &'a [KernelFront] {
-        let is_past = |time| self.node.time(time) <= at;
-        let mut spells = self.process.spells.iter();
-        let spell = spells.rfind(|it| is_past(it.quiet.doing_since));
-        let spell = spell.filter(|it| !it.until.is_some_and(is_past) && !self.had_ended(at));
-        spell.map_or(&[], |it| &it.quiet.kernels)
+        self.timeline().at(at).map_or(&[], |span| span.kernels)
     }
 
     /// If it has events that can be trusted.

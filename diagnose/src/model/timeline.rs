@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fabwrap_record::log::{CallKind, Calls, Communicator, Doing, Polls, Time};
+use fabwrap_record::log::{CallKind, Calls, Communicator, Doing, KernelFront, Polls, Time};
 
 use crate::job::{Member, Node};
 use crate::logs::{ProcessLog, Spell};
@@ -28,6 +28,8 @@ pub struct Span<'a> {
     pub calls: Option<&'a Calls>,
     /// Where the kernel has its main thread wait.
     pub kernel_wait: Option<&'a str>,
+    /// Where its GPU is, with `--nccl-events`.
+    pub kernels: &'a [KernelFront],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,6 +106,7 @@ impl<'a> Timeline<'a> {
             polls_since: polls_since.filter(|_| activity.is_waiting()).map(time),
             calls: quiet.calls.as_ref(),
             kernel_wait: quiet.kernel_wait.as_deref(),
+            kernels: &quiet.kernels,
         }
     }
 }

@@ -6,7 +6,7 @@ use fabwrap_record::numbering::RESTART;
 use super::prelude::*;
 use crate::job::Step;
 use crate::model::coverage::silence;
-use crate::model::ending::{TIE, abnormal_end, first_gave_up};
+use crate::model::ending::{SIGABRT, TIE, abnormal_end, first_gave_up};
 
 pub const RULE: Rule = Rule::new("rank-died", Domain::Program, 10, Signal::Processes)
     .shows(Death)
@@ -20,7 +20,6 @@ pub const CHECK: Check = Check::step(&[RULE], &[], |scope| {
 
 const HUP: u8 = 1;
 const INT: u8 = 2;
-const ABORT: u8 = 6;
 const KILL: u8 = 9;
 const TERM: u8 = 15;
 
@@ -42,20 +41,21 @@ fn blame(exit: &Exit) -> u8 {
 }
 
 fn is_abort(exit: &Exit) -> bool {
-    matches!(exit.status, Some(Status::Code(_) | Status::Signal(ABORT)))
+    matches!(exit.status, Some(Status::Code(_) | Status::Signal(SIGABRT)))
 }
 
-/// Whether it ended because ranks had waited too long for NCCL. What they waited for is then the finding.
-fn is_watchdogs_victim(scope: &Scope, end: &End) -> bool {
+/// Whether they ended because ranks had waited too long for NCCL. What they waited for is then the finding.
+fn are_watchdogs_victims(scope: &Scope, dead: &[End]) -> bool {
     let Some(standstill) = scope.standstill.as_ref().filter(|_| scope.holdup.is_some()) else {
         return false;
     };
-    let waited = standstill
-        .ranks
-        .get(&end.rank.id)
-        .is_some_and(|it| it.waits_for_nccl());
-    first_gave_up(scope.job, scope.step).is_some_and(|at| at <= end.at)
-        || (standstill.overdue && waited && is_abort(&end.exit))
+    let gave_up = first_gave_up(scope.job, scope.step);
+    dead.iter().all(|end| {
+        let still = standstill.ranks.get(&end.rank.id);
+        let waited = still.is_some_and(|it| it.waits_for_nccl());
+        gave_up.is_some_and(|at| at <= end.at)
+            || (standstill.overdue && waited && is_abort(&end.exit))
+    })
 }
 
 /// The ranks that wait at the end of the step's logs, or did until they ended.
@@ -106,7 +106,7 @@ fn first_deaths(scope: &Scope) -> Option<Finding> {
     if worst == 2 && !killed_first.is_empty() {
         dead = killed_first;
     }
-    if dead.iter().all(|it| is_watchdogs_victim(scope, it)) {
+    if are_watchdogs_victims(scope, &dead) {
         return None;
     }
     let blamed = BTreeSet::from_iter(dead.iter().map(|it| it.rank.id));

@@ -140,12 +140,12 @@ pub fn departure<'a>(
     let counts = highest(known.chain(waiting.flat_map(Still::communicators)));
     let lags = members.iter().filter_map(|rank| {
         let enqueued = rank.process.nccl.enqueued.as_ref()?;
+        let still = standstill.and_then(|it| it.ranks.get(&rank.id));
         // One that is told to end, or whose peer has died, also clears up early.
-        let first_closed = match standstill.and_then(|it| it.ranks.get(&rank.id)) {
+        let first_closed = match still {
             Some(_) => enqueued.open,
             None => (rank.status() == Some(Status::Code(0))).then_some(0)?,
         };
-        let still = standstill.and_then(|it| it.ranks.get(&rank.id));
         let closed = enqueued.communicators.iter().skip(first_closed);
         let closed = closed.filter(|own| still.is_none_or(|it| it.communicator(&own.id).is_none()));
         let mut both = closed.filter_map(|own| Some((own, *counts.get(&*own.id)?)));

@@ -4,6 +4,8 @@
 mod fuzz;
 mod lifecycle;
 mod snapshots;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::OwnedFd;
@@ -182,8 +184,12 @@ impl Driver {
         if now.since(last_tick) >= PAUSE {
             self.cx.log(NodeEvent::Paused(last_tick));
             self.cx.awake_since = now;
+            // A suspended job does not stand still. But a short pause does not end a hang that was there before.
+            let idle = self.cx.thresholds.idle;
             for process in self.processes.values_mut() {
-                process.note_progress(&mut self.cx);
+                if now.since(last_tick) >= idle || process.quiet_for(last_tick) < idle {
+                    process.note_progress(&mut self.cx);
+                }
             }
         }
         self.exits.listen(|pid| self.processes.contains_key(&pid));

@@ -48,6 +48,7 @@ mod profiler;
 mod session;
 mod spawn;
 mod sys;
+mod traceback;
 mod verbs;
 
 #[cfg(fabwrap_shim)]

@@ -9,7 +9,7 @@ use fabwrap_record::numbering::{self, Fingerprint};
 
 use crate::agent::{self, IfAbsent};
 use crate::hello::{self, Role};
-use crate::{environment, sys};
+use crate::{environment, sys, traceback};
 
 /// The pid that registered. A forked child inherits the exit handler but has another pid.
 static REGISTERED: AtomicU32 = AtomicU32::new(0);
@@ -98,6 +98,13 @@ pub fn allow_tracer(agent: u32) {
     let wanted =
         environment::find(launch::LAUNCH).is_some_and(|it| launch::allows_stacks(it.value));
     if wanted && agent != 0 && TRACER.swap(agent, Relaxed) != agent {
+        allow_tracer_again();
+    }
+}
+
+/// A forked child, such as a data loader, does not inherit the exception.
+pub extern "C" fn allow_tracer_again() {
+    if let agent @ 1.. = TRACER.load(Relaxed) {
         // SAFETY: plain integers. Without Yama the call fails, and none is needed.
         let _ = unsafe { sys::syscall!(SYS_prctl, libc::PR_SET_PTRACER, agent) };
     }
@@ -106,22 +113,35 @@ pub fn allow_tracer(agent: u32) {
 /// Lets the agent read this process's sockets while they exist.
 #[cold]
 pub fn announce_closing() {
-    if REGISTERED.load(Relaxed) == sys::pid() {
-        let mut buffer = [0; 32];
-        let mut message = Writer::new(&mut buffer);
-        message.words(Tag::Closing, &[]);
-        sys::keeping_errno(|| agent::tell(message.finish(), None, IfAbsent::GiveUp));
-    }
+    // The peers may now fail, and the launcher kill this rank before it can say goodbye.
+    take_leave(Tag::Closing, &[], true);
 }
 
 /// Waits briefly for the last counts to be logged: Slurm kills the agent soon after the last rank.
 extern "C" fn say_goodbye(status: c_int, _: *mut c_void) {
+    // An agent that was silent at the start may have come back since.
+    agent::set_misses(agent::misses().min(1));
+    take_leave(Tag::Goodbye, &[u64::from(status as u8)], status != 0);
+}
+
+fn take_leave(tag: Tag, words: &[u64], may_have_failed: bool) {
+    let tell = |buffer: &mut [u8], with_errors| {
+        let mut message = Writer::new(buffer);
+        message.words(tag, words);
+        if with_errors {
+            traceback::add_to(&mut message);
+        }
+        agent::tell(message.finish(), None, IfAbsent::GiveUp);
+    };
     if REGISTERED.load(Relaxed) == sys::pid() {
-        let mut buffer = [0; 32];
-        let mut message = Writer::new(&mut buffer);
-        message.words(Tag::Goodbye, &[u64::from(status as u8)]);
-        // An agent that was silent at the start may have come back since.
-        agent::set_misses(agent::misses().min(1));
-        sys::keeping_errno(|| agent::tell(message.finish(), None, IfAbsent::GiveUp));
+        sys::keeping_errno(|| {
+            let at_length = |buffer: &mut [u8]| {
+                tell(buffer, true);
+                Some(())
+            };
+            if !may_have_failed || sys::with_scratch(traceback::ROOM + 64, at_length).is_none() {
+                tell(&mut [0; 32], false);
+            }
+        });
     }
 }

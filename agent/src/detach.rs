@@ -1,4 +1,4 @@
-//! Lets go of what the agent inherited from the rank that started it.
+//! Lets go of what the agent inherited from the process that started it.
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
@@ -20,10 +20,15 @@ pub fn from_rank() -> Result<OwnedFd> {
         "the agent is started by a wrapped job, not by hand"
     );
 
+    let listener = std::io::stdin().as_fd().try_clone_to_owned()?;
+    from_parent()?;
+    Ok(listener)
+}
+
+pub fn from_parent() -> Result<()> {
     // Launchers wait until every copy of a rank's pipes and sockets is closed.
     anyhow::ensure!(fs::exists("/proc/self/fd")?, "/proc is not mounted");
     fabwrap_node::processes::close_inherited_descriptors();
-    let listener = std::io::stdin().as_fd().try_clone_to_owned()?;
     // A sandbox may have no /dev/null. Nothing can be read from this either, or written to it.
     let nothing = File::open("/proc/self/fd")?;
     dup2_stdin(&nothing)?;
@@ -43,5 +48,5 @@ pub fn from_rank() -> Result<OwnedFd> {
     let mut everywhere = CpuSet::new();
     (0..CpuSet::count()).try_for_each(|cpu| everywhere.set(cpu))?;
     let _ = sched_setaffinity(Pid::from_raw(0), &everywhere);
-    Ok(listener)
+    Ok(())
 }

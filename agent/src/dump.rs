@@ -19,27 +19,28 @@ const KILL_AFTER: Duration = Duration::from_secs(12);
 /// Requests beyond these are dropped while the first is being served.
 const MOST_QUEUED: usize = 4;
 
-/// Is given a dump that lacks only its stacks, and the pids to take them of.
-pub type Dumper = Worker<(NodeDump, Vec<u32>), NodeDump>;
+/// Is given a dump that lacks only its stacks, and for each process its pid and those of its descendants.
+pub type Dumper = Worker<(NodeDump, Vec<Vec<u32>>), NodeDump>;
 
 pub fn start(frames: bool) -> std::io::Result<Dumper> {
-    Dumper::start(MOST_QUEUED, move |(mut dump, pids)| {
-        dump.stacks = table(&dump.processes, &pids, frames);
+    Dumper::start(MOST_QUEUED, move |(mut dump, families)| {
+        dump.stacks = table(&dump.processes, &families, frames);
         dump
     })
 }
 
 /// The child's side: one line for each process, as soon as it is done.
-pub fn print_stacks(frames: bool, pids: &[u32]) -> Result<()> {
+pub fn print_stacks(frames: bool, pids: &[u32], children: &[u32]) -> Result<()> {
     // Symbol tables count toward the job's memory limit. If that is reached, this process should go and no rank.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let options = stacks::Options {
         frames,
         deadline: DEADLINE,
+        children: children.iter().copied().collect(),
         ..stacks::Options::default()
     };
     let mut out = std::io::stdout().lock();
-    stacks::take(pids, &options, |process| {
+    stacks::take(&[pids, children].concat(), &options, |process| {
         let _ = serde_json::to_writer(&mut out, &process);
         let _ = writeln!(out);
     });
@@ -47,12 +48,14 @@ pub fn print_stacks(frames: bool, pids: &[u32]) -> Result<()> {
 }
 
 /// What the child has delivered in time.
-fn take_stacks(pids: &[u32], frames: bool) -> Result<Vec<stacks::ProcessStacks>, String> {
+fn take_stacks(families: &[Vec<u32>], frames: bool) -> Result<Vec<stacks::ProcessStacks>, String> {
+    let children = families.iter().flat_map(|it| &it[1..]);
     let mut command = Command::new("/proc/self/exe");
     command
         .arg("__stacks")
         .args(frames.then_some("--frames"))
-        .args(pids.iter().map(u32::to_string));
+        .args(children.map(|pid| format!("--child={pid}")))
+        .args(families.iter().map(|it| it[0].to_string()));
     let spawned = command.stdout(Stdio::piped()).spawn();
     let mut child =
         spawned.map_err(|it| format!("no process could be started to take stacks: {it}"))?;
@@ -78,8 +81,8 @@ fn take_stacks(pids: &[u32], frames: bool) -> Result<Vec<stacks::ProcessStacks>,
     Ok(taken)
 }
 
-fn table(wanted: &[ProcessDump], pids: &[u32], frames: bool) -> Stacks {
-    let (mut taken, failure) = match take_stacks(pids, frames) {
+fn table(wanted: &[ProcessDump], families: &[Vec<u32>], frames: bool) -> Stacks {
+    let (mut taken, failure) = match take_stacks(families, frames) {
         Ok(taken) => (taken, "taking its stacks failed or took too long".into()),
         Err(failure) => (Vec::new(), failure),
     };
@@ -88,25 +91,28 @@ fn table(wanted: &[ProcessDump], pids: &[u32], frames: bool) -> Stacks {
         let stack = stack.into_iter().map(|it| frames.insert_full(it).0 as u32);
         all_stacks.insert_full(Vec::from_iter(stack)).0 as u32
     };
+    let mut store = |thread: stacks::Thread| Thread {
+        tid: thread.tid,
+        name: thread.name,
+        state: thread.state,
+        kernel_wait: thread.kernel_wait,
+        cpu_milliseconds: thread.cpu_time.as_millis() as u64,
+        samples: thread.samples.into_iter().map(&mut index).collect(),
+        python: thread.python.map(&mut index),
+        file: thread.file,
+    };
     let mut processes = Vec::new();
-    for (process, &pid) in wanted.iter().map(|state| state.process).zip(pids) {
-        let found = taken.extract_if(.., |it| it.pid == pid).next();
+    for (process, family) in wanted.iter().map(|state| state.process).zip(families) {
+        let found = taken.extract_if(.., |it| it.pid == family[0]).next();
         let found = found.unwrap_or_else(|| stacks::ProcessStacks {
             problems: vec![failure.clone()],
             ..Default::default()
         });
-        let threads = found.threads.into_iter().map(|thread| Thread {
-            tid: thread.tid,
-            name: thread.name,
-            state: thread.state,
-            kernel_wait: thread.kernel_wait,
-            cpu_milliseconds: thread.cpu_time.as_millis() as u64,
-            samples: thread.samples.into_iter().map(&mut index).collect(),
-            python: thread.python.map(&mut index),
-        });
+        let children = taken.extract_if(.., |it| family.contains(&it.pid));
         processes.push(ProcessStacks {
             process,
-            threads: threads.collect(),
+            children: children.flat_map(|it| it.threads).map(&mut store).collect(),
+            threads: found.threads.into_iter().map(&mut store).collect(),
             held_microseconds: 0,
             problems: found.problems,
         });

@@ -16,11 +16,13 @@ mod dump;
 mod exit_status;
 mod inbox;
 mod journal;
+mod launcher;
 mod log_file;
 mod memory;
 mod ports;
 mod process;
 mod registration;
+mod traceback;
 
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -39,6 +41,7 @@ use driver::Driver;
 use inbox::Inbox;
 
 pub use dump::print_stacks;
+pub use launcher::watch_launcher;
 pub use registration::variables;
 
 /// Slow, since every node of the job does it on the shared file system.
@@ -49,6 +52,19 @@ enum Notice {
     Request(Request),
     /// There is no wrapper, or this node does not share its folder, so it will ask for no dump.
     NoWrapper,
+}
+
+impl Driver {
+    /// One tick.
+    fn serve(&mut self, notices: &Receiver<Notice>) {
+        for notice in notices.try_iter() {
+            match notice {
+                Notice::Request(request) => self.at(clock::now()).obey(request),
+                Notice::NoWrapper => self.dump_unasked(),
+            }
+        }
+        self.at(clock::now()).tick();
+    }
 }
 
 pub fn run() -> Result<()> {
@@ -68,13 +84,7 @@ pub fn run() -> Result<()> {
             driver.at(clock::now()).end_process(pid, None);
         }
         if clock::now() >= next_tick {
-            for item in notices.try_iter() {
-                match item {
-                    Notice::Request(request) => driver.at(clock::now()).obey(request),
-                    Notice::NoWrapper => driver.dump_unasked(),
-                }
-            }
-            driver.at(clock::now()).tick();
+            driver.serve(&notices);
             next_tick = clock::now() + TICK;
         }
         if driver.is_empty() && inbox.is_empty() {

@@ -5,6 +5,7 @@ mod jobs;
 mod nccl;
 mod scale;
 mod stage;
+mod torch;
 
 use std::process::ExitCode;
 
@@ -14,10 +15,11 @@ use stage::Stage;
 
 type Row = (&'static str, fn(&mut Stage) -> Result<()>);
 
-const ROWS: [Row; 13] = [
+const ROWS: [Row; 14] = [
     ("data-path", jobs::data_path),
     ("ping-pong", jobs::ping_pong),
     ("nccl", nccl::enqueue),
+    ("torch", torch::step),
     ("compute", jobs::compute),
     ("process", jobs::process),
     ("job", jobs::job),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 pub use fabwrap_record::host_list::{fold as host_list, ranges};
-use fabwrap_record::log::{Call, CallKind, Calls, Library};
+use fabwrap_record::log::{AwaitedFile, Call, CallKind, Calls, Library};
 use itertools::Itertools;
 
 use crate::grouping::Grouping;
@@ -66,6 +66,25 @@ pub fn file_name(path: &str) -> &str {
 /// The file name of what a command runs.
 pub fn program(command: &[String]) -> &str {
     command.first().map_or("", |path| file_name(path))
+}
+
+/// The same, but for Python the file name of its script or module.
+pub fn launcher(command: &[String]) -> &str {
+    let script = command.iter().skip(1).find(|it| !it.starts_with('-'));
+    let script = script.filter(|it| program(command).starts_with("python") && *it != "***");
+    script.map_or(program(command), |it| file_name(it))
+}
+
+/// As in `/data/a.bin (nfs4 server:/export, mounted on /data)`.
+pub fn awaited_file(
+    AwaitedFile {
+        path,
+        mount,
+        source,
+        kind,
+    }: &AwaitedFile,
+) -> String {
+    format!("{path} ({kind} {source}, mounted on {mount})")
 }
 
 /// For picoseconds a byte.

@@ -35,8 +35,15 @@ fn main() -> ExitCode {
         Command::Explain(options) => explain::run(&options),
         Command::Clean(options) => clean::run(&options),
         Command::Manual(options) => manual::run(&options, Cli::command()),
-        Command::Agent => fabwrap_agent::run().map(done),
-        Command::Stacks { frames, pids } => fabwrap_agent::print_stacks(frames, &pids).map(done),
+        Command::Agent { launcher: None } => fabwrap_agent::run().map(done),
+        Command::Agent {
+            launcher: Some(pid),
+        } => fabwrap_agent::watch_launcher(pid).map(done),
+        Command::Stacks {
+            frames,
+            children,
+            pids,
+        } => fabwrap_agent::print_stacks(frames, &pids, &children).map(done),
         Command::OnFinding { command } => wrapper::on_finding::watchdog(&command),
         Command::SignalDetector => wrapper::group_signal::serve().map(done),
         Command::Rank { command } => Ok(rank::run(&command)),

@@ -90,12 +90,13 @@ pub fn children(pid: u32, tid: u32) -> Vec<u32> {
     list.split(' ').filter_map(|it| it.parse().ok()).collect()
 }
 
-/// `pid` and the descendants that its main threads started, up to `limit` in all.
-pub fn family(pid: u32, limit: usize) -> Vec<u32> {
+/// `pid` and the descendants that its main threads started, up to `limit` in all. It stops at a child that
+/// does not `belong`.
+pub fn family(pid: u32, limit: usize, belongs: impl Fn(&u32) -> bool) -> Vec<u32> {
     let mut family = vec![pid];
     let mut next = 0;
     while let Some(&parent) = family.get(next).filter(|_| family.len() < limit) {
-        family.extend(children(parent, parent));
+        family.extend(children(parent, parent).into_iter().filter(&belongs));
         next += 1;
     }
     family.truncate(limit);

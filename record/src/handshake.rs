@@ -39,7 +39,7 @@ pub enum Tag {
     Hello = 1,
     /// Opens a farewell. Word: the status given to `exit`.
     Goodbye,
-    /// The process uses verbs, MPI or NCCL. Its shared memory is attached if it got any.
+    /// The process uses verbs, MPI, NCCL or Gloo. Its shared memory is attached if it got any.
     Communicates,
     /// Words: resource number, soft limit, hard limit.
     Limit,
@@ -55,8 +55,10 @@ pub enum Tag {
     Truncated,
     /// The process has registered before, and its MPI or NCCL library is now up.
     LibraryIsUp,
-    /// A message by itself: the library is about to close its connections.
+    /// Opens a message: the library is about to close its connections.
     Closing,
+    /// With a farewell or a closing: the latest that Python has written to standard error.
+    Errors,
 }
 
 const HEADER: usize = 5;
@@ -85,7 +87,7 @@ impl<'a> Writer<'a> {
         self.field(tag, size_of_val(words), value);
     }
 
-    fn field(&mut self, tag: Tag, length: usize, value: impl Iterator<Item = u8>) {
+    pub fn field(&mut self, tag: Tag, length: usize, value: impl Iterator<Item = u8>) {
         let end = self.used + HEADER + length;
         let kept_for_the_mark = if tag == Tag::Truncated { 0 } else { HEADER };
         if end + kept_for_the_mark > self.buffer.len() {

@@ -25,7 +25,7 @@ pub const SCHEMES: &[Scheme] = &[
         rank: "OMPI_COMM_WORLD_RANK",
         sizes: &["OMPI_COMM_WORLD_SIZE"],
         requires: None,
-        others: &["OMPI_COMM_WORLD_LOCAL_RANK"],
+        others: &["OMPI_COMM_WORLD_LOCAL_RANK", SPAWNED[0]],
     },
     Scheme {
         rank: "MV2_COMM_WORLD_RANK",
@@ -43,7 +43,7 @@ pub const SCHEMES: &[Scheme] = &[
         rank: "PMI_RANK",
         sizes: &["PMI_SIZE"],
         requires: None,
-        others: &["MPI_LOCALRANKID"],
+        others: &["MPI_LOCALRANKID", SPAWNED[1]],
     },
     Scheme {
         rank: "FLUX_TASK_RANK",
@@ -82,6 +82,8 @@ pub const SLURM_JOB: &str = "SLURM_JOB_ID";
 pub const SLURM_STEP: &str = "SLURM_STEP_ID";
 pub const FLUX_JOB: &str = "FLUX_JOB_ID";
 pub const PALS_APPLICATION: &str = "PALS_APID";
+/// Only the children of `MPI_Comm_spawn` have one of these.
+pub const SPAWNED: [&str; 2] = ["OMPI_PARENT_PORT", "PMI_SPAWNED"];
 /// torchrun numbers its workers anew on each restart.
 pub const RESTART: &str = "TORCHELASTIC_RESTART_COUNT";
 

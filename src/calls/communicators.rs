@@ -4,6 +4,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::*};
 
 use fabwrap_record::shared::calls::{CommunicatorCell, MAX_COMMUNICATORS};
 
+use super::function::{Family, Function};
 use super::mpi::Handle;
 use crate::index::{Index, scatter};
 use crate::session::Session;
@@ -143,12 +144,15 @@ impl Communicator {
         }
     }
 
-    /// Both libraries require that one thread at a time starts collectives on a communicator.
+    /// MPI and NCCL require that one thread at a time starts collectives on a communicator.
     #[inline(always)]
-    pub fn count_collective(self, function: u8) {
-        let count = self.cell.collectives.load(Relaxed);
-        self.cell.last_collective.store(function, Relaxed);
-        self.cell.collectives.store(count.wrapping_add(1), Release);
+    pub fn count_collective(self, function: &Function) {
+        let count = &self.cell.collectives;
+        self.cell.last_collective.store(function.number, Relaxed);
+        match function.family {
+            Family::Gloo => _ = count.fetch_add(1, Release),
+            _ => count.store(count.load(Relaxed).wrapping_add(1), Release),
+        }
     }
 
     pub fn count_offspring(self) -> u64 {

@@ -31,6 +31,12 @@ pub enum Role {
     Type,
     Root,
     Stream,
+    /// The options of a Gloo collective, which begin with the address of its context.
+    Options,
+    /// Of PyTorch's `PrefixStore`: itself, its prefix, and the store that it wraps.
+    NewStore,
+    Prefix,
+    InnerStore,
     /// NCCL's 128-byte id, by value.
     UniqueId,
     /// Where the first of several such ids is.
@@ -58,6 +64,10 @@ pub enum Action {
     Abort,
     /// Launches a CUDA graph.
     Replay,
+    /// Names the communicator that is made next.
+    Name,
+    /// Takes the exception in which the thread's collective has ended.
+    Fail,
     Start,
     Finish,
     OpenGroup,
@@ -69,6 +79,7 @@ pub enum Family {
     Mpi,
     Nccl,
     Cuda,
+    Gloo,
 }
 
 /// Known at compile time, so each hook keeps only the code for its own roles.
@@ -181,21 +192,29 @@ macro_rules! watched {
     (Mpi _c) => {
         Watched::Mpi { has_twin: true }
     };
-    (Nccl) => {
-        Watched::Always
-    };
-    (Cuda) => {
+    ($other:ident) => {
         Watched::Always
     };
 }
 
-/// Defines the functions' `HOOKS`, by number.
+macro_rules! label {
+    ($name:ident) => {
+        stringify!($name)
+    };
+    ($name:ident $label:literal) => {
+        $label
+    };
+}
+
+/// Defines the functions' `HOOKS` and `LABELS`, by number.
 macro_rules! functions {
     ($($family:ident {
-        $($action:ident $name:ident $([$suffix:ident])? ($($role:tt),*);)*
+        $($action:ident $name:ident $([$suffix:ident])? ($($role:tt),*) $(as $label:literal)?;)*
     })*) => {
         #[allow(non_camel_case_types)]
         enum Number { $($($name,)*)* }
+
+        pub static LABELS: &[&str] = &[$($(label!($name $($label)?),)*)*];
 
         pub static HOOKS: [Hook; [$($(Number::$name,)*)*].len()] = [$($({
             const FUNCTION: Function = Function::new(
@@ -204,7 +223,7 @@ macro_rules! functions {
                 Action::$action,
                 &[$(role!($role)),*],
             );
-            const _: () = assert!(stringify!($name).len() < NAME_BYTES);
+            const _: () = assert!(label!($name $($label)?).len() < NAME_BYTES);
             static BINDINGS: Bindings = Binding::all_free();
 
             handler!(handler(frame) {

@@ -29,10 +29,10 @@ impl Gatherings {
     }
 }
 
-/// A hash that is never zero, [`WORLD`] or marked as NCCL's.
+/// A hash that is never zero, [`WORLD`] or marked as NCCL's or Gloo's.
 pub fn mix(id: u64, part: u64) -> u64 {
     let round = |bits: u64| (bits ^ bits >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93);
-    round(round(round(id) ^ part)) >> 1 | 2
+    round(round(round(id) ^ part)) >> 2 | 2
 }
 
 /// # Safety

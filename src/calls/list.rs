@@ -1,7 +1,7 @@
 //! The watched functions.
 //!
 //! To add one, add a line: its [`Action`], its name, `[_c]` if MPI 4 has a large-count twin, and
-//! a [`Role`] or `_` for every parameter. None may be a float.
+//! a [`Role`] or `_` for every parameter. None may be a float. A C++ function also gets a name for people.
 
 use fabwrap_record::shared::calls::{MAX_FUNCTIONS, NAME_BYTES};
 
@@ -170,5 +170,22 @@ functions! {
         Wait cudaMemcpy(_, _, _, _);
         Wait cudaMemcpyAsync(_, _, _, _, _);
         Replay cudaGraphLaunch(_, _);
+    }
+    Gloo {
+        Start _ZN4gloo7ContextC2Eiii(NewComm, Rank, Size, _) as "gloo::Context";
+        Free _ZN4gloo7ContextD2Ev(Comm) as "gloo::closeConnections";
+        Collective _ZN4gloo9allreduceERKNS_16AllreduceOptionsE(Options) as "gloo::allreduce";
+        Collective _ZN4gloo9allgatherERNS_16AllgatherOptionsE(Options) as "gloo::allgather";
+        Collective _ZN4gloo10allgathervERNS_17AllgathervOptionsE(Options) as "gloo::allgatherv";
+        Collective _ZN4gloo8alltoallERNS_15AlltoallOptionsE(Options) as "gloo::alltoall";
+        Collective _ZN4gloo9alltoallvERNS_16AlltoallvOptionsE(Options) as "gloo::alltoallv";
+        Collective _ZN4gloo7barrierERNS_14BarrierOptionsE(Options) as "gloo::barrier";
+        Collective _ZN4gloo9broadcastERNS_16BroadcastOptionsE(Options) as "gloo::broadcast";
+        Collective _ZN4gloo6gatherERNS_13GatherOptionsE(Options) as "gloo::gather";
+        Collective _ZN4gloo6reduceERNS_13ReduceOptionsE(Options) as "gloo::reduce";
+        Collective _ZN4gloo7scatterERNS_14ScatterOptionsE(Options) as "gloo::scatter";
+
+        Name _ZN4c10d11PrefixStoreC1ENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEEN3c1013intrusive_ptrINS_5StoreENS7_6detail34intrusive_target_default_null_typeIS9_EEEE(NewStore, Prefix, InnerStore) as "";
+        Fail _ZN4c10d16ProcessGroupGloo9AsyncWork19finishWorkGlooErrorERKNSt15__exception_ptr13exception_ptrE(_, _) as "";
     }
 }

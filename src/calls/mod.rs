@@ -1,4 +1,4 @@
-//! Records the MPI, NCCL or CUDA call that each thread is in.
+//! Records the MPI, NCCL, Gloo or CUDA call that each thread is in.
 //!
 //! [`list`] names the functions and [`observe`] is the body that they share.
 
@@ -6,6 +6,7 @@
 mod function;
 mod communicators;
 mod description;
+mod gloo;
 mod gpu;
 mod identity;
 mod list;

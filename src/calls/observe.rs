@@ -13,11 +13,12 @@ use super::description::{Counterpart, Description, Peer};
 use super::function::{Action, Arguments, Family, Role};
 use super::mpi::{Abi, Handle};
 use super::requests::Awaited;
-use super::{gpu, identity, nccl, threads};
+use super::{gloo, gpu, identity, nccl, threads};
 use crate::session::{self, Moment, Session};
 use crate::{process, sys};
 
 static MPI_IS_UP: AtomicU32 = AtomicU32::new(0);
+static GLOO_IS_UP: AtomicU32 = AtomicU32::new(0);
 static NCCL_IS_UP: AtomicU32 = AtomicU32::new(0);
 
 #[inline(always)]
@@ -31,13 +32,21 @@ pub unsafe fn observe(arguments: Arguments) -> usize {
     let thread = match (function.action, function.family) {
         // SAFETY: see the top of the file.
         (_, Family::Cuda) => return unsafe { gpu::observe(arguments) },
+        // SAFETY: see the top of the file.
+        (Action::Name | Action::Fail, _) => return unsafe { gloo::observe_aside(arguments) },
+        // A forked child that exits destroys its copies of the parent's contexts.
+        (Action::Free, Family::Gloo) if session::own().is_none() => {
+            // SAFETY: see the top of the file.
+            return unsafe { frame.forward(function.words) };
+        }
         (Action::Start, Family::Mpi) => threads::join(Moment::BeforeMpiInit),
-        (Action::Start, Family::Nccl) => threads::join(Moment::Unknown),
+        (Action::Start, _) => threads::join(Moment::Unknown),
         _ => threads::current(),
     };
     // An exception can leave a call without our knowing. The next one from as high up in the
-    // stack shows that it is over.
-    let within_another = thread.state.load(Relaxed) > frame.depth();
+    // stack shows that it is over. Gloo throws often, and its calls are never nested.
+    let within_another =
+        function.family != Family::Gloo && thread.state.load(Relaxed) > frame.depth();
     // SAFETY: see the top of the file.
     unsafe {
         match session::current() {
@@ -81,7 +90,12 @@ unsafe fn record(
     }
     description.publish();
     note_entry(session, thread, arguments, communicator);
-    if function.action == Action::Finish || (function.frees() && function.family == Family::Nccl) {
+    let is_closing = match function.family {
+        Family::Nccl => function.frees(),
+        Family::Gloo => function.frees() && communicator.is_some_and(gloo::has_whole_job),
+        _ => function.action == Action::Finish,
+    };
+    if is_closing {
         process::announce_closing();
     }
 
@@ -149,7 +163,11 @@ pub fn count(counter: &AtomicU64) {
 #[inline(always)]
 unsafe fn handle(arguments: Arguments) -> Option<Handle> {
     match (arguments.function.family, arguments.address(Role::OldComm)) {
-        (Family::Nccl | Family::Cuda, _) => arguments.word(Role::Comm),
+        (Family::Gloo, _) if arguments.position(Role::Options).is_some() => {
+            // SAFETY: see the top of the file. The word is only compared, so another layout does no harm.
+            Some(unsafe { (arguments.address(Role::Options)? as *const Handle).read() })
+        }
+        (Family::Nccl | Family::Cuda | Family::Gloo, _) => arguments.word(Role::Comm),
         // SAFETY: see the top of the file.
         (Family::Mpi, Some(place)) => Some(unsafe { Abi::current().handle_in(place, 0) }),
         (Family::Mpi, None) => Some(Abi::current().handle(arguments.word(Role::Comm)?)),
@@ -207,7 +225,7 @@ fn note_entry(
     if arguments.is_collective() {
         count(&thread.collectives);
         if let Some(communicator) = communicator {
-            communicator.count_collective(function.number);
+            communicator.count_collective(function);
         }
     }
     match (function.action, function.family, communicator) {
@@ -219,8 +237,12 @@ fn note_entry(
 
 #[inline(always)]
 fn accepted(arguments: Arguments, result: usize) -> bool {
-    let result = result as c_int;
-    result == 0 || (arguments.function.family == Family::Nccl && result == nccl::IN_PROGRESS)
+    match arguments.function.family {
+        // It would have thrown.
+        Family::Gloo => true,
+        Family::Nccl => matches!(result as c_int, 0 | nccl::IN_PROGRESS),
+        _ => result as c_int == 0,
+    }
 }
 
 #[inline(always)]
@@ -256,6 +278,11 @@ unsafe fn note_creation(
             (Family::Nccl, Action::Start) => {
                 nccl::note_start(session, arguments, place?);
                 process::describe_again(&NCCL_IS_UP);
+                Some(())
+            }
+            (Family::Gloo, _) => {
+                gloo::note_start(session, arguments);
+                process::describe_again(&GLOO_IS_UP);
                 Some(())
             }
             (Family::Nccl | Family::Cuda, _) => {

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicU8, Ordering::*};
 
 use fabwrap_record::shared::calls::{CallBoard, ThreadCalls};
 
-use super::list::HOOKS;
+use super::list::LABELS;
 use crate::session::{self, Moment};
 use crate::sys::{self, syscall};
 
@@ -97,8 +97,8 @@ fn has_ended(tid: u32) -> bool {
 fn open(board: &CallBoard) -> Option<()> {
     if board.open.load(Acquire) == 0 {
         sys::back(&board.names).then_some(())?;
-        for (cells, hook) in board.names.iter().zip(&HOOKS) {
-            for (cell, &byte) in cells.iter().zip(hook.name.to_bytes()) {
+        for (cells, label) in board.names.iter().zip(LABELS) {
+            for (cell, byte) in cells.iter().zip(label.bytes()) {
                 cell.store(byte, Relaxed);
             }
         }

@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*};
 
 use super::list::{self, Loaded};
 use super::{Call, Object, Outcome, divert, lazy, plugin};
-use crate::{environment, sys};
+use crate::{environment, sys, traceback};
 
 const ANNOUNCEMENT: &CStr = c"__gmon_start__";
 /// Libraries that may let any process trace this one, for copies between ranks.
@@ -86,4 +86,8 @@ fn take_in(loaded: Loaded, object: &Object) {
     }
     divert::references_of(loaded, object);
     plugin::offer_to(loaded, object);
+    if object.defines(traceback::MARK_OF_PYTHON) {
+        let front = traceback::write as *const ();
+        divert::one_name(loaded, object, c"write", &traceback::REAL, front);
+    }
 }

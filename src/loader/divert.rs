@@ -1,9 +1,13 @@
 //! Points an object's references to watched functions at the shim's entry points.
 
+use core::ffi::CStr;
+use core::sync::atomic::{AtomicUsize, Ordering::Release};
+
 use super::list::Loaded;
 use super::object::{Object, Reference, Table};
 use super::patch::Patcher;
 use super::{Hook, lazy};
+use crate::environment;
 
 /// Doing it twice does no harm.
 pub fn references_of(loaded: Loaded, user: &Object) {
@@ -22,6 +26,32 @@ pub fn references_of(loaded: Loaded, user: &Object) {
         }
     }
     patcher.finish();
+}
+
+/// Points `user`'s references to a function of libc, and nobody else's, at `front`, if it is certain where
+/// they lead. `cell` gets that function.
+pub fn one_name(
+    loaded: Loaded,
+    user: &Object,
+    name: &CStr,
+    cell: &AtomicUsize,
+    front: *const (),
+) -> Option<()> {
+    let real = loaded.all().find_map(|it| it.find(name))?;
+    cell.store(real, Release);
+    let is_audited = environment::find("LD_AUDIT").is_some();
+    let mut patcher = Patcher::new(user);
+    for table in [Table::Addresses, Table::Calls] {
+        for reference in user.references(table).filter(|it| it.name() == name) {
+            let old = reference.value();
+            let is_lazy = table == Table::Calls && lazy::leads_to_loader(user, reference);
+            if old == real || (is_lazy && !is_audited) {
+                patcher.replace(reference.place, old, front as usize);
+            }
+        }
+    }
+    patcher.finish();
+    Some(())
 }
 
 /// The word holds the loader's own answer, whatever the scopes. If it holds anything else, such as

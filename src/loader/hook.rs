@@ -29,7 +29,7 @@ unsafe impl Sync for Hook {}
 pub enum Watched {
     /// Also as `PMPI_`, and with `_c` if it has a twin for large counts.
     Mpi { has_twin: bool },
-    /// NCCL and CUDA, which keep their signatures.
+    /// NCCL and CUDA, which keep their signatures, and C++, whose names hold them.
     Always,
     /// With the symbol version whose signature the hook has.
     Verbs(&'static CStr),
@@ -72,11 +72,21 @@ impl Hook {
         // SAFETY: up to the caller.
         let name = unsafe {
             let first = name.cast::<u8>().as_ref()?;
-            matches!(first, b'M' | b'P' | b'n' | b'c' | b'i' | b'm' | b'u').then_some(())?;
+            // It stops at the first difference, which the end of the name would be.
+            let starts_with = |start: &[u8]| {
+                let mut letters = start.iter().enumerate();
+                letters.all(|(at, &letter)| *name.cast::<u8>().add(at) == letter)
+            };
+            let may_be_watched = match first {
+                b'_' => starts_with(b"_ZN4gloo") || starts_with(b"_ZN4c10d1"),
+                _ => matches!(first, b'M' | b'P' | b'n' | b'c' | b'i' | b'm' | b'u'),
+            };
+            may_be_watched.then_some(())?;
             CStr::from_ptr(name).to_bytes()
         };
         let (hooks, name): (&[Self], _) = match name {
             [b'M', b'P', b'I', b'_', ..]
+            | [b'_', ..]
             | [b'n', b'c', b'c', b'l', ..]
             | [b'c', b'u', b'd', b'a', ..] => (&calls::HOOKS, name),
             [b'P', b'M', b'P', b'I', b'_', ..] => (&calls::HOOKS, name.get(1..)?),

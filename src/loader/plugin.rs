@@ -11,9 +11,8 @@ use fabwrap_record::launch;
 use fabwrap_record::shared::kernels::EventTrust;
 
 use super::list::{self, Loaded};
-use super::object::{Object, Table};
-use super::patch::Patcher;
-use super::{Call, Outcome, lazy};
+use super::object::Object;
+use super::{Call, Outcome, divert};
 use crate::{environment, profiler, sys};
 
 const MARK_OF_NCCL: &CStr = c"ncclCommInitRank";
@@ -30,24 +29,13 @@ static HANDLE: AtomicPtr<c_void> = AtomicPtr::new(core::ptr::null_mut());
 pub fn offer_to(loaded: Loaded, library: &Object) -> Option<()> {
     library.defines(MARK_OF_NCCL).then_some(())?;
     launch::wants_nccl_events(environment::find(launch::LAUNCH)?.value).then_some(())?;
-    let real = loaded.all().find_map(|it| it.find(c"dlopen"))?;
-    REAL.store(real, Release);
-    let is_audited = environment::find("LD_AUDIT").is_some();
-    let mut patcher = Patcher::new(library);
-    for table in [Table::Addresses, Table::Calls] {
-        for reference in library.references(table) {
-            if reference.name() != c"dlopen" {
-                continue;
-            }
-            let old = reference.value();
-            let is_lazy = table == Table::Calls && lazy::leads_to_loader(library, reference);
-            if old == real || (is_lazy && !is_audited) {
-                patcher.replace(reference.place, old, dlopen_of_nccl as *const () as usize);
-            }
-        }
-    }
-    patcher.finish();
-    Some(())
+    divert::one_name(
+        loaded,
+        library,
+        c"dlopen",
+        &REAL,
+        dlopen_of_nccl as *const (),
+    )
 }
 
 front!(dlopen_of_nccl(call) => open(call));

@@ -93,7 +93,13 @@ pub fn watch_forks() {
     if let Some(register) = __register_atfork() {
         // SAFETY: the library is never unloaded, so the handler stays valid.
         sys::keeping_errno(|| unsafe {
-            register(None, Some(after_fork), None, core::ptr::null_mut())
+            let in_child = crate::process::allow_tracer_again;
+            register(
+                None,
+                Some(after_fork),
+                Some(in_child),
+                core::ptr::null_mut(),
+            )
         });
     }
 }

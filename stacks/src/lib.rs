@@ -7,6 +7,7 @@
 
 mod arch;
 mod capture;
+mod file;
 mod maps;
 mod memory;
 mod module;

@@ -12,7 +12,7 @@ use crate::sample::Sampler;
 use crate::schedule::Call;
 use crate::task::{self, Task};
 use crate::unwind::{End, MAX_DEPTH, Place, Places, Trace};
-use crate::{Frame, ProcessStacks, Thread, python};
+use crate::{Frame, ProcessStacks, Thread, file, python};
 
 const MAX_SAMPLES: u32 = 100;
 const MAX_THREADS: usize = 1024;
@@ -26,6 +26,7 @@ struct Watched {
 
 struct Process<'a> {
     pid: u32,
+    is_child: bool,
     threads: BTreeMap<Task, Watched>,
     sampler: Sampler<'a>,
     problems: Problems,
@@ -42,12 +43,14 @@ pub fn examine(
     let options = &call.options;
     let mut process = Process {
         pid,
+        is_child: options.children.contains(&pid),
         threads: BTreeMap::new(),
         sampler: Sampler::new(Places::new(&call.modules), call.deadline),
         problems: Problems::default(),
         maps: None,
     };
-    let samples = options.samples.clamp(1, MAX_SAMPLES);
+    let most = if process.is_child { 1 } else { MAX_SAMPLES };
+    let samples = options.samples.clamp(1, most);
     for taken in 1..=samples {
         let turn = call.sample_turn.take();
         let began = Instant::now();
@@ -75,10 +78,11 @@ pub fn examine(
         return process.result(Detail::Addresses);
     }
 
+    process.add_files();
     publish(process.result(Detail::Addresses), "reading function names");
     let mut result = process.result(Detail::Names);
     if options.python && process.maps.as_ref().is_some_and(python::is_loaded) {
-        publish(result, "waiting for py-spy");
+        publish(result, "reading Python's frames");
         process.add_python(call);
         result = process.result(Detail::Names);
     }
@@ -97,7 +101,7 @@ impl Process<'_> {
                 return Vec::new();
             }
         };
-        tasks.retain(|&task| self.observe_thread(task));
+        tasks.retain(|&task| (!self.is_child || task.tid == task.pid) && self.observe_thread(task));
         if tasks.is_empty() {
             self.problems.add("the process has exited");
         }
@@ -166,15 +170,27 @@ impl Process<'_> {
     fn add_python(&mut self, call: &Call) {
         let Some(maps) = &self.maps else { return };
         let _turn = call.python_turn.take();
-        let stacks = match python::stacks(maps.task, call.deadline) {
+        let stacks = match python::stacks(maps.task) {
             Ok(stacks) => stacks,
             Err(why) => return self.problems.add(format!("no Python frames: {why}")),
         };
-        for (tid, frames) in stacks {
-            let task = tid.map(|tid| Task { pid: self.pid, tid });
-            match task.and_then(|task| self.threads.get_mut(&task)) {
+        // In a container the interpreter knows its threads by other ids.
+        let tasks = HashMap::<_, _>::from_iter(self.threads.keys().map(|&it| (it.own_tid(), it)));
+        for (tids, frames) in stacks {
+            let task = tids.iter().flatten().find_map(|tid| tasks.get(tid));
+            match task.and_then(|task| self.threads.get_mut(task)) {
                 Some(watched) => watched.thread.python = Some(frames),
+                None if self.is_child => {}
                 None => self.problems.add("some Python frames match no thread"),
+            }
+        }
+    }
+
+    /// Only for a thread that was in one place throughout.
+    fn add_files(&mut self) {
+        for (&task, watched) in &mut self.threads {
+            if (watched.stacks.windows(2)).all(|two| two[0].places == two[1].places) {
+                watched.thread.file = file::awaited(task).map(Box::new);
             }
         }
     }

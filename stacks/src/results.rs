@@ -1,8 +1,9 @@
 //! What is asked for, and what comes back.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use fabwrap_record::log::Frame;
+use fabwrap_record::log::{AwaitedFile, Frame};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,6 +14,8 @@ pub struct Options {
     /// Without it there are no frames at all: only state, kernel wait and CPU time.
     pub frames: bool,
     pub python: bool,
+    /// Of these processes only the main thread is wanted, and only after all others are done.
+    pub children: BTreeSet<u32>,
     /// For the whole call. A process that is not done by then is reported as far as it got.
     pub deadline: Duration,
 }
@@ -24,6 +27,7 @@ impl Default for Options {
             interval: Duration::from_millis(100),
             frames: true,
             python: true,
+            children: BTreeSet::new(),
             deadline: Duration::from_secs(20),
         }
     }
@@ -50,4 +54,5 @@ pub struct Thread {
     /// Innermost frame first. A sample that gave no stack is left out.
     pub samples: Vec<Vec<Frame>>,
     pub python: Option<Vec<Frame>>,
+    pub file: Option<Box<AwaitedFile>>,
 }

@@ -45,7 +45,7 @@ impl Draft {
 }
 
 /// Takes the stacks of all threads of `pids`, and calls `each` once for every distinct pid, as
-/// soon as that process is done.
+/// soon as that process is done. Children are left out if the others have used up the time.
 ///
 /// Call this in a process that exits afterwards: a worker that is blocked in the kernel at the
 /// deadline is left behind.
@@ -60,7 +60,15 @@ pub fn take(pids: &[u32], options: &Options, mut each: impl FnMut(ProcessStacks)
         sample_turn: Turns::new(Duration::from_millis(50)),
         python_turn: Turns::new(Duration::from_millis(200)),
     });
-    let pids: BTreeSet<u32> = pids.iter().copied().collect();
+    let (children, parents): (BTreeSet<u32>, _) =
+        pids.iter().partition(|it| options.children.contains(it));
+    examine_all(parents, &call, &mut each);
+    if Instant::now() < call.deadline {
+        examine_all(children, &call, &mut each);
+    }
+}
+
+fn examine_all(pids: BTreeSet<u32>, call: &Arc<Call>, each: &mut impl FnMut(ProcessStacks)) {
     let (done, finished) = mpsc::channel();
     let mut drafts = BTreeMap::new();
     for pid in pids {

@@ -13,11 +13,6 @@ fn check(result: libc::c_long) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }
 
-pub fn effective_user() -> u32 {
-    // SAFETY: geteuid has no arguments and cannot fail.
-    unsafe { libc::geteuid() }
-}
-
 /// Reads up to the first unreadable page. Unlike /proc/PID/mem, this refuses device memory, where
 /// a read can have effects.
 pub fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> io::Result<usize> {

@@ -35,7 +35,9 @@ impl Status {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Asleep {
     /// Negative outside a system call, as in a page fault.
-    call: i64,
+    pub call: i64,
+    /// The first two.
+    pub arguments: Option<[u64; 2]>,
     pub registers: Registers,
 }
 
@@ -72,7 +74,7 @@ impl Task {
     }
 
     /// By way of text, since procfs refuses a whole file for a name that is not UTF-8.
-    fn parse<T: FromRead>(self, name: &str) -> Option<T> {
+    pub fn parse<T: FromRead>(self, name: &str) -> Option<T> {
         T::from_read(self.text(name).ok()?.as_bytes()).ok()
     }
 
@@ -134,7 +136,11 @@ fn parse_syscall(text: &str) -> Option<Asleep> {
     for (&register, &value) in arch::CALL_ARGUMENTS.iter().zip(arguments) {
         registers.set(register, Some(value));
     }
-    Some(Asleep { call, registers })
+    Some(Asleep {
+        call,
+        arguments: arguments.first_chunk().copied(),
+        registers,
+    })
 }
 
 #[cfg(test)]

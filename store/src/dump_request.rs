@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use fabwrap_diagnose::job::{Member, RankId};
 use fabwrap_diagnose::model::coverage::is_running;
+use fabwrap_diagnose::model::launch::pending_launchers;
 use fabwrap_diagnose::{Job, Logs};
 use fabwrap_node::clock;
 use fabwrap_record::log::{DumpReason, ProcessId, REQUESTS, Request};
@@ -24,7 +25,7 @@ pub struct PendingDump {
 }
 
 impl PendingDump {
-    /// Of the ranks in `only`, or else of all.
+    /// Of the ranks in `only`, or else of all, and of the launchers that have yet to start theirs.
     pub fn request(
         job_folder: &Path,
         job: &Job,
@@ -35,11 +36,17 @@ impl PendingDump {
             is_running(job, rank) && only.is_none_or(|only| only.contains(&rank.id))
         };
         let mut wanted = BTreeMap::<String, Vec<ProcessId>>::new();
-        for rank in job.ranks.iter().filter(is_wanted) {
+        let ranks = job
+            .ranks
+            .iter()
+            .filter(is_wanted)
+            .map(|it| (it.node, it.process));
+        let launchers = pending_launchers(job).filter(|_| only.is_none());
+        for (node, process) in ranks.chain(launchers.map(|it| (it.node, it.process))) {
             wanted
-                .entry(rank.node.name.into())
+                .entry(node.name.into())
                 .or_default()
-                .push(rank.process.record.id);
+                .push(process.record.id);
         }
         let id = format!("{}-{}", clock::now(), std::process::id());
         let awaited = wanted.keys().cloned().collect();

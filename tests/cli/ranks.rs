@@ -1,6 +1,7 @@
 //! What is recorded of each rank, and which process is one.
 
 use fabwrap_testing::Sandbox;
+use fabwrap_testing::needs::installed;
 use fabwrap_testing::process::state_of;
 use fabwrap_testing::wait::wait_until;
 use serde_json::json;
@@ -97,4 +98,37 @@ fn text_from_a_job_stays_text() {
         "{text}"
     );
     assert_eq!(sandbox.report().json["ranks"][0]["host"], "../\x1b[2J");
+}
+
+#[test]
+fn a_death_is_named_though_no_rank_communicates() {
+    let sandbox = Sandbox::new();
+    let dies = "RANK=1 sh -c 'until [ -e up ]; do sleep 0.1; done; kill -SEGV $$'";
+    let launcher =
+        format!("RANK=0 sh -c 'touch up; exec sleep 100' & {dies}; kill $!; wait; exit 1");
+    sandbox.put("launch", launcher);
+    sandbox.run("ulimit -c 0; FABWRAP_HOST=n1 fabwrap sh launch");
+    assert_eq!(sandbox.report().verdict(), "cause rank-died n1 1");
+}
+
+#[test]
+fn the_children_of_a_spawn_are_told_from_their_parent() {
+    if !installed(&["mpicc.mpich", "mpicc.openmpi"]) {
+        return;
+    }
+    for (mpi, options) in [
+        ("mpich", ""),
+        ("openmpi", "--allow-run-as-root --oversubscribe"),
+    ] {
+        let sandbox = Sandbox::new().with("UCX_TLS", "self,sm");
+        sandbox.output(&format!(
+            "mpicc.{mpi} -o spawns $TESTS/cli/programs/spawns.c"
+        ));
+        sandbox.run(&format!(
+            "ulimit -c 0; fabwrap --timeout 100s mpiexec.{mpi} {options} -n 1 ./spawns"
+        ));
+        let report = sandbox.report();
+        assert_eq!(report.list("ranks").len(), 2, "{mpi}");
+        report.says(&["spawned rank 0 on", "SIGABRT"]);
+    }
 }

@@ -58,7 +58,7 @@ impl Mapped {
         self.due = cx.now + cx.now.since(self.since).max(SHORTEST_GAP);
         let mut names = self.logged.clone().unwrap_or_default();
         // Children count, since a static program below a script cannot register itself.
-        let family = processes::family(process.pid, FAMILY).into_iter();
+        let family = processes::family(process.pid, FAMILY, |_| true).into_iter();
         let files = family.flat_map(processes::mapped_files);
         names.extend(files.filter_map(|path| device(&path).map(String::from)));
         if self.logged.as_ref() != Some(&names) {

@@ -11,7 +11,7 @@ use crate::collector::{Event, Stage};
 use crate::inbox::Delivery;
 use crate::memory::Memory;
 use crate::process::Watched;
-use crate::registration;
+use crate::{registration, traceback};
 
 /// A rank's script may run any number of commands that each look like a new rank.
 const MOST_CANDIDATES_PER_RANK: u32 = 16;
@@ -23,7 +23,18 @@ impl Driver {
         if goodbye.or(message.first(Tag::Closing)).is_some()
             && let Some(process) = self.processes.get(&caller.pid)
         {
-            self.announce(Event::Closing(process.id));
+            let (id, is_leaving) = (process.id, goodbye.is_none() && process.calls.uses_gloo());
+            let errors = message.first(Tag::Errors).map(String::from_utf8_lossy);
+            if let Some(raised) = errors.and_then(|it| traceback::last_in(&it)) {
+                self.log(NodeEvent::Raised(Box::new(Raised {
+                    process: id,
+                    ..raised
+                })));
+            }
+            if is_leaving {
+                self.log(NodeEvent::Leaving(id));
+            }
+            self.announce(Event::Closing(id));
         }
         if let Some(status) = goodbye {
             let status = words(status).next().map(|code| Status::Code(code as u8));
@@ -41,12 +52,7 @@ impl Driver {
         self.cx.journal.answer_when_written(caller);
     }
 
-    pub(super) fn register(
-        &mut self,
-        mut record: Process,
-        command: &[OsString],
-        memory: Option<Memory>,
-    ) {
+    pub fn register(&mut self, mut record: Process, command: &[OsString], memory: Option<Memory>) {
         let pid = record.pid;
         if self.processes.get(&pid).is_some_and(Watched::has_ended) {
             self.end_process(pid, None);
@@ -77,7 +83,7 @@ impl Driver {
             .follow(Stage::Registered, process, &mut self.cx);
     }
 
-    /// A process's MPI or NCCL library is up, and may have changed its settings and limits.
+    /// A process's MPI, NCCL or Gloo library is up, and may have changed its settings and limits.
     fn update(&mut self, again: Process) {
         if let Some(process) = self.processes.get_mut(&again.pid) {
             let record = &mut process.record;
@@ -120,6 +126,7 @@ impl Driver {
             status,
             out_of_memory: maybe_killed && process.oom_kills.as_ref().is_some_and(|it| it.any()),
             mpi_running: process.calls.calls().is_some_and(|it| it.mpi_running),
+            lost_peer: process.calls.lost_peer(),
         }));
         // Nothing holds a killed rank back, and Slurm kills the agent some 20 ms after it.
         if goodbye.is_none() {

@@ -49,6 +49,7 @@ pub struct Driver {
     dumper: Dumper,
     /// Present if no wrapper will ask for dumps.
     own_dumps: Option<Backoff>,
+    dumped_at: Time,
     counts_budget: Budget,
     counted_at: Time,
     last_tick: Time,
@@ -92,6 +93,7 @@ impl Driver {
             kill_at: None,
             dumper: dump::start(config.stacks)?,
             own_dumps: None,
+            dumped_at: now,
             counts_budget: Budget::of(allowance::COUNTS),
             counted_at: now,
             last_tick: now,
@@ -121,6 +123,10 @@ impl Driver {
         } else {
             TICK
         }
+    }
+
+    pub fn log(&mut self, event: NodeEvent) {
+        self.cx.log(event);
     }
 
     fn announce(&mut self, event: Event) {

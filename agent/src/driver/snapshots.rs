@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use fabwrap_node::processes;
 use fabwrap_record::log::*;
+use fabwrap_record::numbering::SCHEMES;
 use fabwrap_store::backoff::Backoff;
 
 use super::Driver;
@@ -10,6 +12,8 @@ use crate::collector::{Event, TICK};
 use crate::process::Watched;
 
 const COUNT_EVERY: Duration = Duration::from_secs(1);
+/// A process and those of its descendants whose stacks are taken.
+const FAMILY: usize = 33;
 
 impl Driver {
     /// The processes that share their counters.
@@ -64,11 +68,34 @@ impl Driver {
             && !any(Doing::Io);
         let reason = match is_stalled {
             true => DumpReason::Stall,
-            false => is_idle.then_some(DumpReason::Idle)?,
+            false => (is_idle || self.may_wait_unseen()).then_some(DumpReason::Idle)?,
         };
         self.own_dumps.as_mut()?.note_dump(now);
         self.dump(format!("{}-{now}", self.cx.log_name), reason, None);
         Some(())
+    }
+
+    /// Whether ranks of a parallel job have rested since before the last dump, so that only their stacks can tell.
+    fn may_wait_unseen(&self) -> bool {
+        let has_peers = |it: &Watched| {
+            let mut sizes = SCHEMES.iter().flat_map(|it| it.sizes);
+            let is_several =
+                |name: &&str| it.record.numbering.get(*name).is_some_and(|it| it != "1");
+            it.record.place.is_some() || sizes.any(is_several)
+        };
+        let all = self
+            .processes
+            .values()
+            .map(|it| it.doing.filter(|_| has_peers(it)));
+        let Some(all) = all.collect::<Option<Vec<_>>>() else {
+            return false;
+        };
+        let due = all.iter().map(|it| it.1 + self.cx.thresholds.idle).max();
+        due.is_some_and(|due| self.dumped_at < due && due <= self.cx.now)
+            && all.iter().all(|it| it.0 != Doing::Io)
+            && all
+                .iter()
+                .any(|it| !matches!(it.0, Doing::Computing | Doing::UsingGpu))
     }
 
     pub(super) fn dump(&mut self, id: String, reason: DumpReason, only: Option<Vec<ProcessId>>) {
@@ -77,9 +104,12 @@ impl Driver {
         let describe = |it: &Watched| ProcessDump {
             process: it.id,
             calls: it.calls.calls(),
-            queue_pairs: Vec::new(),
+            ..ProcessDump::default()
         };
-        let (pids, processes) = wanted.map(|it| (it.pid, describe(it))).unzip();
+        let is_no_rank = |pid: &u32| !self.processes.contains_key(pid);
+        let family = |it: &Watched| processes::family(it.pid, FAMILY, is_no_rank);
+        let (families, processes) = wanted.map(|it| (family(it), describe(it))).unzip();
+        self.dumped_at = self.cx.now;
         let mut dump = NodeDump {
             id,
             reason,
@@ -90,7 +120,7 @@ impl Driver {
         };
         self.announce(Event::Dump(&mut dump));
         self.log_counts();
-        self.dumper.submit((dump, pids));
+        self.dumper.submit((dump, families));
     }
 
     pub(super) fn log_finished_dumps(&mut self, timeout: Duration) {

@@ -9,6 +9,7 @@ mod hydra;
 mod identify;
 mod mpirun_rsh;
 pub mod open_mpi;
+pub mod remote;
 mod roles;
 mod srun;
 

@@ -7,7 +7,7 @@ use fabwrap_record::log::{
 };
 
 use super::{Job, Member, Node, RankId};
-use crate::logs::Description;
+use crate::logs::{Description, ProcessLog};
 
 pub struct Dump<'a> {
     pub id: &'a str,
@@ -15,6 +15,8 @@ pub struct Dump<'a> {
     pub began: Time,
     pub nodes: Vec<(Node<'a>, &'a NodeDump)>,
     pub ranks: BTreeMap<RankId, RankDump<'a>>,
+    /// The processes that stand for no rank.
+    pub others: Vec<(Node<'a>, RankDump<'a>)>,
 }
 
 #[derive(Clone, Copy)]
@@ -37,6 +39,15 @@ impl<'a> RankDump<'a> {
 
     pub fn threads(&self) -> impl Iterator<Item = &'a Thread> + use<'a> {
         self.stacks.into_iter().flat_map(|stacks| &stacks.threads)
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = &'a Thread> + use<'a> {
+        self.stacks.into_iter().flat_map(|stacks| &stacks.children)
+    }
+
+    /// By its node's clock.
+    pub(super) fn began(&self) -> Time {
+        self.part.began
     }
 
     /// The state that one of the rank's queue pairs was in.
@@ -66,13 +77,11 @@ pub fn dumps<'a>(job: &Job<'a>) -> Vec<Dump<'a>> {
                 began,
                 nodes: Vec::new(),
                 ranks: BTreeMap::new(),
+                others: Vec::new(),
             });
             dump.began = dump.began.min(began);
             dump.nodes.push((node, part));
             for state in &part.processes {
-                let Some(&rank) = ranks.get(&(node.name, state.process)) else {
-                    continue;
-                };
                 let mut stacks = part.stacks.processes.iter();
                 let own = RankDump {
                     state,
@@ -81,7 +90,10 @@ pub fn dumps<'a>(job: &Job<'a>) -> Vec<Dump<'a>> {
                     finished: node.time(*finished),
                     part,
                 };
-                dump.ranks.insert(rank, own);
+                match ranks.get(&(node.name, state.process)) {
+                    Some(&rank) => _ = dump.ranks.insert(rank, own),
+                    None => dump.others.push((node, own)),
+                }
             }
         }
     }
@@ -91,6 +103,21 @@ pub fn dumps<'a>(job: &Job<'a>) -> Vec<Dump<'a>> {
 }
 
 impl<'a> Dump<'a> {
+    pub fn part_of(
+        &self,
+        node: Node,
+        process: &ProcessLog,
+        rank: Option<RankId>,
+    ) -> Option<RankDump<'a>> {
+        let is_its = |it: &&(Node, RankDump)| {
+            it.0.name == node.name && it.1.state.process == process.record.id
+        };
+        match rank {
+            Some(rank) => self.ranks.get(&rank).copied(),
+            None => Some(self.others.iter().find(is_its)?.1),
+        }
+    }
+
     /// What could not be collected of a rank, and why.
     pub fn problems_of(&self, job: &Job, rank: &Member) -> Vec<&'a str> {
         let was_running = rank.node.time(rank.process.first_seen) < self.began

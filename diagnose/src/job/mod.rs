@@ -15,13 +15,15 @@ pub mod split;
 pub mod stacks;
 pub mod tcp;
 pub mod unobserved;
+pub mod whereabouts;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 
 use fabwrap_record::log::{ProcessId, Status, Thresholds, Time};
+use fabwrap_record::numbering::RESTART;
 
-use crate::logs::{Logs, NodeLog};
+use crate::logs::{Logs, NodeLog, ProcessLog};
 use crate::text;
 
 pub use connections::{Connection, End};
@@ -35,6 +37,8 @@ pub struct Job<'a> {
     pub steps: Vec<Step>,
     /// Sorted by step and number.
     pub ranks: Vec<Member<'a>>,
+    /// The processes that were watched, and belong to no rank.
+    pub launchers: Vec<(Node<'a>, &'a ProcessLog)>,
     /// Every queue pair of a rank.
     pub ends: Vec<End<'a>>,
     /// One for each direction.
@@ -87,6 +91,7 @@ impl<'a> Job<'a> {
         let connections = connections::join(&ends);
         Self {
             tcp: tcp::join(&owners),
+            launchers: ranks::others(&nodes, &owners),
             logs,
             thresholds: thresholds.unwrap_or_default(),
             nodes,
@@ -109,6 +114,18 @@ impl<'a> Job<'a> {
         self.logs.exit.is_some() || ranks.into_iter().all(|rank| rank.exit().is_some())
     }
 
+    /// Whether an elastic launcher has replaced its ranks since.
+    pub fn was_restarted(&self, step: &Step) -> bool {
+        let is_restart = |rank: &Member| {
+            rank.record()
+                .numbering
+                .get(RESTART)
+                .is_some_and(|it| it != "0")
+        };
+        let mut later = self.steps.iter().filter(|it| it.started > step.started);
+        later.any(|it| self.members(it).iter().any(is_restart))
+    }
+
     pub fn hosts(&self) -> BTreeSet<&'a str> {
         self.ranks.iter().map(|rank| rank.node.host).collect()
     }
@@ -123,12 +140,20 @@ impl<'a> Job<'a> {
 
     /// As in `rank 2` and `ranks 0-1,3`.
     pub fn rank_list(&self, ranks: impl IntoIterator<Item: AsRef<RankId>>) -> String {
-        let numbers = ranks
+        let ranks = ranks.into_iter().map(|it| &self[*it.as_ref()]);
+        let by_kind = ranks.map(|it| (self.steps[it.step].is_spawned, u64::from(it.number.0)));
+        let (spawned, own): (Vec<_>, Vec<_>) = BTreeSet::from_iter(by_kind)
             .into_iter()
-            .map(|it| self[*it.as_ref()].number.0.into());
-        let numbers: BTreeSet<u64> = numbers.collect();
-        let plural = if numbers.len() == 1 { "" } else { "s" };
-        format!("rank{plural} {}", text::ranges(numbers))
+            .partition(|it| it.0);
+        let list = |all: &[(bool, u64)]| {
+            let plural = if all.len() == 1 { "" } else { "s" };
+            format!("rank{plural} {}", text::ranges(all.iter().map(|it| it.1)))
+        };
+        match (own.is_empty(), spawned.is_empty()) {
+            (_, true) => list(&own),
+            (true, _) => format!("spawned {}", list(&spawned)),
+            _ => format!("{} and spawned {}", list(&own), list(&spawned)),
+        }
     }
 
     /// As in `ranks 0-1 on n[1-2]`.

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use fabwrap_record::log::Rank;
+use fabwrap_record::log::{Process, Rank};
 use fabwrap_record::numbering::{
-    FLUX_JOB, PALS_APPLICATION, RESTART, SCHEMES, SLURM_JOB, SLURM_STEP, Scheme,
+    FLUX_JOB, PALS_APPLICATION, RESTART, SCHEMES, SLURM_JOB, SLURM_STEP, SPAWNED, Scheme,
 };
 
 type Variables = BTreeMap<String, String>;
@@ -14,6 +14,29 @@ pub struct Place {
     pub step: Option<String>,
     pub number: Option<Rank>,
     pub size: Option<u32>,
+}
+
+/// A launcher's number, unless it has none or has numbered only the script that started several ranks.
+pub fn place_of(process: &Process, inherited: &Variables) -> Place {
+    let given = place(&process.numbering, inherited);
+    let Some((number, size)) = process.place else {
+        return given;
+    };
+    let is_shared = process.claimant.is_some() && given.size.is_some_and(|it| it < size);
+    match given.number.is_none() || is_shared {
+        true => Place {
+            number: Some(number),
+            size: Some(size),
+            ..given
+        },
+        false => given,
+    }
+}
+
+pub fn is_spawned(own: &Variables) -> bool {
+    SPAWNED
+        .iter()
+        .any(|name| own.get(*name).is_some_and(|it| it != "0"))
 }
 
 /// `inherited` are the wrapper's own variables. Those that a process merely inherited from it
@@ -62,6 +85,13 @@ fn step(own: &Variables, scheme: &Scheme) -> Option<String> {
             .zip(own.get(SLURM_STEP))
             .map(|(job, step)| format!("{job}.{step}"))
     };
+    let name = match is_spawned(own) {
+        true => Some(format!(
+            "{}spawned",
+            name.map_or(String::new(), |it| it + "-")
+        )),
+        false => name,
+    };
     match own
         .get(RESTART)
         .filter(|count| scheme.others.contains(&RESTART) && *count != "0")
@@ -75,7 +105,7 @@ fn step(own: &Variables, scheme: &Scheme) -> Option<String> {
 mod tests {
     use super::*;
 
-    fn place_of(own: &str, inherited: &str) -> (Option<String>, Option<u32>, Option<u32>) {
+    fn read(own: &str, inherited: &str) -> (Option<String>, Option<u32>, Option<u32>) {
         let parse = |text: &str| {
             text.split_whitespace()
                 .filter_map(|word| word.split_once('='))
@@ -91,11 +121,11 @@ mod tests {
     #[test]
     fn the_innermost_launcher_gives_the_number() {
         assert_eq!(
-            place_of(&format!("{STEP} RANK=9 WORLD_SIZE=16"), ""),
+            read(&format!("{STEP} RANK=9 WORLD_SIZE=16"), ""),
             (Some("7.0".into()), Some(9), Some(16))
         );
         assert_eq!(
-            place_of(&format!("{STEP} RANK=1 {RESTART}=2"), ""),
+            read(&format!("{STEP} RANK=1 {RESTART}=2"), ""),
             (Some("7.0r2".into()), Some(1), None)
         );
     }
@@ -103,7 +133,7 @@ mod tests {
     #[test]
     fn pmix_borrows_the_size_of_the_launcher_behind_it() {
         assert_eq!(
-            place_of(&format!("{STEP} PMIX_RANK=1"), ""),
+            read(&format!("{STEP} PMIX_RANK=1"), ""),
             (Some("7.0".into()), Some(1), Some(2))
         );
     }
@@ -112,16 +142,16 @@ mod tests {
     fn a_variable_left_in_the_users_shell_counts_last() {
         let stale = "RANK=0 WORLD_SIZE=8";
         assert_eq!(
-            place_of(&format!("{STEP} {stale}"), stale),
+            read(&format!("{STEP} {stale}"), stale),
             (Some("7.0".into()), Some(1), Some(2))
         );
-        assert_eq!(place_of(stale, stale), (None, Some(0), None));
+        assert_eq!(read(stale, stale), (None, Some(0), None));
     }
 
     #[test]
     fn a_batch_script_and_a_word_are_no_rank() {
         assert_eq!(
-            place_of("SLURM_JOB_ID=7 SLURM_PROCID=0 RANK=high", ""),
+            read("SLURM_JOB_ID=7 SLURM_PROCID=0 RANK=high", ""),
             (None, None, None)
         );
     }

@@ -9,7 +9,7 @@ use fabwrap_record::log::{
 
 use super::Node;
 use super::classes::ClassSettings;
-use super::numbering::{Place, place};
+use super::numbering::{Place, is_spawned, place_of};
 use crate::grouping::Grouping;
 use crate::logs::ProcessLog;
 use crate::settings::{self, Settings};
@@ -39,6 +39,8 @@ pub struct Step {
     pub name: Option<String>,
     /// How many ranks the launcher says there are.
     pub size: Option<u32>,
+    /// By `MPI_Comm_spawn`.
+    pub is_spawned: bool,
     pub started: Time,
     /// The latest news from any of its nodes.
     pub last_heard: Time,
@@ -162,6 +164,21 @@ pub(super) fn owners<'a>(members: &[Member<'a>]) -> Vec<Owners<'a>> {
     nodes.into_values().collect()
 }
 
+/// The processes that have no owner.
+pub(super) fn others<'a>(nodes: &[Node<'a>], owners: &[Owners]) -> Vec<(Node<'a>, &'a ProcessLog)> {
+    let of_nodes = nodes.iter().flat_map(|&node| {
+        let owned = owners.binary_search_by_key(&node.name, |it| it.0.name).ok();
+        let is_owned = move |id| owned.is_some_and(|it| owners[it].1.contains_key(id));
+        let others = node
+            .log
+            .processes
+            .iter()
+            .filter(move |(id, _)| !is_owned(*id));
+        others.map(move |(_, process)| (node, process))
+    });
+    of_nodes.collect()
+}
+
 struct Candidate<'a> {
     node: Node<'a>,
     process: &'a ProcessLog,
@@ -216,6 +233,7 @@ pub fn gather<'a>(
                 _ => Some(format!("{}#{}", name.unwrap_or_default(), attempt + 1)),
             },
             size: all().filter_map(|candidate| candidate.place.size).max(),
+            is_spawned: all().any(|it| is_spawned(&it.process.record.numbering)),
             started: started(&families).unwrap_or_default(),
             last_heard: last_heard.unwrap_or_default(),
             ranks: members.len()..members.len() + families.len(),
@@ -228,23 +246,22 @@ pub fn gather<'a>(
 }
 
 fn candidates<'a>(node: Node<'a>, inherited: &BTreeMap<String, String>) -> Vec<Candidate<'a>> {
-    let records = || node.log.processes.values().map(|process| &process.record);
-    let by_pid: BTreeMap<_, _> = records()
-        .map(|record| (record.pid, &record.numbering))
-        .collect();
-    // Whatever numbers its children anew is a launcher, under any name.
-    let renumbered = records().filter_map(|record| {
-        record
-            .claimant
-            .filter(|pid| by_pid.get(pid) != Some(&&record.numbering))
-    });
-    let launchers: BTreeSet<_> = renumbered.collect();
-
     let all = node.log.processes.values().map(|process| Candidate {
         node,
         process,
-        place: place(&process.record.numbering, inherited),
+        place: place_of(&process.record, inherited),
     });
+    let all = Vec::from_iter(all);
+    let numbers = |it: &Candidate<'a>| (&it.process.record.numbering, it.place.size);
+    let by_pid = BTreeMap::from_iter(all.iter().map(|it| (it.process.record.pid, numbers(it))));
+    // Whatever numbers its children anew is a launcher, under any name.
+    let renumbered = all.iter().filter_map(|it| {
+        let claimant = it.process.record.claimant;
+        claimant.filter(|pid| by_pid.get(pid) != Some(&numbers(it)))
+    });
+    let launchers: BTreeSet<_> = renumbered.collect();
+
+    let all = all.into_iter();
     all.filter(|Candidate { process, place, .. }| {
         let record = &process.record;
         let program = process.program().split('.').next();

@@ -2,17 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use fabwrap_record::log::{Frame, Thread};
+use fabwrap_record::log::{AwaitedFile, Frame, Thread};
 use itertools::Itertools;
 
 use super::dumps::{Dump, RankDump};
+use super::whereabouts::own_frame;
 use super::{Job, RankId};
 use crate::text;
 
 /// Threads of one or more ranks with the same stack.
 pub struct Group<'a> {
     pub ranks: BTreeSet<RankId>,
-    pub main_thread: bool,
+    /// For those of a launcher, in place of ranks.
+    pub hosts: BTreeSet<&'a str>,
+    pub role: Role,
     pub thread_name: &'a str,
     /// The deepest sample, innermost first.
     pub frames: Vec<&'a Frame>,
@@ -20,9 +23,18 @@ pub struct Group<'a> {
     pub varying: usize,
     pub spinning: bool,
     pub python: Vec<&'a Frame>,
+    pub file: Option<&'a AwaitedFile>,
     /// Outermost first.
     place: Vec<Spot<'a>>,
     samples: BTreeSet<Vec<Spot<'a>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    MainThread,
+    /// The main thread of a descendant.
+    Child,
+    OtherThread,
 }
 
 /// A frame without what differs between hosts and builds of the same code.
@@ -61,11 +73,28 @@ fn passes(stack: &[Spot], place: &[Spot]) -> bool {
 
 /// Main threads first, and among them the smallest group, since the odd one out is of most interest.
 pub fn merged<'a>(job: &Job, dump: &Dump<'a>) -> Vec<Group<'a>> {
+    let ranks = dump
+        .ranks
+        .iter()
+        .map(|(&rank, part)| (Some(rank), None, job[rank].record().pid, part));
+    let launchers = dump.others.iter().filter_map(|(node, part)| {
+        let process = node.log.processes.get(&part.state.process)?;
+        // A script around a rank is of no interest.
+        let is_launcher = job.launchers.iter().any(|it| std::ptr::eq(it.1, process));
+        is_launcher.then_some((None, Some(node.host), process.record.pid, part))
+    });
     let mut threads = Vec::new();
-    for (&rank, part) in &dump.ranks {
-        let pid = job[rank].record().pid;
-        let group = |thread: &'a Thread| Group::of(rank, thread.tid == pid, part, thread);
-        threads.extend(part.threads().filter_map(group));
+    for (rank, host, pid, part) in ranks.chain(launchers) {
+        let role = |it: &Thread| {
+            if it.tid == pid {
+                Role::MainThread
+            } else {
+                Role::OtherThread
+            }
+        };
+        let own = part.threads().map(|it| (role(it), it));
+        let all = own.chain(part.children().map(|it| (Role::Child, it)));
+        threads.extend(all.filter_map(|(role, it)| Group::of(rank, host, role, part, it)));
     }
     threads.sort_by_key(|thread| thread.place.len());
 
@@ -74,25 +103,30 @@ pub fn merged<'a>(job: &Job, dump: &Dump<'a>) -> Vec<Group<'a>> {
         match groups.iter_mut().find(|group| group.takes(&thread)) {
             Some(group) => {
                 group.ranks.extend(thread.ranks);
+                group.hosts.extend(thread.hosts);
                 group.spinning |= thread.spinning;
             }
             None => groups.push(thread),
         }
     }
-    groups.sort_by_key(|it| (!it.main_thread, it.ranks.len(), it.ranks.first().copied()));
+    groups.sort_by_key(|it| (it.role, it.ranks.len(), it.ranks.first().copied()));
     groups
 }
 
 impl<'a> Group<'a> {
     fn of(
-        rank: RankId,
-        main_thread: bool,
+        rank: Option<RankId>,
+        host: Option<&'a str>,
+        role: Role,
         part: &RankDump<'a>,
         thread: &'a Thread,
     ) -> Option<Self> {
         let outermost_first =
             |frames: &[&'a Frame]| frames.iter().rev().copied().map(Spot::of).collect_vec();
-        let shown = |&stack: &u32| without_shim(part.frames(stack));
+        let shown = |&stack: &u32| match thread.python {
+            Some(_) => without_interpreter(without_shim(part.frames(stack))),
+            None => without_shim(part.frames(stack)),
+        };
         let stacks = Vec::from_iter(thread.samples.iter().map(shown));
         let samples = BTreeSet::from_iter(stacks.iter().map(|frames| outermost_first(frames)));
         let spinning = !thread.samples.iter().all_equal() || thread.state == 'R';
@@ -108,8 +142,10 @@ impl<'a> Group<'a> {
             .find(|place| samples.iter().all(|sample| passes(sample, place)))
             .unwrap_or_default();
         Some(Self {
-            ranks: BTreeSet::from([rank]),
-            main_thread,
+            ranks: BTreeSet::from_iter(rank),
+            hosts: BTreeSet::from_iter(host),
+            role,
+            file: thread.file.as_deref(),
             thread_name: &thread.name,
             varying: frames.len() - place.len(),
             frames,
@@ -127,7 +163,8 @@ impl<'a> Group<'a> {
             passes(&thread.place, &self.place)
                 && self.samples.iter().any(|it| passes(it, &thread.place))
         };
-        self.main_thread == thread.main_thread
+        (self.role, self.ranks.is_empty(), self.file)
+            == (thread.role, thread.ranks.is_empty(), thread.file)
             && (self.place == thread.place || (self.spinning && thread.spinning && seen_there()))
             && lines(&self.python) == lines(&thread.python)
     }
@@ -161,12 +198,31 @@ fn without_shim(mut frames: Vec<&Frame>) -> Vec<&Frame> {
     frames
 }
 
+/// Python's frames stand for the interpreter's. Only a stack's innermost frame stays in any case.
+fn without_interpreter(mut frames: Vec<&Frame>) -> Vec<&Frame> {
+    let is_interpreter = |frame: &&Frame| {
+        let is_module = frame
+            .module
+            .as_ref()
+            .is_some_and(|it| it.contains("/lib-dynload/"));
+        is_module
+            || module_name(frame)
+                .trim_start_matches("lib")
+                .starts_with("python")
+    };
+    let outermost = frames.iter().rposition(is_interpreter);
+    frames.truncate(outermost.unwrap_or(frames.len()).max(1));
+    let mut depth = 0..;
+    frames.retain(|it| depth.next() == Some(0) || !is_interpreter(it));
+    frames
+}
+
 /// Where the program called MPI or NCCL, in words.
 pub fn call_site(part: &RankDump, tid: u32) -> Option<String> {
     let thread = part.threads().find(|thread| thread.tid == tid)?;
     let python = thread
         .python
-        .and_then(|stack| part.frames(stack).first().copied());
+        .and_then(|stack| own_frame(&part.frames(stack)));
     let native = || {
         let frames = part.frames(*thread.samples.first()?);
         let outermost = frames.iter().copied().rposition(is_communication)?;

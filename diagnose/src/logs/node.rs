@@ -30,6 +30,7 @@ pub struct NodeLog {
     /// What could not be read of it, in words.
     pub damage: Option<String>,
     pub unobserved: Vec<String>,
+    pub remote_hosts: Vec<RemoteHost>,
     pub processes: BTreeMap<ProcessId, ProcessLog>,
     pub queue_pairs: QpLogs,
     /// By device and number. Boxed, since the smallest map has room for eleven.
@@ -69,6 +70,9 @@ pub struct ProcessLog {
     pub devices: BTreeSet<String>,
     /// The latest for each device and port, and when it was logged.
     pub resending: BTreeMap<(String, u8), (Time, Resending)>,
+    /// When it last closed its connections to all of Gloo's ranks.
+    pub left: Option<Time>,
+    pub raised: Option<Box<Raised>>,
     pub exit: Option<(Time, Exit)>,
 }
 
@@ -213,6 +217,13 @@ impl NodeLog {
             }
             NodeEvent::Dump(dump) => self.dumps.push((at, *dump)),
             NodeEvent::Exit(exit) => self.processes.get_mut(&exit.process)?.exit = Some((at, exit)),
+            NodeEvent::Leaving(id) => self.processes.get_mut(&id)?.left = Some(at),
+            NodeEvent::Raised(it) => {
+                let process = self.processes.get_mut(&it.process)?;
+                process.raised = Some(it);
+            }
+            NodeEvent::RemoteHosts(hosts) if hosts.is_empty() => {}
+            NodeEvent::RemoteHosts(hosts) => self.remote_hosts = hosts,
             NodeEvent::Unobserved(what) => self.unobserved.push(what),
             NodeEvent::Alive => {}
             NodeEvent::Paused(_) => self.resumed = at,

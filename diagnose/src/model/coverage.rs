@@ -1,6 +1,6 @@
 //! Says what was seen and what was not, since unobserved is never healthy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ pub enum Signal {
     Node,
     /// That ranks exist, their state, and their end.
     Processes,
-    /// MPI's and NCCL's.
+    /// MPI's, NCCL's and Gloo's.
     Calls,
     /// NCCL's, on the GPU.
     Kernels,
@@ -134,6 +134,7 @@ fn log_gaps(job: &Job) -> Vec<Gap> {
 fn rank_gaps(job: &Job) -> Vec<Gap> {
     let has_end = |rank: &Member, is_such: fn(&End) -> bool| ends_of(job, rank).iter().any(is_such);
     let on_tcp = tcp::bulk_hosts(job);
+    let connected = BTreeSet::from_iter(job.tcp.connections.iter().map(|it| it.from.rank));
     let is_spread = |step| !job.members(step).iter().map(|it| it.node.host).all_equal();
     let several_hosts = Vec::from_iter(job.steps.iter().map(is_spread));
     type Kind<'a> = (&'a dyn Fn(&Member) -> bool, Signal, &'a str);
@@ -152,6 +153,11 @@ fn rank_gaps(job: &Job) -> Vec<Gap> {
             &|rank| rank.communicates() && !rank.record().counted,
             Signal::Calls,
             "nothing was counted, because the address space or file size limit is too low",
+        ),
+        (
+            &|rank| !rank.communicates() && connected.contains(&rank.id),
+            Signal::Calls,
+            "no collectives were observed, since they talk through a library that is not hooked; only stacks show their waits",
         ),
         (
             &|rank| rank.process.verbs.overflowed,

@@ -57,12 +57,57 @@ pub fn gave_up(job: &Job, rank: &Member) -> Option<Time> {
     })
 }
 
-/// When the first of its watchdogs did.
-pub fn first_gave_up(job: &Job, step: &Step) -> Option<Time> {
-    job.members(step)
+/// Whether it failed because its library had lost a peer, or had waited too long for one.
+pub fn lost_peer(rank: &Member) -> bool {
+    let has_said_so = rank
+        .process
+        .raised
+        .as_ref()
+        .is_some_and(|it| it.is_about_peer);
+    abnormal_end(rank).is_some_and(|(_, exit)| exit.lost_peer || has_said_so)
+}
+
+/// The ranks that had gone by the time that the first failed for want of a peer, and when they went.
+/// A rank that fails closes its connections first, and its peers may well end before it does.
+pub fn deserters<'j, 'a>(job: &'j Job<'a>, step: &Step) -> Vec<(Time, &'j Member<'a>)> {
+    let members = job.members(step);
+    let victims = members.iter().filter(|it| lost_peer(it));
+    let first = victims.filter_map(|it| Some(it.exit()?.0)).min();
+    let gone = members
         .iter()
-        .filter_map(|rank| gave_up(job, rank))
-        .min()
+        .filter(|it| !lost_peer(it))
+        .filter_map(|rank| {
+            let (ended, _) = rank.exit()?;
+            let left = rank.process.left.map(|at| rank.node.time(at));
+            Some((
+                left.filter(|&at| at + GRACE >= ended).unwrap_or(ended),
+                rank,
+            ))
+        });
+    gone.filter(|it| Some(it.0) <= first).collect()
+}
+
+/// When the first rank's wait ran into its library's timeout, which it then failed of.
+pub fn timed_out(job: &Job, step: &Step) -> Option<Time> {
+    let victims = job.members(step).iter().filter(|it| lost_peer(it));
+    let waits = victims.filter_map(|rank| {
+        let (died, _) = rank.exit()?;
+        let last = rank
+            .timeline()
+            .spans()
+            .rfind(|it| it.activity.is_waiting())?;
+        Some(last.until.unwrap_or(died)).filter(|&it| it + GRACE >= died)
+    });
+    waits.min().filter(|_| deserters(job, step).is_empty())
+}
+
+/// When the first of its watchdogs or timeouts did.
+pub fn first_gave_up(job: &Job, step: &Step) -> Option<Time> {
+    let watchdogs = job
+        .members(step)
+        .iter()
+        .filter_map(|rank| gave_up(job, rank));
+    watchdogs.chain(timed_out(job, step)).min()
 }
 
 /// Its first death, its ending or the first that gave up, whichever came first.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fabwrap_record::log::{Communicator, HEARTBEAT, Time};
 
 use super::standstill::all_quiet;
-use super::{Activity, Span, coverage};
+use super::{Activity, Span, coverage, launch};
 use crate::job::{Job, Member, Step};
 
 /// Since when a running step has been so idle that a dump is due.
@@ -26,6 +26,30 @@ pub fn idle_time(job: &Job) -> Option<Time> {
         .then_some(since)
     });
     idle.max()
+}
+
+/// Whether only a new dump can tell if the job waits: its ranks, or the launchers that have yet to start
+/// them, have long done the same, and some of them rest. `dumped` is when the last one was taken.
+pub fn may_wait_unseen(job: &Job, dumped: Option<Time>) -> bool {
+    let is_due = |since: Time, now| {
+        let due = since + job.thresholds.idle;
+        dumped < Some(due) && due <= now
+    };
+    let rests = |step: &Step| {
+        let (_, ranks) = all_quiet(job, step, step.last_heard)?;
+        let mut activities = ranks.iter().map(|it| it.1.activity);
+        let has_peers = job.members(step).len() > 1 || step.size > Some(1);
+        let may_wait = activities.clone().all(|it| it != Activity::Io)
+            && activities.any(|it| !it.is_heavy_work());
+        let since = ranks.iter().map(|it| it.1.since).max()?;
+        Some(has_peers && may_wait && is_due(since, step.last_heard))
+    };
+    let mut launchers = launch::pending_launchers(job);
+    job.steps.iter().any(|it| rests(it) == Some(true))
+        || launchers.any(|it| {
+            it.rests_since()
+                .is_some_and(|since| is_due(since, it.moment))
+        })
 }
 
 /// For how long none of `ranks` has made progress or done I/O.

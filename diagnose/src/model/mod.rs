@@ -5,6 +5,7 @@ pub mod coverage;
 pub mod ending;
 pub mod idleness;
 pub mod kernels;
+pub mod launch;
 pub mod link;
 pub(crate) mod nccl;
 pub(crate) mod rails;

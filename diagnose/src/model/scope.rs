@@ -12,6 +12,7 @@ use super::retransmits::{self, SuspectedStall};
 use super::standstill::Standstill;
 use super::wait_graph::Waits;
 use super::{Link, Model, Signal, ending};
+use crate::job::dumps::Dump;
 use crate::job::ports::UsedPort;
 use crate::job::readings::Sample;
 use crate::job::tcp::{self, TcpConnection, TcpPair};
@@ -31,6 +32,8 @@ pub struct Scope<'a> {
     pub members: &'a [Member<'a>],
     /// A link belongs to the step of its sender.
     pub links: &'a [Link<'a>],
+    /// Of the whole job, oldest first.
+    pub dumps: &'a [Dump<'a>],
     pub ports: Vec<&'a UsedPort<'a>>,
     /// The RDMA connections that leave their host.
     pub connections: Vec<&'a Connection<'a>>,
@@ -92,6 +95,7 @@ impl<'a> Scope<'a> {
             step,
             members,
             links,
+            dumps: &model.dumps,
             ports: Vec::new(),
             connections: rdma.filter(|it| it.leaves_host()).collect(),
             bulk: Vec::new(),
@@ -139,6 +143,7 @@ impl<'a> Scope<'a> {
         let has_given_up = || ending::first_gave_up(self.job, self.step).is_some();
         (is_overdue && !self.job.logs.endings.is_empty())
             || (has_failed && (is_overdue || has_given_up()))
+            || ending::timed_out(self.job, self.step).is_some()
     }
 
     /// Whether nothing more will be learnt about it.

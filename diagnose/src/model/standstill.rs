@@ -10,6 +10,7 @@ use super::ending::{TIE, abnormal_end, ending, first_gave_up, gave_up, moment};
 use super::timeline::{Activity, Span};
 use crate::grouping::Grouping;
 use crate::job::dumps::{Dump, RankDump};
+use crate::job::whereabouts::{LibraryWait, WaitKind, Whereabouts};
 use crate::job::{Job, Member, RankId, Step, stacks};
 use crate::text;
 
@@ -39,7 +40,10 @@ pub struct Still<'a> {
     pub in_doubt: bool,
     /// It waits for its GPU, but that may be one of many waits of a rank that works alone.
     pub may_work_alone: bool,
+    /// Where only its stacks show it to wait.
+    pub unhooked: Option<LibraryWait<'a>>,
     dump: Option<RankDump<'a>>,
+    pid: u32,
 }
 
 /// When each running rank is quiet: since when all are, and what each does.
@@ -62,12 +66,43 @@ fn is_poll(call: &Call) -> bool {
 impl<'a> Standstill<'a> {
     /// One that is to be judged.
     pub fn of(job: &Job<'a>, step: &Step, dumps: &[Dump<'a>]) -> Option<Self> {
-        Self::at(job, step, dumps, moment(job, step)).filter(|it| {
-            let ranks = || it.ranks.values();
-            let asked = ending(job, step).or(first_gave_up(job, step)).is_some()
-                || ranks().all(|still| still.dump.is_some());
-            !job.succeeded() && (it.overdue || asked) && ranks().any(Still::waits)
-        })
+        let standstill = Self::at(job, step, dumps, moment(job, step));
+        standstill
+            .and_then(|it| it.proved(job.thresholds))
+            .filter(|it| {
+                let ranks = || it.ranks.values();
+                let asked = ending(job, step).or(first_gave_up(job, step)).is_some()
+                    || ranks().all(|still| still.dump.is_some());
+                !job.succeeded() && (it.overdue || asked) && ranks().any(Still::waits)
+            })
+    }
+
+    /// If only stacks show waits, the job may be exchanging messages too small to count as progress. Then
+    /// it stands still for no longer than its threads are known to have slept.
+    fn proved(mut self, Thresholds { stall, idle }: Thresholds) -> Option<Self> {
+        let all = || self.ranks.values();
+        let is_certain =
+            |it: &Still| it.waits() && it.unhooked.is_none_or(|it| it.kind == WaitKind::SetUp);
+        if all().any(is_certain) {
+            return Some(self);
+        }
+        let some_spin = all().any(|it| it.unhooked.is_some_and(|it| it.kind == WaitKind::Spinning));
+        let slept = all().filter_map(|still| {
+            let thread = still.unhooked.map(|it| it.thread);
+            Some(
+                still
+                    .whereabouts()?
+                    .slept(thread.or(some_spin.then_some(still.pid))?),
+            )
+        });
+        let slept = slept.max().filter(|&it| it >= stall.min(idle / 2))?;
+        let (at, since) = (
+            self.since + self.lasted,
+            all().map(|it| it.span.since).max()?,
+        );
+        self.overdue &= slept >= idle / 2;
+        (self.since, self.lasted) = (since, at.since(since));
+        Some(self)
     }
 
     /// However short it is, and also if nobody waits.
@@ -94,11 +129,29 @@ impl<'a> Standstill<'a> {
         let calls = || self.ranks.values().flat_map(Still::blocking_calls);
         let is_last = |call: &Call| call.name == "MPI_Finalize";
         calls().any(|call| call.kind == CallKind::SetUp && !is_last(call))
+            || self.is_meeting()
             || self
                 .ranks
                 .values()
                 .all(|it| it.blocking_calls().is_empty() && it.span.may_be_starting_nccl())
             || (calls().next().is_some() && calls().all(is_last))
+    }
+
+    /// Whether ranks wait for the rest to join them for the first time.
+    pub fn is_meeting(&self) -> bool {
+        let mut waits = self.ranks.values().filter_map(|it| it.unhooked);
+        waits.any(|it| it.kind == WaitKind::SetUp)
+    }
+
+    /// Whether ranks wait to combine their results. A server's ranks wait for a broadcast of its next request.
+    pub fn is_mid_step(&self) -> bool {
+        let mut names = self.ranks.values().flat_map(|it| {
+            let hooked = it.blocking_calls().iter().filter(|it| it.is_gloo());
+            hooked
+                .map(|it| &*it.name)
+                .chain(it.unhooked.map(|it| it.name))
+        });
+        names.any(|it| it.contains("reduce") || it.starts_with("gloo::all"))
     }
 
     pub fn waits_for_nccl(&self) -> bool {
@@ -115,7 +168,15 @@ impl<'a> Standstill<'a> {
         let groups = groups
             .into_iter()
             .sorted_by_key(|(_, it)| (it.len(), it[0]));
-        let lines = groups.map(|(words, ranks)| format!("{}: {words}", job.placed(ranks)));
+        let lines = groups.flat_map(|(words, ranks)| {
+            let (first, who) = (&self.ranks[&ranks[0]], job.rank_list([ranks[0]]));
+            let children = first.whereabouts().filter(|_| !first.waits());
+            let children = children.into_iter().flat_map(|it| it.children()).take(2);
+            let own = format!("{}: {words}", job.placed(ranks));
+            [own]
+                .into_iter()
+                .chain(children.map(move |it| format!("{who}'s {it}")))
+        });
         text::at_most(6, "group", lines)
     }
 
@@ -132,7 +193,16 @@ impl<'a> Still<'a> {
         // A program may poll now and then, or listen on a second thread, while it computes.
         let may_work =
             !calls.is_empty() && calls.iter().all(|call| is_poll(call) || call.thread != pid);
+        let sleeps_on_gloo = calls.iter().any(Call::is_gloo)
+            && span.kernel_wait.is_some_and(|it| it.contains("futex"));
         let works = dump.as_ref().and_then(|dump| stacks::computes(dump, pid));
+        let works = works.or(sleeps_on_gloo.then_some(false));
+        let is_unhooked = matches!(
+            span.activity,
+            Activity::Computing | Activity::Intermittent | Activity::Sleeping
+        ) && !span.calls.is_some_and(|it| it.mpi_running);
+        let current = dump.filter(|it| is_unhooked && it.read >= span.since);
+        let unhooked = current.and_then(|dump| Whereabouts { dump, pid }.library_wait());
         let last = span.calls.and_then(|it| it.last.as_ref());
         let callers = last
             .filter(|_| span.has_enqueued())
@@ -145,14 +215,15 @@ impl<'a> Still<'a> {
         let is_first_to_give_up =
             gave_up(job, rank).is_some_and(|it| it <= at + TIE * 2) && abnormal_end(rank).is_some();
         let activity = match span.activity {
-            Activity::Waiting if may_work && (dump.is_none() || works == Some(true)) => {
-                Activity::Computing
-            }
+            Activity::Waiting if may_work && works.unwrap_or(dump.is_none()) => Activity::Computing,
             // It is NCCL's proxy that polls.
             Activity::Waiting if calls.is_empty() && span.has_enqueued() => Activity::WaitingForGpu,
-            Activity::Computing | Activity::Sleeping if is_in_cuda || is_first_to_give_up => {
+            Activity::Computing | Activity::Intermittent | Activity::Sleeping
+                if is_in_cuda || is_first_to_give_up =>
+            {
                 Activity::WaitingForGpu
             }
+            _ if unhooked.is_some() => Activity::Waiting,
             activity => activity,
         };
         let in_doubt = (may_work && works.is_none()) || activity != span.activity;
@@ -173,8 +244,15 @@ impl<'a> Still<'a> {
             may_work_alone,
             activity,
             in_doubt,
+            unhooked: unhooked.filter(|_| activity == Activity::Waiting),
             dump,
+            pid,
         }
+    }
+
+    pub fn whereabouts(&self) -> Option<Whereabouts<'a>> {
+        let (dump, pid) = (self.dump?, self.pid);
+        Some(Whereabouts { dump, pid })
     }
 
     pub fn waits(&self) -> bool {
@@ -204,7 +282,8 @@ impl<'a> Still<'a> {
     pub fn waits_elsewhere(&self) -> bool {
         let is_other =
             |call: &Call| !call.name.starts_with("nccl") || call.name.starts_with("ncclComm");
-        self.activity == Activity::Waiting && self.blocking_calls().iter().any(is_other)
+        self.activity == Activity::Waiting
+            && (self.unhooked.is_some() || self.blocking_calls().iter().any(is_other))
     }
 
     pub fn last_call(&self) -> Option<&'a Call> {
@@ -237,9 +316,20 @@ impl<'a> Still<'a> {
     }
 
     fn words(&self) -> String {
-        let call = self.blocking_calls().first().filter(|_| self.waits());
+        // Gloo's threads are not where the program is.
+        let call = self.blocking_calls().first().filter(|it| !it.is_gloo());
         let site = call.and_then(|call| stacks::call_site(self.dump.as_ref()?, call.thread));
+        let whereabouts = self.whereabouts();
+        let site = site
+            .or_else(|| whereabouts?.python_line())
+            .filter(|_| self.waits());
         let words = match self.activity {
+            _ if self.unhooked.is_some() => {
+                format!("waits in {}", self.unhooked.map_or("", |it| it.name))
+            }
+            Activity::Sleeping if whereabouts.is_some_and(|it| it.waits_for_loader()) => {
+                "waits for its DataLoader".into()
+            }
             Activity::WaitingForGpu => {
                 let span = Span {
                     activity: self.activity,
@@ -257,7 +347,8 @@ impl<'a> Still<'a> {
         };
         match site {
             Some(site) => format!("{words}, called from {site}"),
-            None => words,
+            None if self.waits() => words,
+            None => words + &whereabouts.map(|it| it.place()).unwrap_or_default(),
         }
     }
 }

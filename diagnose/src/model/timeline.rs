@@ -36,6 +36,8 @@ pub struct Span<'a> {
 pub enum Activity {
     Computing,
     Io,
+    /// It wakes several times a second, for light work or to poll.
+    Intermittent,
     Sleeping,
     /// In an uninterruptible wait, and its I/O does not advance.
     Blocked,
@@ -51,14 +53,15 @@ pub enum Activity {
 
 impl<'a> Member<'a> {
     pub fn timeline(&self) -> Timeline<'a> {
-        Timeline {
-            node: self.node,
-            process: self.process,
-        }
+        Timeline::of(self.node, self.process)
     }
 }
 
 impl<'a> Timeline<'a> {
+    pub(super) fn of(node: Node<'a>, process: &'a ProcessLog) -> Self {
+        Self { node, process }
+    }
+
     /// Oldest first.
     pub fn spans(self) -> impl DoubleEndedIterator<Item = Span<'a>> {
         self.process.spells.iter().map(move |it| self.lower(it))
@@ -91,6 +94,7 @@ impl<'a> Timeline<'a> {
             Doing::Blocked => Activity::Blocked,
             Doing::Io => Activity::Io,
             Doing::Computing => Activity::Computing,
+            Doing::Intermittent => Activity::Intermittent,
             Doing::Sleeping => Activity::Sleeping,
         };
         let polls_since = match quiet.polls {
@@ -137,7 +141,12 @@ impl Activity {
         matches!(self, Self::Waiting | Self::WaitingForGpu)
     }
 
+    /// It may be work.
     pub fn is_work(self) -> bool {
+        self.is_heavy_work() || self == Self::Intermittent
+    }
+
+    pub fn is_heavy_work(self) -> bool {
         matches!(self, Self::Computing | Self::UsingGpu | Self::Io)
     }
 
@@ -169,6 +178,9 @@ impl fmt::Display for Span<'_> {
             (Activity::Blocked, _) => write!(out, "is in an uninterruptible wait{in_kernel}"),
             (Activity::Io, _) => out.write_str("reads or writes files"),
             (Activity::Computing, _) => out.write_str("uses the CPU outside any communication"),
+            (Activity::Intermittent, _) => {
+                out.write_str("works or polls in short bursts outside any communication")
+            }
             (Activity::Sleeping, _) => write!(out, "sleeps outside any communication{in_kernel}"),
         }
     }

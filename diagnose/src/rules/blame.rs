@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::job::ports::UsedPort;
-use crate::model::ending::gave_up;
+use crate::model::ending::{gave_up, lost_peer};
 
 impl Scope<'_> {
     /// One that has held since the step began.
@@ -29,20 +29,16 @@ impl Scope<'_> {
         finding
     }
 
-    /// A line for the ranks that gave up waiting for NCCL, whose own errors may be all that the user has seen.
+    /// A line for the ranks that gave up waiting, whose own errors may be all that the user has seen.
     pub(super) fn watchdog_evidence(&self) -> Option<String> {
-        let ranks = Vec::from_iter(
-            self.members
-                .iter()
-                .filter(|it| gave_up(self.job, it).is_some()),
-        );
-        let line = || {
-            format!(
-                "then aborted, as by a watchdog: {}",
-                self.job.rank_list(&ranks)
-            )
+        let line = |words, did: &dyn Fn(&Member) -> bool| {
+            let ranks = Vec::from_iter(self.members.iter().filter(|it| did(it)));
+            (!ranks.is_empty()).then(|| format!("then {words}: {}", self.job.rank_list(ranks)))
         };
-        (!ranks.is_empty()).then(line)
+        let aborted = line("aborted, as by a watchdog", &|it| {
+            gave_up(self.job, it).is_some()
+        });
+        aborted.or_else(|| line("failed at the library's timeout", &lost_peer))
     }
 
     /// The blamed hosts or, where only some of their ranks are blamed, those.

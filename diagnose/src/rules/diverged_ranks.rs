@@ -12,9 +12,12 @@ use crate::model::standstill::Standstill;
 pub const RULE: Rule = Rule::new("diverged-ranks", Domain::Program, 18, Signal::Calls)
     .shows(Deadlock)
     .causes(&[HANGS]);
-pub const CHECK: Check = Check::step(&[RULE], &[Signal::Calls], |scope| {
+pub const CHECK: Check = Check::step(&[RULE], &[], |scope| {
     let cycles = scope.waits.iter().flat_map(|waits| &waits.cycles);
-    let in_calls = cycles.filter_map(|it| judge(scope.job, scope.standstill.as_ref()?, &it.ranks));
+    let in_calls = cycles.filter_map(|it| {
+        let standstill = scope.standstill.as_ref()?;
+        judge(scope, standstill, &it.ranks).or_else(|| by_stacks(scope, standstill))
+    });
     Vec::from_iter(in_calls.chain(enqueued(scope)))
 });
 
@@ -38,8 +41,31 @@ pub fn dispute<'a>(standstill: &Standstill<'a>, cycle: &BTreeSet<RankId>) -> Opt
     disputes.min_by_key(|dispute| dispute.odd.len())
 }
 
-fn judge(job: &Job, standstill: &Standstill, cycle: &BTreeSet<RankId>) -> Option<Finding> {
-    let dispute = dispute(standstill, cycle)?;
+/// Where no call was hooked: the ranks that wait at another line of the program than most.
+pub fn odd_ones_out(standstill: &Standstill) -> Option<BTreeSet<RankId>> {
+    let lines = standstill.ranks.iter().map(|(&rank, still)| {
+        still.unhooked.filter(|_| !standstill.is_meeting())?;
+        Some((still.whereabouts()?.python_line()?, rank))
+    });
+    let groups = lines.collect::<Option<Vec<_>>>()?.into_iter().grouped();
+    let odd = Some(minority(groups.into_values().collect()));
+    odd.filter(|it| it.len() * 2 < standstill.ranks.len())
+}
+
+fn by_stacks(scope: &Scope, standstill: &Standstill) -> Option<Finding> {
+    let (job, odd) = (scope.job, odd_ones_out(standstill)?);
+    let mut finding = Finding::blaming(job, RULE, standstill.since, &odd);
+    finding.level = Level::Suspect;
+    let (odd, lasted) = (job.placed(odd), text::duration(standstill.lasted));
+    finding.summary =
+        format!("all ranks have waited for {lasted}, {odd} at another line than the rest");
+    finding.cite(Signal::Stacks, standstill.all_evidence(job));
+    finding.fix = FIX.into();
+    Some(finding)
+}
+
+fn judge(scope: &Scope, standstill: &Standstill, cycle: &BTreeSet<RankId>) -> Option<Finding> {
+    let (job, dispute) = (scope.job, dispute(standstill, cycle)?);
     let (id, what) = (&dispute.communicator.id, dispute.what);
     let mut finding = Finding::blaming(job, RULE, standstill.since, &dispute.odd);
     // NCCL's calls only enqueue, so counts also drift apart when the transport hangs.
@@ -54,6 +80,7 @@ fn judge(job: &Job, standstill: &Standstill, cycle: &BTreeSet<RankId>) -> Option
     finding.add(format!(
         "no rank has made progress for {lasted}, and no connection is stalled"
     ));
+    finding.add_all(scope.watchdog_evidence());
     finding.fix = FIX.into();
     Some(finding)
 }

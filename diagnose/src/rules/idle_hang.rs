@@ -2,7 +2,7 @@
 
 use fabwrap_record::log::Blocked;
 
-use super::diverged_ranks::dispute;
+use super::diverged_ranks::{dispute, odd_ones_out};
 use super::prelude::*;
 use crate::job::differences;
 use crate::job::tcp::{self, TcpConnection};
@@ -26,7 +26,9 @@ pub fn cycles<'s>(scope: &'s Scope) -> impl Iterator<Item = &'s Cycle> {
             let mut ranks = standstill.ranks.values();
             // A lone process that polls is a server without work.
             let is_server = ranks.len() == 1 && ranks.all(|it| it.blocking_calls().is_empty());
-            !is_server && dispute(standstill, &cycle.ranks).is_none()
+            !is_server
+                && dispute(standstill, &cycle.ranks).is_none()
+                && odd_ones_out(standstill).is_none()
         })
     })
 }

@@ -8,6 +8,7 @@ pub mod environment;
 pub mod fabric;
 mod gpu_stuck;
 mod idle_hang;
+pub mod launch_stuck;
 mod missing_ranks;
 pub mod placement;
 mod places;
@@ -53,6 +54,7 @@ const CHECKS: &[Check] = &[
     fabric::traffic_class_drift::CHECK,
     gpu_stuck::CHECK,
     idle_hang::CHECK,
+    launch_stuck::CHECK,
     missing_ranks::CHECK,
     placement::nic_far::CHECK,
     placement::throttled::CHECK,

@@ -1,12 +1,14 @@
 //! `rank-died`: a rank ended, or its node went silent, while its peers needed it.
 
 use fabwrap_record::log::{Exit, Status};
-use fabwrap_record::numbering::RESTART;
 
 use super::prelude::*;
-use crate::job::Step;
+use crate::job::stacks::describe;
+use crate::job::whereabouts::own_frame;
 use crate::model::coverage::silence;
-use crate::model::ending::{SIGABRT, TIE, abnormal_end, first_gave_up};
+use crate::model::ending::{
+    SIGABRT, TIE, abnormal_end, deserters, first_gave_up, lost_peer, timed_out,
+};
 
 pub const RULE: Rule = Rule::new("rank-died", Domain::Program, 10, Signal::Processes)
     .shows(Death)
@@ -44,9 +46,10 @@ fn is_abort(exit: &Exit) -> bool {
     matches!(exit.status, Some(Status::Code(_) | Status::Signal(SIGABRT)))
 }
 
-/// Whether they ended because ranks had waited too long for NCCL. What they waited for is then the finding.
+/// Whether they ended because ranks had waited too long. What they waited for is then the finding.
 fn are_watchdogs_victims(scope: &Scope, dead: &[End]) -> bool {
-    let Some(standstill) = scope.standstill.as_ref().filter(|_| scope.holdup.is_some()) else {
+    let has_waited = scope.holdup.is_some() || timed_out(scope.job, scope.step).is_some();
+    let Some(standstill) = scope.standstill.as_ref().filter(|_| has_waited) else {
         return false;
     };
     let gave_up = first_gave_up(scope.job, scope.step);
@@ -85,27 +88,62 @@ fn add_consequences(job: &Job, finding: &mut Finding, waiting: &[RankId], stalls
     }
 }
 
-fn first_deaths(scope: &Scope) -> Option<Finding> {
-    let (job, step, members) = (scope.job, scope.step, scope.members);
-    let deaths = members.iter().filter_map(|rank| {
+/// The ranks whose end set off the others', with the [`blame`] of the worst.
+fn first_to_end<'a>(scope: &Scope<'a>) -> Option<(u8, Vec<End<'a>>)> {
+    let deaths = scope.members.iter().filter_map(|rank| {
         let (at, exit) = abnormal_end(rank)?;
         Some(End { rank, at, exit })
     });
     let mut tied = Vec::from_iter(deaths.sorted_by_key(|it| it.at));
     let first = tied.first()?.at;
-    let was_ended = scope.ending().is_some_and(|at| at <= first + TIE * 2);
-    if was_ended || !members.iter().any(Member::communicates) {
+    if scope.ending().is_some_and(|at| at <= first + TIE * 2) {
         return None;
     }
     tied.retain(|it| it.at <= first + TIE);
+    let gone = deserters(scope.job, scope.step)
+        .into_iter()
+        .sorted_by_key(|it| it.0);
+    let gone = gone.filter_map(|(at, rank)| {
+        Some(End {
+            rank,
+            at,
+            exit: rank.exit()?.1,
+        })
+    });
+    let (failed, finished): (Vec<_>, Vec<_>) = gone.partition(|it| abnormal_end(it.rank).is_some());
+    // Clocks differ, so one that fails of itself may seem to end just after those that it took with it.
+    let is_own = |it: &End| !lost_peer(it.rank) && blame(&it.exit) > 0;
+    if !failed.is_empty() {
+        tied = failed;
+    } else if tied.iter().any(is_own) {
+        tied.retain(|it| !lost_peer(it.rank));
+    } else if !finished.is_empty() {
+        tied = finished;
+    }
     let mut by_blame = tied.into_iter().grouped_by(|it| blame(&it.exit));
-    let (worst, mut dead) = by_blame.pop_last()?;
+    let (worst, dead) = by_blame.pop_last()?;
     // A rank that is killed outright takes its peers down with errors, which come a moment later.
     let mut killed_first = by_blame.remove(&1).unwrap_or_default();
     killed_first.retain(|it| it.at < dead[0].at);
-    if worst == 2 && !killed_first.is_empty() {
-        dead = killed_first;
-    }
+    let were_killed = worst == 2 && !killed_first.is_empty();
+    Some((worst, if were_killed { killed_first } else { dead }))
+}
+
+/// As in `raised ValueError at step (train.py:80)`.
+fn exception(rank: &Member) -> Option<String> {
+    let raised = rank
+        .process
+        .raised
+        .as_ref()
+        .filter(|_| abnormal_end(rank).is_some())?;
+    let frame = own_frame(&Vec::from_iter(&raised.frames)).or(raised.frames.first())?;
+    Some(format!("raised {} at {}", raised.kind, describe(frame)))
+}
+
+fn first_deaths(scope: &Scope) -> Option<Finding> {
+    let (job, step, members) = (scope.job, scope.step, scope.members);
+    let (worst, dead) = first_to_end(scope)?;
+    let first = dead[0].at;
     if are_watchdogs_victims(scope, &dead) {
         return None;
     }
@@ -120,9 +158,11 @@ fn first_deaths(scope: &Scope) -> Option<Finding> {
     let fallen = Vec::from_iter(members.iter().filter(fell_too));
     let is_everyone = blamed.len() == members.len();
     // Ranks take different times to obey a cancellation.
-    let took_others_down = worst > 0 && !fallen.is_empty();
-    if waiting.is_empty() && stalls.is_empty() && !took_others_down && !(is_everyone && worst >= 3)
-    {
+    let took_others_down =
+        (worst > 0 && !fallen.is_empty()) || fallen.iter().any(|it| lost_peer(it));
+    // A program's own status says nothing new if all of its ranks give it.
+    let is_crash = worst >= 3 || (worst == 2 && exception(dead[0].rank).is_some());
+    if waiting.is_empty() && stalls.is_empty() && !took_others_down && !(is_everyone && is_crash) {
         return None;
     }
 
@@ -136,7 +176,17 @@ fn first_deaths(scope: &Scope) -> Option<Finding> {
     };
     let mut finding = Finding::blaming(job, rule, *at, &blamed);
     let verb = if dead.len() == 1 { "was" } else { "were" };
-    finding.summary = format!("{} {}", job.placed(&blamed), how_it_ended(exit, verb));
+    let exceptions = dead
+        .iter()
+        .map(|it| (exception(it.rank), it.rank))
+        .grouped();
+    let shared = exceptions.keys().exactly_one().ok().cloned().flatten();
+    let how = shared.unwrap_or_else(|| how_it_ended(exit, verb));
+    finding.summary = format!("{} {how}", job.placed(&blamed));
+    let lines = exceptions.iter().filter(|_| exceptions.len() > 1);
+    let lines = lines
+        .filter_map(|(words, ranks)| Some(format!("{} {}", job.rank_list(ranks), words.as_ref()?)));
+    finding.list(3, "exception", lines);
     let (who, pid) = (job.rank_list([rank]), rank.record().pid);
     let when = text::duration(at.since(step.started));
     finding.add(format!(
@@ -153,29 +203,27 @@ fn first_deaths(scope: &Scope) -> Option<Finding> {
         finding.add("the kernel counted no out-of-memory kill there, so a user, a daemon or the launcher sent it");
     }
     add_consequences(job, &mut finding, &waiting, &stalls);
-    if !fallen.is_empty() {
-        finding.add(format!("ended after it: {}", job.rank_list(fallen)));
+    let (victims, fallen): (Vec<_>, Vec<_>) = fallen.into_iter().partition(|it| lost_peer(it));
+    for (words, ranks) in [
+        ("failed for want of a peer", victims),
+        ("ended after it", fallen),
+    ] {
+        if !ranks.is_empty() {
+            finding.add(format!("{words}: {}", job.rank_list(ranks)));
+        }
     }
     finding.fix = match exit.status {
+        _ if lost_peer(rank) => "it had lost a peer, or waited too long for one: check the network, and the ranks that fabwrap did not see",
+        Some(Status::Code(0)) if !exit.mpi_running => "every rank must make the same collectives: look for uneven batches, or a branch that only it takes",
         _ if exit.out_of_memory => "give the job more memory, or use fewer ranks on each node",
         Some(Status::Signal(HUP | INT | KILL | TERM)) | None => "look in that host's system log for what ended it; srun --kill-on-bad-exit ends such a job at once",
         _ => "look at that rank's own output or core file; the other ranks' errors follow from it",
     }
     .into();
-    if job.succeeded() || was_restarted(job, step) {
+    if job.succeeded() || job.was_restarted(step) {
         finding.clear(Level::Note);
     }
     Some(finding)
-}
-
-/// Elastic launchers replace their workers.
-fn was_restarted(job: &Job, step: &Step) -> bool {
-    let is_restart = |rank: &Member| {
-        let count = rank.record().numbering.get(RESTART);
-        count.is_some_and(|count| count != "0")
-    };
-    let mut later = job.steps.iter().filter(|it| it.started > step.started);
-    later.any(|it| job.members(it).iter().any(is_restart))
 }
 
 fn how_it_ended(exit: &Exit, was: &str) -> String {
@@ -185,6 +233,7 @@ fn how_it_ended(exit: &Exit, was: &str) -> String {
             format!("{was} killed by {}", text::signal_name(signal.into()))
         }
         Some(Status::Code(0)) if exit.mpi_running => "exited without MPI_Finalize".into(),
+        Some(Status::Code(0)) => "exited with status 0 while the rest still needed it".into(),
         Some(Status::Code(code)) => format!("exited with status {code}"),
         None => "ended without calling exit, and this kernel does not say how".into(),
     }

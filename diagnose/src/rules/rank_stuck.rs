@@ -3,7 +3,9 @@
 use fabwrap_record::log::HEARTBEAT;
 
 use super::prelude::*;
+use crate::job::whereabouts::Whereabouts;
 use crate::model::Span;
+use crate::model::ending::TIE;
 use crate::model::nccl::Holdup;
 use crate::model::standstill::Still;
 
@@ -66,8 +68,19 @@ fn stopped(scope: &Scope) -> Vec<Finding> {
             finding.summary += ", and then continued";
         }
         let (host, pid) = (first.node.host, first.record().pid);
+        let dumps = scope
+            .dumps
+            .iter()
+            .rev()
+            .filter(|it| (since..=last + TIE * 2).contains(&it.began));
+        let dump = dumps
+            .filter_map(|it| it.ranks.get(&first.id).copied())
+            .next();
+        let place = dump
+            .map(|dump| Whereabouts { dump, pid }.place())
+            .unwrap_or_default();
         finding.add(format!(
-            "pid {pid} on {host} was stopped by a signal or a debugger"
+            "pid {pid} on {host} was stopped by a signal or a debugger{place}"
         ));
         finding.add(format!("only waiting: {}", job.rank_list(waiting_at(last))));
         let command = format!("ssh -- {} kill -CONT {pid}", text::host_argument([host]));
@@ -88,7 +101,7 @@ fn absent(scope: &Scope) -> Option<Finding> {
             is_mid_step,
         }) => (Some(ranks), turn.as_ref(), *is_mid_step),
         Some(_) => return None,
-        None => (None, None, false),
+        None => (None, None, standstill.is_mid_step()),
     };
     let is_absent = |rank, still: &Still| awaited.map_or(!still.waits(), |it| it.contains(rank));
     let absent = || {
@@ -97,15 +110,25 @@ fn absent(scope: &Scope) -> Option<Finding> {
             .iter()
             .filter(|(rank, still)| is_absent(rank, still))
     };
+    let may_mean_to_sleep = |still: &Still| {
+        // Ranks often stagger their start.
+        let is_timed = still
+            .span
+            .kernel_wait
+            .is_some_and(|it| it.contains("nanosleep"));
+        let is_starved = still.whereabouts().is_some_and(|it| it.waits_for_loader());
+        (standstill.is_meeting() && is_timed)
+            || (awaits_input(&still.span) && !is_mid_step && !is_starved)
+    };
     let level_of = |still: &Still| match still.activity {
         Activity::Stopped => Level::Cause,
         Activity::Blocked if standstill.overdue => Level::Cause,
         Activity::Blocked => Level::Suspect,
-        Activity::Sleeping if standstill.overdue && (is_mid_step || !awaits_input(&still.span)) => {
-            Level::Suspect
-        }
+        Activity::Sleeping if standstill.overdue && !may_mean_to_sleep(still) => Level::Suspect,
         // Work may well end, but someone gave up on this.
-        Activity::Sleeping | Activity::Computing | Activity::UsingGpu if scope.was_given_up() => {
+        Activity::Sleeping | Activity::Intermittent | Activity::Computing | Activity::UsingGpu
+            if scope.was_given_up() =>
+        {
             Level::Suspect
         }
         _ => Level::Note,
@@ -135,6 +158,9 @@ fn absent(scope: &Scope) -> Option<Finding> {
         }
         activity if activity.is_work() => {
             "nothing, if this work is expected to take that long; otherwise see its stack in a dump"
+        }
+        _ if standstill.ranks[blamed[0]].whereabouts().is_some_and(|it| it.waits_for_loader()) => {
+            "see its workers' stacks in the dump; num_workers=0 shows whether forking them is the cause"
         }
         _ => "see its stack in the dump for what it waits on",
     }

@@ -14,6 +14,7 @@ pub const CHECK: Check = Check::single(&[RULE], &[Signal::Calls], judge);
 
 const FEWEST_COLLECTIVES: u64 = 20;
 const FEWEST_SAMPLES: u64 = 30;
+const SAMPLES_A_SECOND: u64 = 4;
 /// With fewer samples than this, the gap must be wider, as chance has more of a say.
 const AMPLE: f64 = 60.0;
 /// Shares of a rank's time: the most that a straggler waits, and how much longer all others do.
@@ -34,8 +35,24 @@ fn judge(scope: &Scope) -> Option<Finding> {
             && share(rounds.in_other_call, rounds) <= IN_OTHER_CALLS
     };
     let program = members.first()?.record().command.first();
+    let never_paused = members
+        .iter()
+        .any(|it| it.timeline().spans().next().is_none());
     let shares = members.iter().map(|rank| {
-        let rounds = rank.process.rounds.filter(is_comparable)?;
+        let mut rounds = rank.process.rounds?;
+        // A CPU that is far ahead spends the run in one wait, which its samples leave out.
+        if never_paused && rounds.samples < FEWEST_SAMPLES {
+            let waits = rank
+                .timeline()
+                .spans()
+                .filter(|it| it.activity == Activity::WaitingForGpu);
+            let seconds =
+                total(waits.map(|it| it.until.unwrap_or(scope.moment).since(it.since).as_secs()));
+            let samples = seconds.saturating_mul(SAMPLES_A_SECOND);
+            rounds.samples = rounds.samples.saturating_add(samples);
+            rounds.in_collective = rounds.in_collective.saturating_add(samples);
+        }
+        let rounds = Some(rounds).filter(is_comparable)?;
         let share = share(rounds.in_collective, &rounds);
         (rank.record().command.first() == program).then_some((share, rank, rounds))
     });

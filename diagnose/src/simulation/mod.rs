@@ -7,6 +7,7 @@ mod fabric;
 mod jobs;
 pub mod nccl;
 pub mod placement;
+mod python;
 mod ranks;
 pub mod tcp;
 

@@ -86,8 +86,7 @@ impl Simulation {
             NodeEvent::Exit(Exit {
                 process: PROCESS,
                 status: Some(status),
-                out_of_memory: false,
-                mpi_running: false,
+                ..Exit::default()
             }),
         )
     }

@@ -68,11 +68,13 @@ pub enum Command {
     #[command(name = "__manual", hide = true)]
     Manual(manual::Options),
     #[command(name = "__agent", hide = true)]
-    Agent,
+    Agent { launcher: Option<u32> },
     #[command(name = "__stacks", hide = true)]
     Stacks {
         #[arg(long)]
         frames: bool,
+        #[arg(long = "child")]
+        children: Vec<u32>,
         pids: Vec<u32>,
     },
     #[command(name = "__on-finding", hide = true, disable_help_flag = true)]

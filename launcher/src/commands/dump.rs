@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fabwrap_diagnose::model::coverage::is_running;
+use fabwrap_diagnose::model::launch::pending_launchers;
 use fabwrap_diagnose::{Job, diagnose};
 use fabwrap_record::log::DumpReason;
 use fabwrap_report::{Report, text};
@@ -30,7 +31,8 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let job = Job::new(&reader.logs);
     let name = path.display();
     ensure!(
-        job.ranks.iter().any(|rank| is_running(&job, rank)),
+        job.ranks.iter().any(|rank| is_running(&job, rank))
+            || pending_launchers(&job).next().is_some(),
         "no rank of the job in {name} is running; `fabwrap report` shows the dumps that it left"
     );
     let pending = PendingDump::request(path, &job, DumpReason::Request, None)

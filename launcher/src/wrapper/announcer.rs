@@ -90,7 +90,16 @@ impl Claim {
         };
         // By number, since an id holds for one verdict only.
         let ranks = finding.ranks.iter().map(|&id| job[id].number).collect();
-        let awaits_dump = finding.shows() == Some(Effect::Deadlock);
+        let awaits_dump = matches!(
+            finding.shows(),
+            Some(
+                Effect::Deadlock
+                    | Effect::Absence
+                    | Effect::Block
+                    | Effect::Stop
+                    | Effect::NoConnect
+            )
+        );
         Self {
             key,
             ranks,

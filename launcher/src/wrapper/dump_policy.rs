@@ -4,13 +4,16 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fabwrap_diagnose::job::RankId;
-use fabwrap_diagnose::{Effect, Finding, Job, Rule, idle_time};
+use fabwrap_diagnose::{Effect, Finding, Job, Rule, State, idle_time, may_wait_unseen};
 use fabwrap_record::log::{DumpReason, Time};
 use fabwrap_store::backoff::Backoff;
 
 pub struct DumpPolicy {
     backoff: Backoff,
-    /// Each new cause gets one dump, whatever the back-off.
+    /// For dumps that only look whether the job waits, so that they delay no other.
+    look_backoff: Backoff,
+    dumped: Option<Time>,
+    /// Each new fault that stops the job gets one dump, whatever the back-off.
     causes: BTreeSet<(Rule, BTreeSet<String>)>,
     /// The last dump was of a stall that has not cleared since.
     stall_lasts: bool,
@@ -20,7 +23,10 @@ pub struct DumpPolicy {
 fn is_stall(finding: &Finding) -> bool {
     // What shows no effect itself, such as a fault of a link or a limit, has the stall as a symptom.
     let is_stall = |it| {
-        matches!(it, Effect::Stall | Effect::TcpStall | Effect::NoBuffers) || !Effect::stops_job(it)
+        matches!(
+            it,
+            Effect::Stall | Effect::TcpStall | Effect::NoBuffers | Effect::Stop
+        ) || !Effect::stops_job(it)
     };
     finding.is_ongoing_cause() && finding.shows().is_none_or(is_stall)
 }
@@ -29,6 +35,8 @@ impl DumpPolicy {
     pub fn new(stall: Duration) -> Self {
         Self {
             backoff: Backoff::new(stall),
+            look_backoff: Backoff::new(stall),
+            dumped: None,
             causes: BTreeSet::new(),
             stall_lasts: false,
             dumped_for_the_end: false,
@@ -60,10 +68,17 @@ impl DumpPolicy {
         }
         self.dumped_for_the_end = false;
         if stalls.is_empty() && idle_time(job).is_none() {
-            return None;
+            if !self.look_backoff.is_due(now) || !may_wait_unseen(job, self.dumped) {
+                return None;
+            }
+            self.look_backoff.note_dump(now);
+            self.dumped = Some(now);
+            return Some((reason, None));
         }
 
-        let causes = findings.iter().filter(|finding| finding.is_ongoing_cause());
+        let stops_job =
+            |it: &&Finding| it.stops_job && it.is_above_note() && it.state == State::Ongoing;
+        let causes = findings.iter().filter(stops_job);
         let known = self.causes.len();
         self.causes
             .extend(causes.map(|finding| (finding.rule, finding.hosts.clone())));
@@ -75,6 +90,7 @@ impl DumpPolicy {
         }
         let of_all =
             stalls.is_empty() || (std::mem::replace(&mut self.stall_lasts, true) && is_due);
+        self.dumped = of_all.then_some(now).or(self.dumped);
         let blamed = stalls.iter().flat_map(|it| it.ranks.iter().copied());
         Some((reason, (!of_all).then(|| blamed.collect())))
     }

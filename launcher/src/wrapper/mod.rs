@@ -12,6 +12,7 @@ mod inherited;
 mod job_folder;
 mod job_key;
 mod join_locks;
+mod launch_watch;
 mod metrics_file;
 mod monitor;
 pub mod on_finding;
@@ -88,6 +89,9 @@ pub fn run(mut options: RunOptions, form: Form) -> ExitCode {
         }
         return exec(&mut command);
     };
+    if prepared.config.stacks && form == Form::Launcher {
+        launch_watch::allow_stacks(&mut command);
+    }
     let is_rank = form == Form::Rank && join_locks::rank().is_some();
     let plan = Plan {
         mark: prepared.ownership.mark(&prepared.config, &mut command),

@@ -13,6 +13,8 @@ use crate::output::say;
 const FINISH_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub enum Order {
+    /// With the pid of the command.
+    NoteStart(u32),
     NoteEnding(Ending),
     KillRanks,
     /// The wrapper has got SIGCONT, so the job may have been suspended until now.

@@ -90,7 +90,7 @@ fn launch<'a>(rank: &Member<'a>) -> Option<&'a String> {
 fn is_one_job<'a>(mut ranks: impl Iterator<Item = &'a Member<'a>>) -> bool {
     let (mut numbers, mut jobs) = (BTreeSet::new(), BTreeSet::new());
     ranks.all(|rank| {
-        let place = numbering::place(&rank.process.record.numbering, &BTreeMap::new());
+        let place = numbering::place_of(rank.record(), &BTreeMap::new());
         jobs.insert((launch(rank), place.size));
         // Namesakes on one host are taken for one rank with several processes.
         let processes = rank.processes.iter().map(|(_, process)| process);

@@ -82,8 +82,13 @@ pub fn prepare(options: &RunOptions, form: Form, references: Vec<JobEvent>) -> R
         (None, false) => Ownership::Token(config.id.clone()),
     };
 
+    // Only the first of several wrappers stays, so each torchrun registers, to be watched in its rendezvous.
     let claim = Claim {
-        fingerprint: fingerprint.0,
+        fingerprint: if is_one_of_several(kind) {
+            0
+        } else {
+            fingerprint.0
+        },
         ..Claim::default()
     };
     let claim = outer

@@ -66,6 +66,7 @@ pub fn supervise(command: &mut Command, plan: Plan, monitor: &Monitor) -> io::Re
     let deadline = plan.timeout.map(|timeout| Instant::now() + timeout);
     let child = command.spawn()?.id() as i32;
     inherited::close_descriptors();
+    monitor.order(Order::NoteStart(child as u32));
 
     let mut supervisor = Supervisor {
         plan: &plan,

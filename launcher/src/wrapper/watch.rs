@@ -8,8 +8,9 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant, SystemTime};
 
 use fabwrap_diagnose::model::coverage::is_running;
+use fabwrap_diagnose::model::launch::awaits_ranks;
 use fabwrap_diagnose::{
-    Finding, Job, diagnose, judge, proved_hangs, sequence_questions, stood_still,
+    Finding, Job, LAUNCH_STUCK, diagnose, judge, proved_hangs, sequence_questions, stood_still,
 };
 use fabwrap_node::clock::{self, CpuMeter};
 use fabwrap_record::launch::Queries;
@@ -22,6 +23,7 @@ use fabwrap_store::folder;
 use super::announcer::Announcer;
 use super::clocks::Clocks;
 use super::dump_policy::DumpPolicy;
+use super::launch_watch::LaunchWatch;
 use super::metrics_file::MetricsFile;
 use super::monitor::{Flags, Monitor, Order};
 use super::on_finding::OnFinding;
@@ -64,6 +66,7 @@ pub fn start(
         pending: None,
         closing: false,
         pacing: Pacing::default(),
+        launch: LaunchWatch::default(),
     };
     Monitor::spawn(flags, move |orders| watch.run(orders))
 }
@@ -89,6 +92,7 @@ struct Watch {
     /// The job is being ended, and the errors that this causes are not reported.
     closing: bool,
     pacing: Pacing,
+    launch: LaunchWatch,
 }
 
 impl Watch {
@@ -112,6 +116,7 @@ impl Watch {
                     // The logs have not been read since the ending, so they show the job as it was then.
                     self.request(self.ownership.request(&Job::new(&self.reader.logs)))
                 }
+                Ok(Order::NoteStart(pid)) => self.launch.command = Some(pid),
                 Ok(Order::NoteResumption) => self.resumed = Some(Instant::now()),
                 Ok(Order::Dump(reason)) => self.ordered = Some(reason),
                 Ok(Order::Finish(status, ran)) => return self.finish(status, ran),
@@ -174,6 +179,8 @@ impl Watch {
         let job = Job::new(&self.reader.logs);
         let (diagnosis, now) = (diagnose(&job), clock::now());
         let findings = &diagnosis.findings;
+
+        self.launch.update(awaits_ranks(&job), &self.config);
 
         let mut questions = BTreeMap::<String, Vec<QpId>>::new();
         for ((log, qp), post) in sequence_questions(&job) {
@@ -240,7 +247,15 @@ impl Watch {
         {
             return Some(Ending::Hang);
         }
-        (stood_still(job, ranks)?.min(awake) >= self.max_idle?).then_some(Ending::Idle)
+        let stuck = findings
+            .iter()
+            .find(|it| it.rule == LAUNCH_STUCK && it.is_above_note());
+        let without_ranks = || {
+            Some(clock::now().since(stuck?.since))
+                .filter(|_| !job.ranks.iter().any(|it| is_running(job, it)))
+        };
+        (stood_still(job, ranks).or_else(without_ranks)?.min(awake) >= self.max_idle?)
+            .then_some(Ending::Idle)
     }
 
     fn finish(mut self, status: Status, ran: bool) {

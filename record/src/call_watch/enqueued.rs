@@ -12,12 +12,12 @@ impl CallWatch {
         self.nccl_communicators().next().is_some()
     }
 
-    /// As of the latest look, and if `with_recent`, with the collectives that are on the board now.
-    pub fn enqueued(&self, process: ProcessId, segment: Segment, with_recent: bool) -> Enqueued {
+    /// As of the latest look, with up to `most` of the collectives that are on the board now.
+    pub fn enqueued(&self, process: ProcessId, segment: Segment, most: usize) -> Enqueued {
         let board = &segment.head.calls;
         let all = Vec::from_iter(self.nccl_communicators());
         let end = board.enqueued.load(Acquire);
-        let length = if with_recent { RECENT as u64 } else { 0 };
+        let length = most.min(RECENT) as u64;
         let (mut streams, mut groups) = (Vec::new(), Vec::new());
         let recent = (end.saturating_sub(length)..end).filter_map(|index| {
             let cell = &board.recent[index as usize % RECENT];

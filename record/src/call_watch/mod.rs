@@ -1,4 +1,4 @@
-//! Follows a process's MPI and NCCL calls from outside.
+//! Follows a process's MPI, NCCL and Gloo calls from outside.
 //!
 //! The shim reads no clock, so every time here is that of the look that first saw something.
 
@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use crate::log::{Call, CallKind, Calls, Communicator, ProcessId, Rank, Rounds, Time};
 use crate::shared::Segment;
-use crate::shared::calls::{CallBoard, CommunicatorCell, Kind, NCCL, Summary, ThreadCalls, WORLD};
+use crate::shared::calls::{
+    CallBoard, CommunicatorCell, GLOO, Kind, NCCL, Summary, ThreadCalls, WORLD,
+};
 
 /// A thread that has not polled again for this long has turned to something else.
 const POLL_PAUSE: Duration = Duration::from_secs(2);
@@ -38,6 +40,10 @@ pub struct CallWatch {
     /// The latest NCCL communicators that were freed in good order.
     destroyed: Vec<Membership>,
     aborts: u32,
+    failures: u32,
+    /// The collectives that it had entered by its latest failure.
+    failed_after: Option<u64>,
+    uses_gloo: bool,
     gpu_used_at: Time,
     last: Option<Call>,
     mpi_running: bool,
@@ -93,7 +99,41 @@ impl CallWatch {
             self.gpu_used_at = now;
         }
         self.count_round(cells, look);
+        let failures = board.failures.load(Relaxed);
+        if std::mem::replace(&mut self.failures, failures) != failures {
+            self.failed_after = Some(self.rounds.collectives);
+        }
         look
+    }
+
+    pub fn uses_gloo(&self) -> bool {
+        self.uses_gloo
+    }
+
+    /// Whether its last collective has failed.
+    pub fn lost_peer(&self) -> bool {
+        self.failed_after == Some(self.rounds.collectives)
+    }
+
+    /// Its number in the first of its largest communicators, and the size of that.
+    pub fn place(&self) -> Option<(Rank, u32)> {
+        let largest = self
+            .largest()
+            .filter(|it| it.size > 1 && !self.is_several_ranks())?;
+        Some((Rank(largest.rank), largest.size))
+    }
+
+    /// As for NCCL a process is that drives several GPUs.
+    pub fn is_several_ranks(&self) -> bool {
+        let (all, largest) = (self.communicators.iter().flatten(), self.largest());
+        all.filter(|it| Some(it.id) == largest.map(|it| it.id))
+            .count()
+            > 1
+    }
+
+    fn largest(&self) -> Option<&Membership> {
+        let all = self.communicators.iter().flatten();
+        all.rev().max_by_key(|it| it.size)
     }
 
     /// As of the latest look. `None` for a process that has made no MPI or NCCL call.
@@ -144,7 +184,7 @@ impl CallWatch {
             let names = board.names.iter().map(|name| {
                 let letters = name.iter().map(|byte| char::from(byte.load(Relaxed)));
                 letters
-                    .take_while(|&letter| letter.is_ascii_alphanumeric() || letter == '_')
+                    .take_while(|&letter| letter.is_ascii_alphanumeric() || "_:".contains(letter))
                     .collect()
             });
             self.names = names.collect();
@@ -156,6 +196,7 @@ impl CallWatch {
         self.communicators.resize(cells.len(), None);
         for (known, cell) in self.communicators.iter_mut().zip(cells) {
             let before = std::mem::replace(known, membership(cell));
+            self.uses_gloo |= known.is_some_and(|it| it.id & GLOO != 0);
             let gone = before.filter(|it| known.is_none_or(|known| known.id != it.id));
             // After an abort, counts no longer say what the program meant to do.
             self.destroyed
@@ -310,6 +351,7 @@ pub fn communicator_id(id: u64) -> String {
     match id {
         WORLD => "MPI_COMM_WORLD".to_owned(),
         _ if id & NCCL != 0 => format!("nccl-{:016x}", id & !NCCL),
+        _ if id & GLOO != 0 => format!("gloo-{:016x}", id & !GLOO),
         _ => format!("mpi-{id:016x}"),
     }
 }

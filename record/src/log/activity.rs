@@ -49,12 +49,14 @@ pub enum Doing {
     Io,
     /// It or its children use the CPU.
     Computing,
+    /// Its main thread uses little CPU time, but wakes several times a second.
+    Intermittent,
     #[default]
     #[serde(other)]
     Sleeping,
 }
 
-/// A process's MPI and NCCL calls at one moment.
+/// A process's MPI, NCCL and Gloo calls at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Calls {
     /// It has entered `MPI_Init` and not yet left `MPI_Finalize`.
@@ -106,7 +108,7 @@ pub enum CallKind {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Communicator {
     /// The same on all its members and different for every other communicator of the job step.
-    /// `MPI_COMM_WORLD` has that name; NCCL's start with `nccl-`.
+    /// `MPI_COMM_WORLD` has that name; NCCL's start with `nccl-`, and Gloo's with `gloo-`.
     pub id: String,
     pub size: u32,
     /// This process's rank within it.
@@ -114,6 +116,13 @@ pub struct Communicator {
     /// Collectives entered, which every member must do in the same order.
     pub collectives: u64,
     pub last_collective: Option<String>,
+}
+
+impl Call {
+    /// It runs on a thread of Gloo's own, for which the program waits or will wait.
+    pub fn is_gloo(&self) -> bool {
+        self.name.starts_with("gloo::")
+    }
 }
 
 impl Communicator {

@@ -35,6 +35,9 @@ pub struct ProcessDump {
     pub process: ProcessId,
     pub calls: Option<Calls>,
     pub queue_pairs: Vec<QpDump>,
+    /// Threads that have not woken since some time, which is the latest at which their sleep began.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub asleep: Vec<(u32, Time)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,6 +72,9 @@ pub struct Stacks {
 pub struct ProcessStacks {
     pub process: ProcessId,
     pub threads: Vec<Thread>,
+    /// The main threads of its descendants, such as data loaders.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Thread>,
     /// The longest that it was stopped for one sample. Zero, except in logs of releases that stopped threads.
     pub held_microseconds: u64,
     /// What could not be collected, and why.
@@ -88,6 +94,20 @@ pub struct Thread {
     pub samples: Vec<u32>,
     /// The same for its Python frames.
     pub python: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<Box<AwaitedFile>>,
+}
+
+/// What a thread's system call waits for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AwaitedFile {
+    pub path: String,
+    /// The mount point that the path is under.
+    pub mount: String,
+    /// What is mounted there, as in `server:/export`.
+    pub source: String,
+    /// As in `nfs4`.
+    pub kind: String,
 }
 
 #[derive(

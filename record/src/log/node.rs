@@ -68,7 +68,12 @@ pub enum NodeEvent {
     Confinement(Box<Confinement>),
     CpuWindow(CpuWindow),
     Dump(Box<NodeDump>),
+    /// It is about to close its connections to all of Gloo's ranks.
+    Leaving(ProcessId),
+    Raised(Box<Raised>),
     Exit(Exit),
+    /// Where the wrapper's command starts daemons. Repeated when it changes.
+    RemoteHosts(Vec<RemoteHost>),
     /// The agent runs, and holds counts back to keep the log small.
     Alive,
     /// The agent itself did not run from this time until now, as in a suspended job.

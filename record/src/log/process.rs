@@ -1,9 +1,10 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Daemon, ProcessId};
+use super::{Daemon, ProcessId, Rank};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Process {
@@ -11,7 +12,7 @@ pub struct Process {
     pub pid: u32,
     /// The pid of the nearest ancestor that registered with a rank number.
     pub claimant: Option<u32>,
-    /// It has opened a verbs device, or started MPI or NCCL.
+    /// It has opened a verbs device, or started MPI, NCCL or Gloo.
     pub communicates: bool,
     /// Its counters are shared with the agent.
     pub counted: bool,
@@ -39,6 +40,12 @@ pub struct Process {
     /// The size of `MPI_COMM_WORLD`, once MPI is up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mpi_world: Option<u32>,
+    /// Its number in its largest communicator, and the size of that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<(Rank, u32)>,
+    /// It is the wrapper's command, which is watched while its ranks fail to appear.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_launcher: bool,
 }
 
 impl Process {
@@ -91,7 +98,16 @@ pub struct FailedCall {
     pub count: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// A host on which an MPI launcher starts a daemon, which must then connect back to it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RemoteHost {
+    pub name: String,
+    pub addresses: BTreeSet<IpAddr>,
+    /// A remote shell to it runs. Otherwise it is only on the launcher's command line.
+    pub has_shell: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Exit {
     pub process: ProcessId,
     /// Absent if it ended without calling `exit` and the kernel would not say how.
@@ -100,6 +116,9 @@ pub struct Exit {
     pub out_of_memory: bool,
     /// It had started MPI and not finalised it.
     pub mpi_running: bool,
+    /// Its last collective of Gloo had failed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lost_peer: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! The MPI and NCCL calls of a process.
+//! The MPI, NCCL and Gloo calls of a process.
 
 use core::sync::atomic::{AtomicI32, AtomicU8, AtomicU32, AtomicU64};
 
@@ -14,6 +14,8 @@ pub const RECENT: usize = 128;
 pub const WORLD: u64 = 1;
 /// Set in the ids of NCCL's communicators, and in no others.
 pub const NCCL: u64 = 1 << 63;
+/// The same for Gloo's contexts.
+pub const GLOO: u64 = 1 << 62;
 
 #[repr(C)]
 pub struct CallBoard {
@@ -27,6 +29,8 @@ pub struct CallBoard {
     pub communicators_used: AtomicU32,
     /// Calls of `ncclCommAbort`.
     pub aborts: AtomicU32,
+    /// Collectives of Gloo that have ended in an exception.
+    pub failures: AtomicU32,
     /// Set by the first NCCL collective with a root, and the first send or receive.
     pub has_rooted: AtomicU32,
     pub has_transfers: AtomicU32,

@@ -15,9 +15,11 @@ pub fn facts(report: &Report) -> Value {
     dumps.sort_by_cached_key(|dump| Reverse((dump.fullness(&Selection::ALL), dump.at)));
     let dumps = dumps.into_iter().map(|dump| {
         let whole = &*dump.whole;
-        let (main, others) = whole
-            .stacks
-            .split_at(whole.stacks.partition_point(|it| it.main_thread));
+        let (main, others) = whole.stacks.split_at(
+            whole
+                .stacks
+                .partition_point(|it| it.main_thread || it.child),
+        );
         context! {
             title => &dump.title,
             times => whole.times.as_deref(),

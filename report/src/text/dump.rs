@@ -52,7 +52,7 @@ fn write_merged(page: &mut Page, dump: &Dump, part: &DumpContent, scope: &Scope)
     // Main threads come first.
     let stacks = part.stacks.iter().take(groups);
     let shown = stacks
-        .take_while(|it| scope.is_full || it.main_thread)
+        .take_while(|it| scope.is_full || it.main_thread || it.child)
         .count();
     for stack in &part.stacks[..shown] {
         page.gap();

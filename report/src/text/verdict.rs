@@ -69,6 +69,7 @@ impl Verdict {
             self.write_brief(page, turns);
             page.heading("job");
             page.labelled("outcome", [&self.particulars.outcome]);
+            page.labelled("attempts", first_lines(&self.particulars.attempts, 3, 1));
             page.labelled("seen", [&self.particulars.seen]);
             page.labelled("not seen", first_lines(&self.particulars.not_seen, 1, 1));
         } else {
@@ -105,6 +106,7 @@ pub fn write_particulars(page: &mut Page, heading: &str, job: &Particulars) {
     page.heading(heading);
     page.labelled("command", &job.command);
     page.labelled("outcome", [&job.outcome]);
+    page.labelled("attempts", &job.attempts);
     page.labelled("profile", &job.profile);
     page.labelled("baseline", &job.baseline);
     page.labelled("seen", [&job.seen]);

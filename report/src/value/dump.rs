@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use fabwrap_diagnose::Job;
 use fabwrap_diagnose::job::dumps::{self, RankDump};
+use fabwrap_diagnose::job::stacks::Role;
 use fabwrap_diagnose::job::{Member, RankId, stacks};
 use fabwrap_diagnose::logs::Description;
 use fabwrap_diagnose::model::Model;
@@ -35,7 +36,7 @@ pub struct Dump<'a> {
 
 #[derive(Serialize, JsonSchema)]
 pub struct DumpContent<'a> {
-    /// Merged threads: main threads first, and the smallest group first.
+    /// Merged threads: main threads first, then children, and the smallest group first.
     pub stacks: Vec<Stack<'a>>,
     pub ranks: Vec<DumpedRank<'a>>,
     pub ports: Vec<DumpedPort<'a>>,
@@ -54,9 +55,14 @@ pub struct DumpContent<'a> {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Stack<'a> {
+    /// Empty for a launcher.
     pub ranks: Vec<log::Rank>,
     thread: &'a str,
     pub main_thread: bool,
+    /// It is the main thread of a child process, such as a data loader.
+    pub child: bool,
+    /// What its system call waits for.
+    pub file: Option<&'a log::AwaitedFile>,
     spinning: bool,
     /// So many of the first frames differ between samples.
     pub varying_frames: usize,
@@ -144,7 +150,10 @@ pub(super) fn all<'a>(Model { job, dumps, .. }: &'a Model<'a>) -> Vec<Dump<'a>> 
             DumpReason::Sigterm => "on SIGTERM",
             DumpReason::Request => "on request",
         };
-        let ranks = count(dump.ranks.len(), "rank");
+        let ranks = match dump.ranks.len() {
+            0 if !dump.others.is_empty() => "the launcher".into(),
+            ranks => count(ranks, "rank"),
+        };
         let age = text::duration(dump.began.since(origin(job)));
         Dump {
             reason: dump.reason,
@@ -168,7 +177,8 @@ impl<'a> Dump<'a> {
         let ranks = &self.source.1.ranks;
         let own = ranks.iter().filter(|(rank, _)| chosen.has(**rank));
         let with_stacks = own.filter(|(_, part)| has_stacks(part)).count();
-        chosen.has_any(ranks.keys().copied()).then_some(with_stacks)
+        let has_launcher = chosen.0.is_none() && !self.source.1.others.is_empty();
+        (has_launcher || chosen.has_any(ranks.keys().copied())).then_some(with_stacks)
     }
 }
 
@@ -180,6 +190,7 @@ fn content<'a>(job: &'a Job<'a>, whole: &dumps::Dump<'a>, chosen: &Selection) ->
     let mut dump = dumps::Dump {
         nodes: whole.nodes.clone(),
         ranks: whole.ranks.clone(),
+        others: Vec::from_iter(whole.others.iter().copied().filter(|_| chosen.0.is_none())),
         ..*whole
     };
     dump.ranks.retain(|&rank, _| chosen.has(rank));
@@ -260,10 +271,18 @@ fn merged_calls(job: &Job, dump: &dumps::Dump) -> Vec<String> {
 
 impl<'a> Stack<'a> {
     fn new(job: &Job, group: stacks::Group<'a>) -> Self {
-        let thread = match group.main_thread {
-            true => "main thread".into(),
-            false => format!("thread {}", group.thread_name),
+        let thread = match group.role {
+            Role::MainThread => "main thread".into(),
+            Role::Child => format!("child {}", group.thread_name),
+            Role::OtherThread => format!("thread {}", group.thread_name),
         };
+        let owner = match group.ranks.is_empty() {
+            true => format!("the launcher on {}", text::host_list(group.hosts)),
+            false => job.placed(&group.ranks),
+        };
+        let file = group
+            .file
+            .map(|it| format!(", on {}", text::awaited_file(it)));
         let spin = match (group.spinning, group.varying) {
             (false, _) => "",
             (true, 0) => ", running",
@@ -272,12 +291,14 @@ impl<'a> Stack<'a> {
         Self {
             ranks: group.ranks.iter().map(|&rank| job[rank].number).collect(),
             thread: group.thread_name,
-            main_thread: group.main_thread,
+            main_thread: group.role == Role::MainThread,
+            child: group.role == Role::Child,
+            file: group.file,
             spinning: group.spinning,
             varying_frames: group.varying,
             frames: group.frames,
             python: group.python,
-            title: format!("{}, {thread}{spin}", job.placed(group.ranks)),
+            title: format!("{owner}, {thread}{spin}{}", file.unwrap_or_default()),
         }
     }
 }

@@ -23,7 +23,7 @@ pub struct Finding {
     domain: &'static str,
     pub cleared: bool,
     /// The job cannot go on, or has failed, because of it.
-    stops_job: bool,
+    pub stops_job: bool,
     /// When the fault began.
     pub since: Time,
     /// The blamed, never those who only wait.

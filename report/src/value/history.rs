@@ -6,6 +6,7 @@ use fabwrap_diagnose::text::count;
 use fabwrap_record::log::{Status, Time};
 
 use super::Report;
+use super::finding::Finding;
 use super::launch::status_words;
 
 pub struct Event {
@@ -26,6 +27,41 @@ impl Event {
 }
 
 impl Report<'_> {
+    /// A line for each set of ranks, if an elastic launcher has replaced any.
+    pub fn attempts(&self) -> Vec<String> {
+        let job = self.model.job;
+        if !job.steps.first().is_some_and(|it| job.was_restarted(it)) {
+            return Vec::new();
+        }
+        let lines = job.steps.iter().zip(1..).map(|(step, number)| {
+            let ranks = job.members(step);
+            let is_its = |it: &&Finding| {
+                it.stops_job
+                    && it
+                        .rank_ids
+                        .iter()
+                        .any(|&rank| std::ptr::eq(job.step_of(rank), step))
+            };
+            let fault = self
+                .findings
+                .iter()
+                .find(is_its)
+                .map(|it| it.summary.clone());
+            let how = fault.or_else(|| Some(first_failure(job, step)?.words));
+            let ends: Option<Vec<_>> = ranks.iter().map(|it| Some(it.exit()?.0)).collect();
+            let (start, ranks) = (self.job.age(step.started), count(ranks.len(), "rank"));
+            match ends.and_then(|it| it.into_iter().max()) {
+                Some(end) => format!(
+                    "{number}: {ranks} from {start} to {}: {}",
+                    self.job.age(end),
+                    how.unwrap_or("ended well".into())
+                ),
+                None => format!("{number}: {ranks} from {start} on"),
+            }
+        });
+        lines.collect()
+    }
+
     /// In order of time.
     pub fn events(&self) -> Vec<Event> {
         let (job, mut events) = (self.model.job, Vec::new());

@@ -46,6 +46,7 @@ pub struct Coverage {
 pub struct Particulars {
     pub command: Option<String>,
     pub outcome: String,
+    pub attempts: Vec<String>,
     pub profile: Option<String>,
     pub baseline: Option<String>,
     /// As in `4 of 4 ranks on 4 hosts, 12 RDMA pairs`.
@@ -128,6 +129,7 @@ impl Report<'_> {
         Particulars {
             command: job.started.map(|_| command_line(job.command)),
             outcome: job.outcome.clone(),
+            attempts: self.attempts(),
             profile: job.profile.map(Into::into),
             baseline: job.baseline.map(Into::into),
             seen,

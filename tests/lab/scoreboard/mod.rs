@@ -8,6 +8,7 @@ mod score;
 mod series;
 mod simulated;
 mod timeline;
+mod torch;
 
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -50,6 +51,8 @@ enum Mode {
     },
     /// Draws jobs of real NCCL on stand-in GPUs, runs them in the lab, and also scores NCCL's RAS
     Nccl(nccl::Series),
+    /// Runs each fault of real PyTorch in four shapes of job, and also scores Flight Recorder
+    Torch(torch::Series),
     /// Sums up the random runs made so far with these seeds
     Summary {
         #[arg(required = true)]
@@ -80,6 +83,7 @@ pub fn main() -> ExitCode {
         Some(Mode::Random { seed, runs, plan }) if plan => random::show(seed, runs),
         Some(Mode::Random { seed, runs, .. }) => random::run(seed, runs),
         Some(Mode::Nccl(series)) => nccl::run(&series),
+        Some(Mode::Torch(series)) => torch::run(&series),
         Some(Mode::Summary { seeds }) => random::summary(&seeds),
         Some(Mode::Sweep { factors, repeats }) => random::sweep(&factors, repeats),
     };

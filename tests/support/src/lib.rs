@@ -17,6 +17,7 @@ pub mod report;
 mod sandbox;
 #[cfg(feature = "reports")]
 pub mod schema;
+pub mod torch;
 pub mod wait;
 
 pub use sandbox::{Running, Sandbox, tree};

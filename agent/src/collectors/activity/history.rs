@@ -1,11 +1,13 @@
 //! Tells from /proc what a process has done since its last progress.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fabwrap_node::processes;
 use fabwrap_record::log::{Doing, Thresholds, Time};
 
 use super::local_sockets::LocalSockets;
+use super::sleepers::{self, Sleepers};
 use crate::process::Watched;
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
@@ -13,6 +15,8 @@ const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 const FAMILY: usize = 32;
 /// Clock ticks a second, of 100, above which a process computes. Helper threads use less.
 const BUSY_TICKS: f64 = 10.0;
+/// Wake-ups a second from which a main thread may be at light work, and not just look out for something.
+const RESTLESS: f64 = 3.0;
 /// Bytes a second that count as I/O, and that do so even while another thread waits in MPI.
 const SOME_IO: f64 = 4096.0;
 const MUCH_IO: f64 = 1_048_576.0;
@@ -21,11 +25,13 @@ const MUCH_IO: f64 = 1_048_576.0;
 pub struct History {
     pub since: Time,
     pub first_poll: Option<Time>,
+    pub sleepers: Sleepers,
     last_call: Option<Time>,
     last_poll: Option<Time>,
     last_sample: Option<Sample>,
     last_gpu: Option<Time>,
     last_cpu: Option<Time>,
+    last_restless: Option<Time>,
     last_io: Option<Time>,
     last_much_io: Option<Time>,
     local_sockets: LocalSockets,
@@ -36,6 +42,8 @@ pub struct History {
 struct Sample {
     at: Time,
     cpu_ticks: u64,
+    /// Of its main thread.
+    turns: u64,
     io_bytes: u64,
     /// The part of it that says what the rank is busy with.
     own_io_bytes: u64,
@@ -56,14 +64,25 @@ impl History {
         self.last_gpu = Some(now).filter(|_| now >= self.since + SAMPLE_EVERY);
     }
 
-    pub fn sample(&mut self, process: &mut Watched, thresholds: Thresholds, now: Time) {
+    /// A child that is `watched` itself, as the ranks are that Lightning's first one starts, is left out.
+    pub fn sample(
+        &mut self,
+        process: &mut Watched,
+        watched: &BTreeSet<u32>,
+        thresholds: Thresholds,
+        now: Time,
+    ) {
         if now < self.last_sample.map_or(self.since, |it| it.at) + SAMPLE_EVERY {
             return;
         }
         let Some(own) = processes::stat(process.pid) else {
             return;
         };
-        let (state, family) = (own.state, processes::family(process.pid, FAMILY));
+        let (pid, state) = (process.pid, own.state);
+        (self.sleepers).sample(pid, now, now.since(self.since), thresholds.idle / 4);
+        // A script does what the program in it does.
+        let is_script = process.memory.is_none();
+        let family = processes::family(pid, FAMILY, |it| is_script || !watched.contains(it));
         let relatives = family
             .iter()
             .skip(1)
@@ -75,13 +94,14 @@ impl History {
         let mut io = family.iter().copied().map(processes::io_bytes);
         let (all_threads, children) = (io.next().unwrap_or(0), io.sum::<u64>());
         // A training job has threads that write logs and read /proc, whether it hangs or not.
-        let own_threads = match process.calls.uses_nccl() {
+        let own_threads = match process.calls.uses_nccl() || process.calls.uses_gloo() {
             true => processes::main_thread_io_bytes(process.pid),
             false => all_threads,
         };
         let sample = Sample {
             at: now,
             cpu_ticks: ticks.sum(),
+            turns: sleepers::turns(pid, pid).unwrap_or(0),
             io_bytes: all_threads + children,
             own_io_bytes: own_threads + children,
         };
@@ -98,6 +118,8 @@ impl History {
                 && self.local_sockets.are_busy(&family, seconds);
             let note = |seen: bool, last: &mut Option<Time>| *last = seen.then_some(now).or(*last);
             note(busy, &mut self.last_cpu);
+            let is_restless = rate(sample.turns, before.turns) >= RESTLESS;
+            note(is_restless, &mut self.last_restless);
             let own_io = rate(sample.own_io_bytes, before.own_io_bytes);
             note(
                 own_io >= SOME_IO || io >= MUCH_IO || streams,
@@ -153,6 +175,8 @@ impl History {
             Doing::UsingGpu
         } else if within(self.last_cpu, memory) {
             Doing::Computing
+        } else if within(self.last_restless, memory) {
+            Doing::Intermittent
         } else {
             Doing::Sleeping
         }

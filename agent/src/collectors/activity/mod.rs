@@ -2,8 +2,9 @@
 
 mod history;
 mod local_sockets;
+mod sleepers;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fabwrap_node::host;
 use fabwrap_record::log::*;
@@ -21,10 +22,12 @@ pub struct Activity {
 
 impl Collector for Activity {
     fn sample(&mut self, processes: &mut Processes, cx: &mut Context) {
+        let watched = BTreeSet::from_iter(processes.keys().copied());
         for process in processes.values_mut() {
             self.weigh_signs(process, cx);
             if !cx.is_dumping {
-                self.history(process).sample(process, cx.thresholds, cx.now);
+                self.history(process)
+                    .sample(process, &watched, cx.thresholds, cx.now);
             }
             let is_urgent = process.is_doing(Doing::Stopped)
                 || process.quiet_for(cx.now) >= cx.thresholds.idle / 2;
@@ -45,9 +48,16 @@ impl Collector for Activity {
     }
 
     fn handle(&mut self, event: &mut Event, processes: &mut Processes, cx: &mut Context) {
-        if let Event::Dump(_) = event {
+        if let Event::Dump(dump) = event {
             for process in processes.values_mut() {
                 self.log_if_quiet(process, cx);
+                if let Some(part) = dump
+                    .processes
+                    .iter_mut()
+                    .find(|it| it.process == process.id)
+                {
+                    part.asleep = self.history(process).sleepers.read(process.pid, cx.now);
+                }
             }
         }
     }

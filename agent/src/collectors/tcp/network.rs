@@ -33,7 +33,7 @@ pub fn owners(processes: &Processes) -> HashMap<u32, ProcessId> {
     watched.sort_by_key(|process| process.id);
     let mut members = HashMap::new();
     for process in watched {
-        for pid in processes::family(process.pid, FAMILY) {
+        for pid in processes::family(process.pid, FAMILY, |_| true) {
             let counts = pid == process.pid || process.memory.is_none();
             members.insert(pid, counts.then_some(process.id));
         }

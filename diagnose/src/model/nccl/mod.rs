@@ -165,15 +165,22 @@ impl<'a> Inquiry<'_, 'a> {
         let may_owe =
             |it: &Still<'a>| self.is_behind(it) || !is_counted || it.activity == Activity::UsingGpu;
         let absent = self.asked().filter(|(_, it)| !it.waits() && may_owe(it));
+        let mut absent = Vec::from_iter(absent.map(|it| it.0));
+        // The traffic's timing can mislead, where a rank that has not enqueued its part is a fact. But one
+        // that spins may be waiting unseen.
+        if absent.is_empty() {
+            let all = self.standstill.ranks.iter();
+            let busy = all.filter(|(_, it)| {
+                !it.waits() && it.activity != Activity::Computing && self.is_behind(it)
+            });
+            absent.extend(busy.map(|it| *it.0));
+        }
         let frozen = self
             .standstill
             .ranks
             .iter()
             .filter(|(_, it)| it.activity.is_frozen());
-        absent
-            .map(|it| it.0)
-            .chain(frozen.map(|it| *it.0))
-            .collect()
+        absent.into_iter().chain(frozen.map(|it| *it.0)).collect()
     }
 
     /// By the collectives that others have enqueued and `absent` has not. PyTorch's barrier is an

@@ -123,7 +123,8 @@ fn has_come_to_nothing(scope: &Scope) -> bool {
     let wait = job.thresholds.stall * if ending.is_some() { 1 } else { LONGEST_WAIT };
     let waits = |rank: &Member| {
         rank.timeline().at(at).is_some_and(|span| {
-            (span.activity.is_waiting() || span.activity == Activity::Sleeping)
+            (span.activity.is_waiting()
+                || matches!(span.activity, Activity::Sleeping | Activity::Intermittent))
                 && span.last_progress + wait <= at
         })
     };

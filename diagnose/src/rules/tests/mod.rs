@@ -14,6 +14,7 @@ mod nccl;
 mod placement;
 mod probe;
 mod proof;
+mod python;
 mod rank_died;
 mod rank_stuck;
 mod references;

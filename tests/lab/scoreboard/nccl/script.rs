@@ -67,7 +67,13 @@ impl Plan {
         } else {
             "Ring"
         };
-        format!("NCCL_NET={net} NCCL_ALGO={algorithm}")
+        // Soft-RoCE loses a packet now and then. With NCCL's default of 4 s a try, that is a second, real stall.
+        let retry = if self.uses_rdma {
+            " NCCL_IB_TIMEOUT=18"
+        } else {
+            ""
+        };
+        format!("NCCL_NET={net} NCCL_ALGO={algorithm}{retry}")
     }
 
     fn launcher(&self) -> String {

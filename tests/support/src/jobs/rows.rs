@@ -353,6 +353,17 @@ fn start_up() -> Vec<Row> {
             "",
             one_unseen,
         ),
+        fault(
+            "the_store_is_out_of_reach",
+            "launch-stuck",
+            "n2",
+            Simulation::seeking_store(Doing::Sleeping, "c10d::TCPStore::TCPStore()"),
+        ),
+        look_alike(
+            "the_first_node_is_slow_to_start",
+            &["launch-stuck"],
+            Simulation::seeking_store(Doing::Computing, "compile"),
+        ),
         look_alike("the_server_has_yet_to_start", &["connect-stuck"], no_server),
         look_alike(
             "the_job_does_without_an_address",

@@ -1,4 +1,6 @@
-//! Follows the ranks' MPI and NCCL calls.
+//! Follows the ranks' MPI, NCCL and Gloo calls.
+
+mod rounds;
 
 use std::collections::BTreeMap;
 
@@ -8,17 +10,25 @@ use fabwrap_record::log::{NodeEvent, Time};
 use crate::collector::{Collector, Event, Stage};
 use crate::context::Context;
 use crate::process::{Processes, Watched};
+use rounds::Pauses;
+
+/// Of a rank that ends. Its own wrong call may go through, and leave only its peers hanging.
+const LAST_FEW: usize = 32;
 
 #[derive(Default)]
 pub struct Calls {
     /// By pid: its last progress before the log got its recent collectives.
     described: BTreeMap<u32, Time>,
+    pauses: BTreeMap<u32, Pauses>,
 }
 
 impl Collector for Calls {
     fn sample(&mut self, processes: &mut Processes, cx: &mut Context) {
         for process in processes.values_mut() {
             self.read(process, cx);
+            if note_place(process) {
+                process.log_record(cx);
+            }
             // The line is long, so it comes only just in time for the verdict.
             if process.quiet_for(cx.now) >= cx.thresholds.idle / 4 * 3 {
                 self.log_recent(process, cx);
@@ -28,9 +38,13 @@ impl Collector for Calls {
 
     fn follow(&mut self, stage: Stage, process: &mut Watched, cx: &mut Context) {
         match stage {
-            Stage::Registered => process.calls = CallWatch::default(),
+            Stage::Registered => {
+                process.calls = CallWatch::default();
+                self.pauses.remove(&process.pid);
+            }
             Stage::LibraryUp => {
                 self.read(process, cx);
+                note_place(process);
                 let all = process.calls.calls().unwrap_or_default().communicators;
                 let world = all.iter().find(|it| it.id == "MPI_COMM_WORLD");
                 process.record.mpi_world = world.map(|it| it.size);
@@ -38,10 +52,13 @@ impl Collector for Calls {
             Stage::LastRead => {
                 self.read(process, cx);
                 if !self.log_recent(process, cx) {
-                    log_enqueued(process, false, cx);
+                    log_enqueued(process, LAST_FEW, cx);
                 }
             }
-            Stage::Exited => _ = self.described.remove(&process.pid),
+            Stage::Exited => {
+                self.described.remove(&process.pid);
+                self.pauses.remove(&process.pid);
+            }
             Stage::Exiting => {}
         }
     }
@@ -73,9 +90,20 @@ impl Calls {
         if seen.aborted && still_waits && self.log_recent(process, cx) {
             cx.log(NodeEvent::GaveUp(process.id));
         }
-        let unlogged = &mut cx.unlogged.rounds;
-        if let Some(rounds) = process.calls.rounds(process.id)
-            && (rounds.collectives != before.collectives || unlogged.contains_key(&process.id))
+
+        let Some(rounds) = process.calls.rounds(process.id) else {
+            return;
+        };
+        // A CPU that is far ahead enqueues nothing while its GPU works through the collectives.
+        let is_ahead = process.calls.gpu_call().is_some() && !process.is_quiet(cx);
+        let pauses = self.pauses.entry(process.pid).or_default();
+        let (rounds, unlogged) = (
+            pauses.leave_out(rounds, process.last_progress),
+            &mut cx.unlogged.rounds,
+        );
+        if rounds.collectives != before.collectives
+            || is_ahead
+            || unlogged.contains_key(&process.id)
         {
             unlogged.insert(process.id, rounds);
         }
@@ -85,19 +113,30 @@ impl Calls {
     fn log_recent(&mut self, process: &Watched, cx: &mut Context) -> bool {
         let (is_quiet, since) = (process.is_quiet(cx), process.last_progress);
         if is_quiet && self.described.insert(process.pid, since) != Some(since) {
-            log_enqueued(process, true, cx);
+            log_enqueued(process, usize::MAX, cx);
         }
         is_quiet
     }
 }
 
-fn log_enqueued(process: &Watched, with_recent: bool, cx: &mut Context) {
+/// Says whether it has changed. It stays when the communicator is freed, unless the process proves to be several ranks.
+fn note_place(process: &mut Watched) -> bool {
+    let (known, place) = (process.record.place, process.calls.place());
+    let is_larger = place.map(|it| it.1) > known.map(|it| it.1);
+    let is_news = is_larger || (known.is_some() && process.calls.is_several_ranks());
+    if is_news {
+        process.record.place = place;
+    }
+    is_news
+}
+
+fn log_enqueued(process: &Watched, most: usize, cx: &mut Context) {
     if let Some(memory) = process
         .memory
         .as_ref()
         .filter(|_| process.calls.uses_nccl())
     {
-        let enqueued = (process.calls).enqueued(process.id, memory.segment(), with_recent);
+        let enqueued = (process.calls).enqueued(process.id, memory.segment(), most);
         cx.log(NodeEvent::Enqueued(Box::new(enqueued)));
     }
 }

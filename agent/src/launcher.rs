@@ -1,0 +1,94 @@
+//! An agent that the wrapper starts for its own command while no rank appears. It follows that process as
+//! it would a rank without the shim, and the wrapper ends it once the ranks are there.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fabwrap_cmdline::launchers::remote;
+use fabwrap_node::worker::Worker;
+use fabwrap_node::{clock, host, processes};
+use fabwrap_record::launch_config::LaunchConfig;
+use fabwrap_record::log::{NodeEvent, Process, RemoteHost};
+
+use crate::collector::TICK;
+use crate::driver::Driver;
+use crate::{detach, follow_requests};
+
+const MOST_DESCENDANTS: usize = 4096;
+const SEARCH_EVERY: Duration = Duration::from_secs(2);
+
+pub fn watch_launcher(pid: u32) -> Result<()> {
+    detach::from_parent()?;
+    let config = LaunchConfig::inherited().context("the wrapper starts this agent")?;
+    let notices = follow_requests(config.folder.clone(), config.has_wrapper)?;
+    let mut driver = Driver::new(config, host::name(), clock::now())?;
+    let record = Process {
+        pid,
+        is_launcher: true,
+        ..Process::default()
+    };
+    driver.register(record, &command(pid), None);
+
+    let mut resolver = Worker::start(1, with_addresses)?;
+    let (mut known, mut searched) = (BTreeSet::new(), Default::default());
+    while processes::alive(pid).is_some() {
+        if clock::now().since(searched) >= SEARCH_EVERY && !resolver.is_busy() {
+            searched = clock::now();
+            let hosts = remote_hosts(pid);
+            if hosts != known {
+                known.clone_from(&hosts);
+                resolver.submit(hosts);
+            }
+        }
+        if let Some(hosts) = resolver.take(Duration::ZERO) {
+            driver.log(NodeEvent::RemoteHosts(hosts));
+        }
+        driver.serve(&notices);
+        driver.flush();
+        std::thread::sleep(TICK);
+    }
+    driver.at(clock::now()).end_process(pid, None);
+    driver.leave(clock::now());
+    Ok(())
+}
+
+fn command(pid: u32) -> Vec<OsString> {
+    let mut words = processes::strings(pid, "cmdline");
+    words.pop_if(|last| last.is_empty());
+    words.into_iter().map(OsString::from_vec).collect()
+}
+
+/// The hosts on which an MPI launcher is starting its daemons, and whether a remote shell shows that.
+fn remote_hosts(pid: u32) -> BTreeSet<(String, bool)> {
+    let family = processes::family(pid, MOST_DESCENDANTS, |_| true);
+    let commands = Vec::from_iter(family.into_iter().map(command));
+    let shells = commands.iter().filter_map(|it| remote::daemon_host(it));
+    let shells = BTreeSet::from_iter(shells.map(|host| (host, true)));
+    let listed = commands.iter().flat_map(|it| remote::listed_hosts(it));
+    match shells.is_empty() {
+        true => listed.map(|host| (host, false)).collect(),
+        false => shells,
+    }
+}
+
+/// By the system's own program: a static one cannot load the name services.
+fn with_addresses(hosts: BTreeSet<(String, bool)>) -> Vec<RemoteHost> {
+    let all = hosts.into_iter().map(|(name, has_shell)| {
+        let output = Command::new("getent").args(["ahosts", &name]).output();
+        let text = output.map_or(Vec::new(), |it| it.stdout);
+        let text = String::from_utf8_lossy(&text);
+        let addresses = text
+            .lines()
+            .filter_map(|it| it.split(' ').next()?.parse().ok());
+        RemoteHost {
+            addresses: addresses.collect(),
+            name,
+            has_shell,
+        }
+    });
+    all.collect()
+}

@@ -1,0 +1,85 @@
+//! Which hosts an MPI launcher starts its daemons on.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+const LAUNCHERS: [&str; 4] = ["mpirun", "mpiexec", "orterun", "prterun"];
+const HOST_OPTIONS: [&str; 5] = ["-H", "-host", "--host", "-hosts", "--hosts"];
+const SHELLS: [&str; 2] = ["ssh", "rsh"];
+const DAEMONS: [&str; 5] = ["orted", "prted", "pmi_proxy", "bstrap_proxy", "mpispawn"];
+const SSH_OPTIONS_WITH_VALUE: &str = "BbcDEeFIiJLlmOoPpQRSWw";
+
+fn runs(words: &[OsString], programs: &[&str]) -> bool {
+    let name = words.first().and_then(|it| Path::new(it).file_stem());
+    name.is_some_and(|name| programs.iter().any(|it| name == *it))
+}
+
+fn host_name(word: &str) -> Option<String> {
+    let fits = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
+    let is_name = (1..=255).contains(&word.len()) && word.chars().all(fits);
+    (is_name && !word.starts_with('-')).then(|| word.into())
+}
+
+/// Where a remote shell's command leads, if it starts a daemon there.
+pub fn daemon_host(words: &[OsString]) -> Option<String> {
+    runs(words, &SHELLS).then_some(())?;
+    let mut words = words[1..].iter().map(|it| it.to_string_lossy());
+    let destination = loop {
+        let word = words.next()?;
+        match word.strip_prefix('-') {
+            Some(flag) if flag.len() == 1 && SSH_OPTIONS_WITH_VALUE.contains(flag) => {
+                words.next()?
+            }
+            Some(_) => continue,
+            None => break word,
+        };
+    };
+    let starts_daemon = words.any(|word| DAEMONS.iter().any(|it| word.contains(it)));
+    host_name(destination.rsplit('@').next()?).filter(|_| starts_daemon)
+}
+
+/// Those on a launcher's command line, as in `-H n1:4,n2:4`.
+pub fn listed_hosts(words: &[OsString]) -> Vec<String> {
+    let is_list = |pair: &&[OsString]| HOST_OPTIONS.iter().any(|it| pair[0] == *it);
+    let list = words
+        .windows(2)
+        .find(is_list)
+        .filter(|_| runs(words, &LAUNCHERS));
+    let list = list
+        .map(|pair| pair[1].to_string_lossy())
+        .unwrap_or_default();
+    Vec::from_iter(
+        list.split(',')
+            .filter_map(|it| host_name(it.split(':').next()?)),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(line: &str) -> Vec<OsString> {
+        line.split(' ').map(OsString::from).collect()
+    }
+
+    #[test]
+    fn a_remote_shell_counts_only_if_it_starts_a_daemon() {
+        let host = |line| daemon_host(&words(line));
+        let open_mpi =
+            "/usr/bin/ssh -x -p 2222 -oBatchMode=yes me@n2 PATH=/bin; orted -mca ess env";
+        assert_eq!(host(open_mpi).as_deref(), Some("n2"));
+        assert_eq!(
+            host("ssh -x n3 \"/bin/hydra_pmi_proxy\"").as_deref(),
+            Some("n3")
+        );
+        assert_eq!(host("ssh n2 tar c data"), None);
+        assert_eq!(host("ssh -p"), None);
+    }
+
+    #[test]
+    fn hosts_are_listed_only_by_a_launcher() {
+        let hosts = |line| listed_hosts(&words(line));
+        assert_eq!(hosts("mpirun.openmpi -H n1:4,n2 -n 5 app"), ["n1", "n2"]);
+        assert_eq!(hosts("curl -H secret"), [""; 0]);
+    }
+}

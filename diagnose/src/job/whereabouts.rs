@@ -1,0 +1,256 @@
+//! Reads from a process's stacks whether it waits inside a communication library, and where in the
+//! user's own code it is. This needs no hook, so it holds for any library in the table.
+
+use std::time::Duration;
+
+use fabwrap_record::log::{Frame, Thread};
+
+use super::dumps::RankDump;
+use super::stacks::describe;
+use crate::grouping::Grouping;
+use crate::text;
+
+/// What shows that a wait is one long one, and not one of many.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WaitKind {
+    /// It is made once, as the ranks meet.
+    SetUp,
+    /// Its thread does not wake.
+    Asleep,
+    /// Nothing, since it spins.
+    Spinning,
+}
+use WaitKind::*;
+
+/// By the starts of their functions' names. The first that is on a stack counts.
+const LIBRARIES: [(&str, WaitKind); 17] = [
+    ("c10d::TCPStore::TCPStore", SetUp),
+    ("c10d::FileStore::", SetUp),
+    ("c10d::ProcessGroupGloo::ProcessGroupGloo", SetUp),
+    (
+        "xla::DistributedRuntimeCoordinationServiceClient::Connect",
+        SetUp,
+    ),
+    ("c10d::", Asleep),
+    ("gloo::", Asleep),
+    ("xla::DistributedRuntime", Asleep),
+    ("horovod::", Spinning),
+    ("MPI_", Spinning),
+    ("PMPI_", Spinning),
+    ("PMIx_", Asleep),
+    ("ccl::", Spinning),
+    ("ucc_", Spinning),
+    ("ucp_", Spinning),
+    ("nvshmem", Spinning),
+    ("shmem_", Spinning),
+    ("gasnet", Spinning),
+];
+const NAME_LOOK_UPS: [&str; 3] = ["getaddrinfo", "gethostby", "getnameinfo"];
+/// PyTorch's store tries again and again, so most of the time there is no socket to see.
+const CONNECTS: [&str; 2] = [
+    "c10d::detail::Socket::connect",
+    "c10d::detail::TCPClient::connect",
+];
+
+#[derive(Clone, Copy)]
+pub struct LibraryWait<'a> {
+    /// The library's outermost function.
+    pub name: &'a str,
+    pub kind: WaitKind,
+    pub thread: u32,
+}
+
+/// One process's part of a dump, and its pid.
+#[derive(Clone, Copy)]
+pub struct Whereabouts<'a> {
+    pub dump: RankDump<'a>,
+    pub pid: u32,
+}
+
+fn name(frame: &Frame) -> &str {
+    let function = frame.function.as_deref().unwrap_or_default();
+    function.split('(').next().unwrap_or(function)
+}
+
+fn file(frame: &Frame) -> &str {
+    frame.file.as_deref().unwrap_or_default()
+}
+
+/// The innermost of Python's frames that is the user's own or, if none is, a package's.
+pub fn own_frame<'f>(frames: &[&'f Frame]) -> Option<&'f Frame> {
+    let is_installed = |it: &Frame| file(it).contains("-packages/");
+    let is_pythons = |it: &Frame| {
+        let mut folders = file(it).split('/').skip_while(|it| !it.starts_with("lib"));
+        file(it).starts_with('<') || folders.any(|it| it.starts_with("python3"))
+    };
+    let mut all = frames.iter().copied();
+    let own = all.clone().find(|it| !is_installed(it) && !is_pythons(it));
+    own.or_else(|| all.find(|it| is_installed(it)))
+}
+
+impl<'a> Whereabouts<'a> {
+    fn main(&self) -> Option<&'a Thread> {
+        self.dump.threads().find(|it| it.tid == self.pid)
+    }
+
+    fn python(&self, thread: &Thread) -> Vec<&'a Frame> {
+        thread.python.map_or(Vec::new(), |it| self.dump.frames(it))
+    }
+
+    /// The outermost function that is such, if every sample has one.
+    fn inside(&self, thread: &Thread, is_such: impl Fn(&str) -> bool) -> Option<&'a str> {
+        let find = |&stack: &u32| {
+            self.dump
+                .frames(stack)
+                .into_iter()
+                .map(name)
+                .rfind(|it| is_such(it))
+        };
+        let found: Option<Vec<_>> = thread.samples.iter().map(find).collect();
+        found?.pop()
+    }
+
+    fn main_is_in(&self, functions: &[&str]) -> bool {
+        let is_such = |name: &str| functions.iter().any(|it| name.contains(it));
+        self.main()
+            .is_some_and(|it| self.inside(it, is_such).is_some())
+    }
+
+    fn python_is_in(&self, path: &str) -> bool {
+        let frames = self.main().map(|it| self.python(it)).unwrap_or_default();
+        frames.iter().any(|it| file(it).contains(path))
+    }
+
+    pub fn looks_up_name(&self) -> bool {
+        self.main_is_in(&NAME_LOOK_UPS)
+    }
+
+    pub fn connects_to_store(&self) -> bool {
+        self.main_is_in(&CONNECTS)
+    }
+
+    /// torchrun's, before it starts its ranks.
+    pub fn is_in_rendezvous(&self) -> bool {
+        self.python_is_in("torch/distributed/elastic/rendezvous/")
+    }
+
+    pub fn library_wait(&self) -> Option<LibraryWait<'a>> {
+        let main = self.main()?;
+        let wait = |thread: &Thread, (start, kind)| {
+            let name = self.inside(thread, |it| it.starts_with(start))?;
+            let thread = thread.tid;
+            Some(LibraryWait { name, kind, thread })
+        };
+        let is_idle = main.state != 'R';
+        // Gloo's own threads do the waiting, while the program waits for a future.
+        let in_gloo = self.dump.threads().filter(|thread| {
+            let waits = |it: &str| it.starts_with("gloo::transport::") && it.contains("::wait");
+            is_idle && thread.tid != self.pid && self.inside(thread, waits).is_some()
+        });
+        let possible = LIBRARIES.into_iter().filter(|it| is_idle || it.1 != Asleep);
+        let in_rendezvous = self.is_in_rendezvous().then_some(LibraryWait {
+            name: "torchrun's rendezvous",
+            kind: SetUp,
+            thread: self.pid,
+        });
+        let own = possible.filter_map(|it| wait(main, it));
+        let others = in_gloo.filter_map(|it| wait(it, ("gloo::", Asleep)));
+        in_rendezvous.into_iter().chain(others).chain(own).next()
+    }
+
+    /// For at least this long before the dump, a thread had not woken.
+    pub fn slept(&self, tid: u32) -> Duration {
+        let thread = self.dump.state.asleep.iter().find(|it| it.0 == tid);
+        thread.map_or(Duration::ZERO, |it| self.dump.began().since(it.1))
+    }
+
+    pub fn python_line(&self) -> Option<String> {
+        own_frame(&self.python(self.main()?)).map(describe)
+    }
+
+    pub fn waits_for_loader(&self) -> bool {
+        self.python_is_in("torch/utils/data/dataloader.py") && self.python_is_in("/queue")
+    }
+
+    /// Where a process is that does not wait for others, as in `, at load (train.py:31)`.
+    pub fn place(&self) -> String {
+        self.main()
+            .map_or(String::new(), |it| self.place_of(it, self.python(it)))
+    }
+
+    fn place_of(&self, thread: &Thread, python: Vec<&Frame>) -> String {
+        let native = || {
+            let is_own = |it: &&Frame| {
+                let module = it.module.as_deref().unwrap_or_default();
+                it.line.is_some() && !text::file_name(module).starts_with("lib")
+            };
+            let frames = self.dump.frames(*thread.samples.first()?);
+            // Where a running thread is found is chance.
+            frames
+                .into_iter()
+                .find(is_own)
+                .filter(|_| thread.state != 'R' && thread.python.is_none())
+        };
+        let line = own_frame(&python).or_else(native);
+        let file = thread.file.as_deref().map(text::awaited_file);
+        let parts = [
+            line.map(|it| format!(", at {}", describe(it))),
+            file.map(|it| format!(", on {it}")),
+        ];
+        parts.into_iter().flatten().collect()
+    }
+
+    /// A line for each place at which its children are in the user's code, or wait for a file.
+    pub fn children(&self) -> Vec<String> {
+        let children = self.dump.children().map(|child| {
+            let mut python = self.python(child);
+            // A forked child has its parent's frames below its own.
+            let start = |it: &&Frame| file(it).ends_with("multiprocessing/process.py");
+            python.truncate(python.iter().position(start).unwrap_or(python.len()));
+            python.retain(|it| !file(it).contains("-packages/"));
+            (self.place_of(child, python), child)
+        });
+        let places = children.filter(|it| !it.0.is_empty()).grouped().into_iter();
+        let line = |(place, all): (String, Vec<&Thread>)| {
+            let Thread { name, tid, .. } = all[0];
+            let more = (all.len() > 1).then(|| format!(" and {} more", all.len() - 1));
+            format!(
+                "child {name} (pid {tid}){}{place}",
+                more.unwrap_or_default()
+            )
+        };
+        places.map(line).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn own(files: &[&str]) -> Option<String> {
+        let frame = |it: &&str| Frame {
+            file: Some(it.to_string()),
+            ..Frame::default()
+        };
+        let frames = Vec::from_iter(files.iter().map(frame));
+        own_frame(&Vec::from_iter(&frames))?.file.clone()
+    }
+
+    #[test]
+    fn the_users_line_comes_before_a_packages_and_pythons_own_never() {
+        let (standard, package) = (
+            "/usr/lib64/python3.9/queue.py",
+            "/v/lib/python3.9/site-packages/a/b.py",
+        );
+        let user = "/home/me/library/train.py";
+        assert_eq!(
+            own(&[standard, package, user, "<frozen runpy>"]).unwrap(),
+            user
+        );
+        assert_eq!(
+            own(&[standard, package, "<frozen runpy>"]).unwrap(),
+            package
+        );
+        assert_eq!(own(&[standard]), None);
+    }
+}

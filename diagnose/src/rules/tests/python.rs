@@ -1,0 +1,82 @@
+//! Jobs whose library is not hooked, their launches, and their exceptions.
+
+use crate::simulation::*;
+
+const IN_GLOO: &str = "gloo::allreduce(gloo::AllreduceOptions const&)";
+
+/// Ranks 0 and 2 have slept in a collective for so many seconds. Rank 1 does this, in that function.
+fn unhooked(seconds: u64, doing: Doing, function: &str) -> Simulation {
+    let mut job = Simulation::new(3);
+    job.does(0, Doing::Sleeping)
+        .does(1, doing)
+        .does(2, Doing::Sleeping)
+        .at(130);
+    job.sleeps_in(0, IN_GLOO, 20, seconds)
+        .sleeps_in(2, IN_GLOO, 20, seconds);
+    job.sleeps_in(1, function, 7, seconds);
+    job
+}
+
+#[test]
+fn the_rank_outside_the_library_is_named_with_its_line() {
+    let job = unhooked(100, Doing::Sleeping, "sem_wait");
+    assert_eq!(job.verdict(), "suspect rank-stuck n2 1");
+    assert!(job.text().contains("at main (train.py:7)"));
+}
+
+#[test]
+fn one_of_many_short_waits_is_no_hang() {
+    assert_eq!(
+        unhooked(1, Doing::Sleeping, "sem_wait").at(900).verdict(),
+        ""
+    );
+    let mut job = unhooked(10, Doing::Sleeping, "sem_wait");
+    assert_eq!(job.at(900).verdict(), "note rank-stuck n2 1");
+}
+
+#[test]
+fn light_work_is_a_note_until_someone_gives_up() {
+    let mut job = unhooked(100, Doing::Intermittent, "nanosleep");
+    assert_eq!(job.verdict(), "note rank-stuck n2 1");
+    job.at(140).ending(Ending::Timeout);
+    assert_eq!(job.verdict(), "suspect rank-stuck n2 1");
+}
+
+#[test]
+fn if_all_wait_the_one_at_another_line_is_named() {
+    let job = unhooked(100, Doing::Sleeping, "gloo::barrier(gloo::BarrierOptions&)");
+    assert_eq!(job.verdict(), "suspect diverged-ranks n2 1");
+}
+
+#[test]
+fn a_store_that_is_out_of_reach_is_told_from_one_that_is_late() {
+    let job = Simulation::seeking_store(Doing::Sleeping, "c10d::TCPStore::TCPStore()");
+    assert_eq!(job.verdict(), "suspect launch-stuck n2 1");
+    let job = Simulation::seeking_store(Doing::Computing, "compile");
+    assert!(!job.verdict().contains("suspect"));
+}
+
+#[test]
+fn the_first_exception_leads_also_if_its_victims_end_sooner() {
+    let mut job = Simulation::new(3);
+    job.at(10).log(1, NodeEvent::Leaving(ProcessId(1)));
+    job.at(11)
+        .raises(0, "DistNetworkError", 20)
+        .ends(2, Status::Signal(15));
+    job.at(15).raises(1, "ValueError", 7).exit(1);
+    assert_eq!(job.verdict(), "cause rank-died n2 1");
+    assert!(
+        job.text()
+            .contains("raised ValueError at main (train.py:7)")
+    );
+}
+
+#[test]
+fn an_exception_on_all_ranks_is_one_finding() {
+    let mut job = Simulation::new(2);
+    job.at(10)
+        .raises(0, "KeyError", 7)
+        .raises(1, "KeyError", 7)
+        .exit(1);
+    assert_eq!(job.verdict(), "cause rank-died n1,n2 0,1");
+}

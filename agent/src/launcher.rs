@@ -1,7 +1,7 @@
 //! An agent that the wrapper starts for its own command while no rank appears. It follows that process as
 //! it would a rank without the shim, and the wrapper ends it once the ranks are there.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::process::Command;
@@ -26,19 +26,28 @@ pub fn watch_launcher(pid: u32) -> Result<()> {
     let config = LaunchConfig::inherited().context("the wrapper starts this agent")?;
     let notices = follow_requests(config.folder.clone(), config.has_wrapper)?;
     let mut driver = Driver::new(config, host::name(), clock::now())?;
-    let record = Process {
-        pid,
-        is_launcher: true,
-        ..Process::default()
-    };
-    driver.register(record, &command(pid), None);
+    let mut watched = BTreeSet::new();
 
     let mut resolver = Worker::start(1, with_addresses)?;
     let (mut known, mut searched) = (BTreeSet::new(), Default::default());
     while processes::alive(pid).is_some() {
         if clock::now().since(searched) >= SEARCH_EVERY && !resolver.is_busy() {
             searched = clock::now();
-            let hosts = remote_hosts(pid);
+            let family = processes::family(pid, MOST_DESCENDANTS, |_| true);
+            let commands = BTreeMap::from_iter(family.into_iter().map(|it| (it, command(it))));
+            // The options of a torchrun inside a script say whom it waits for.
+            let launchers = commands
+                .iter()
+                .filter(|(it, words)| **it == pid || remote::is_torchrun(words));
+            for (&pid, words) in launchers.filter(|it| watched.insert(*it.0)) {
+                let record = Process {
+                    pid,
+                    is_launcher: true,
+                    ..Process::default()
+                };
+                driver.at(clock::now()).register(record, words, None);
+            }
+            let hosts = remote_hosts(commands.values());
             if hosts != known {
                 known.clone_from(&hosts);
                 resolver.submit(hosts);
@@ -46,6 +55,15 @@ pub fn watch_launcher(pid: u32) -> Result<()> {
         }
         if let Some(hosts) = resolver.take(Duration::ZERO) {
             driver.log(NodeEvent::RemoteHosts(hosts));
+        }
+        for ended in Vec::from_iter(
+            watched
+                .iter()
+                .copied()
+                .filter(|&it| processes::alive(it).is_none()),
+        ) {
+            watched.remove(&ended);
+            driver.at(clock::now()).end_process(ended, None);
         }
         driver.serve(&notices);
         driver.flush();
@@ -63,12 +81,12 @@ fn command(pid: u32) -> Vec<OsString> {
 }
 
 /// The hosts on which an MPI launcher is starting its daemons, and whether a remote shell shows that.
-fn remote_hosts(pid: u32) -> BTreeSet<(String, bool)> {
-    let family = processes::family(pid, MOST_DESCENDANTS, |_| true);
-    let commands = Vec::from_iter(family.into_iter().map(command));
-    let shells = commands.iter().filter_map(|it| remote::daemon_host(it));
+fn remote_hosts<'c>(
+    commands: impl Iterator<Item = &'c Vec<OsString>> + Clone,
+) -> BTreeSet<(String, bool)> {
+    let shells = commands.clone().filter_map(|it| remote::daemon_host(it));
     let shells = BTreeSet::from_iter(shells.map(|host| (host, true)));
-    let listed = commands.iter().flat_map(|it| remote::listed_hosts(it));
+    let listed = commands.flat_map(|it| remote::listed_hosts(it));
     match shells.is_empty() {
         true => listed.map(|host| (host, false)).collect(),
         false => shells,

@@ -8,6 +8,8 @@ const SPARE: &str = "fabwrap --stall 2s --idle 3s --on-hang kill --timeout 200s"
 const TORCHRUN: &str = "torchrun --standalone --nproc-per-node 3";
 /// Without torchrun, and with PyTorch imported once, a job starts much sooner.
 const FORKED: &str = "python $TRAIN --start fork";
+/// Otherwise restarted ranks may find the addresses of their predecessors in the store, and hang.
+const OWN_STORE: &str = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1";
 const JAX: &str = "bash -c 'for r in 0 1 2; do RANK=$r WORLD_SIZE=3 python $TESTS/torch/programs/psum.py $0 & done; wait'";
 
 /// Also checks that the verdict was given while the job ran.
@@ -76,7 +78,8 @@ fn groups_are_told_apart() {
 #[test]
 fn an_exception_leads_and_restarts_are_a_history() {
     let Some(torch) = Torch::new() else { return };
-    let job = format!("fabwrap {TORCHRUN} --max-restarts 1 $TRAIN raise");
+    let job =
+        format!("{OWN_STORE} fabwrap --timeout 200s {TORCHRUN} --max-restarts 1 $TRAIN raise");
     let report = judged(&torch, &job, "cause rank-died n1 1");
     report.says(&["raised ValueError", &line("raise")]);
     let text = torch.run("fabwrap report job").out;
@@ -90,9 +93,9 @@ fn an_exception_leads_and_restarts_are_a_history() {
 #[test]
 fn those_who_fail_for_want_of_a_peer_are_victims() {
     let Some(torch) = Torch::new() else { return };
-    let job = format!("fabwrap --stall 2s {FORKED} --timeout 8 lock");
+    let job = format!("fabwrap --stall 2s --timeout 200s {FORKED} --timeout 8 lock");
     judged(&torch, &job, "suspect rank-stuck n1 1").says(&["library's timeout"]);
-    let job = format!("fabwrap {FORKED} leave");
+    let job = format!("fabwrap --timeout 200s {FORKED} leave");
     judged(&torch, &job, "cause rank-died n1 1").says(&["for want of a peer"]);
 }
 

@@ -1,4 +1,4 @@
-//! Which hosts an MPI launcher starts its daemons on.
+//! What a running launcher's command says of the other hosts that it waits for.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -12,6 +12,14 @@ const SSH_OPTIONS_WITH_VALUE: &str = "BbcDEeFIiJLlmOoPpQRSWw";
 fn runs(words: &[OsString], programs: &[&str]) -> bool {
     let name = words.first().and_then(|it| Path::new(it).file_stem());
     name.is_some_and(|name| programs.iter().any(|it| name == *it))
+}
+
+/// Also behind its interpreter.
+pub fn is_torchrun(words: &[OsString]) -> bool {
+    let is_module = |word: &OsString| super::identify::TORCHRUN.iter().any(|it| word == it);
+    runs(words, &["torchrun", "python", "python3"])
+        && (0..words.len().min(4))
+            .any(|at| runs(&words[at..], &["torchrun"]) || is_module(&words[at]))
 }
 
 fn host_name(word: &str) -> Option<String> {

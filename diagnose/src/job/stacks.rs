@@ -205,7 +205,12 @@ fn without_interpreter(mut frames: Vec<&Frame>) -> Vec<&Frame> {
             .module
             .as_ref()
             .is_some_and(|it| it.contains("/lib-dynload/"));
+        let starts_it = frame
+            .function
+            .as_ref()
+            .is_some_and(|it| it.starts_with("__libc_start"));
         is_module
+            || starts_it
             || module_name(frame)
                 .trim_start_matches("lib")
                 .starts_with("python")

@@ -110,28 +110,37 @@ impl<'a> Whereabouts<'a> {
         found?.pop()
     }
 
-    fn main_is_in(&self, functions: &[&str]) -> bool {
-        let is_such = |name: &str| functions.iter().any(|it| name.contains(it));
-        self.main()
-            .is_some_and(|it| self.inside(it, is_such).is_some())
+    /// Its main thread and those of its children, since a script or a parent only waits for those.
+    fn family(&self) -> impl Iterator<Item = &'a Thread> {
+        self.main().into_iter().chain(self.dump.children())
     }
 
-    fn python_is_in(&self, path: &str) -> bool {
-        let frames = self.main().map(|it| self.python(it)).unwrap_or_default();
-        frames.iter().any(|it| file(it).contains(path))
+    fn any_is_in(&self, functions: &[&str]) -> bool {
+        let is_such = |name: &str| functions.iter().any(|it| name.contains(it));
+        self.family().any(|it| self.inside(it, is_such).is_some())
+    }
+
+    fn python_is_in(&self, thread: &Thread, path: &str) -> bool {
+        self.python(thread).iter().any(|it| file(it).contains(path))
     }
 
     pub fn looks_up_name(&self) -> bool {
-        self.main_is_in(&NAME_LOOK_UPS)
+        self.any_is_in(&NAME_LOOK_UPS)
     }
 
     pub fn connects_to_store(&self) -> bool {
-        self.main_is_in(&CONNECTS)
+        self.any_is_in(&CONNECTS)
     }
 
     /// torchrun's, before it starts its ranks.
     pub fn is_in_rendezvous(&self) -> bool {
-        self.python_is_in("torch/distributed/elastic/rendezvous/")
+        self.family()
+            .any(|it| self.python_is_in(it, "torch/distributed/elastic/rendezvous/"))
+    }
+
+    /// It serves PyTorch's store, and waits for all to connect.
+    pub fn awaits_clients(&self) -> bool {
+        self.any_is_in(&["c10d::TCPStore::waitForWorkers"])
     }
 
     pub fn library_wait(&self) -> Option<LibraryWait<'a>> {
@@ -169,7 +178,8 @@ impl<'a> Whereabouts<'a> {
     }
 
     pub fn waits_for_loader(&self) -> bool {
-        self.python_is_in("torch/utils/data/dataloader.py") && self.python_is_in("/queue")
+        let is_in = |path| self.main().is_some_and(|it| self.python_is_in(it, path));
+        is_in("torch/utils/data/dataloader.py") && is_in("/queue")
     }
 
     /// Where a process is that does not wait for others, as in `, at load (train.py:31)`.

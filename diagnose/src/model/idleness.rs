@@ -46,10 +46,7 @@ pub fn may_wait_unseen(job: &Job, dumped: Option<Time>) -> bool {
     };
     let mut launchers = launch::pending_launchers(job);
     job.steps.iter().any(|it| rests(it) == Some(true))
-        || launchers.any(|it| {
-            it.rests_since()
-                .is_some_and(|since| is_due(since, it.moment))
-        })
+        || launchers.any(|it| is_due(it.since, it.moment))
 }
 
 /// For how long none of `ranks` has made progress or done I/O.

@@ -1,16 +1,26 @@
 //! The processes that a job's start depends on: launchers whose ranks have not appeared, and ranks that
 //! have yet to meet.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use fabwrap_record::log::{HEARTBEAT, SocketState, Time};
 
 use super::coverage::{is_running, missing_ranks};
 use super::ending::TIE;
-use super::{Model, Timeline};
+use super::{Activity, Model, Timeline};
 use crate::job::whereabouts::Whereabouts;
-use crate::job::{Job, Node, RankId};
+use crate::job::{Job, Member, Node, RankId};
 use crate::logs::{ProcessLog, SocketLog};
+use crate::text;
+
+/// They pass for ranks under srun, until they start their own.
+const ELASTIC: [&str; 4] = [
+    "torchrun",
+    "torch.distributed.run",
+    "torch.distributed.launch",
+    "accelerate",
+];
 
 #[derive(Clone, Copy)]
 pub struct Starter<'a> {
@@ -20,12 +30,23 @@ pub struct Starter<'a> {
     pub rank: Option<RankId>,
     /// The last moment before it ended or was told to, or else the latest that is known.
     pub moment: Time,
+    /// Since when it has had no ranks running, and has not computed. A rendezvous has traffic and I/O of its own.
+    pub since: Time,
 }
 
 /// The launchers that run now and have ranks to start.
 pub fn pending_launchers<'a>(job: &Job<'a>) -> impl Iterator<Item = Starter<'a>> {
     let latest = job.nodes.iter().map(Node::last_heard).max();
-    launchers(job).into_iter().filter(move |it| {
+    let is_elastic = |it: &&Member| {
+        !it.communicates() && ELASTIC.contains(&text::launcher(&it.record().command))
+    };
+    let elastic = job
+        .ranks
+        .iter()
+        .filter(is_elastic)
+        .map(|it| Starter::new(job, it.node, it.process, Some(it.id)));
+    let all = Vec::from_iter(launchers(job).into_iter().chain(elastic));
+    all.into_iter().filter(move |it| {
         it.process.exit.is_none() && Some(it.node.last_heard() + HEARTBEAT * 4) >= latest
     })
 }
@@ -39,30 +60,32 @@ pub fn awaits_ranks(job: &Job) -> bool {
             .is_some_and(|it| missing_ranks(job, it).is_some())
     };
     // Each torchrun has only its own node's ranks.
-    let is_kept_waiting = |it: &crate::job::Member| {
+    let is_kept_waiting = |it: &Member| {
         !it.record().numbering.contains_key("RANK") && it.timeline().latest().is_some()
     };
     running.peek().is_none() || (is_partial() && running.all(is_kept_waiting))
 }
 
 fn launchers<'a>(job: &Job<'a>) -> Vec<Starter<'a>> {
-    let all = job
-        .launchers
-        .iter()
-        .map(|&(node, process)| Starter::new(job, node, process, None));
-    let is_pending = |it: &Starter| {
+    let is_pending = |&&(node, process): &&(Node, &ProcessLog)| {
+        let moment = moment(job, node, process);
         let is_done = |step| {
-            let has_ended = job
-                .members(step)
-                .iter()
-                .all(|rank| rank.had_ended(it.moment));
-            let lacks_ranks = it.process.record.is_launcher && missing_ranks(job, step).is_some();
+            let has_ended = job.members(step).iter().all(|rank| rank.had_ended(moment));
+            let lacks_ranks = process.record.is_launcher && missing_ranks(job, step).is_some();
             // The wrapper stops watching its command when the ranks come.
-            (has_ended && step.started <= it.moment) || (lacks_ranks && !has_ended)
+            (has_ended && step.started <= moment) || (lacks_ranks && !has_ended)
         };
         job.steps.iter().all(is_done)
     };
-    all.filter(is_pending).collect()
+    let all = job.launchers.iter().filter(is_pending);
+    all.map(|&(node, process)| Starter::new(job, node, process, None))
+        .collect()
+}
+
+fn moment(job: &Job, node: Node, process: &ProcessLog) -> Time {
+    let exit = process.exit.map(|(at, _)| node.time(at));
+    let ends = exit.into_iter().chain(job.logs.ending().map(|it| it.0));
+    ends.map(|at| at - TIE).fold(node.last_heard(), Time::min)
 }
 
 /// Those launchers, and the ranks that have entered no collective.
@@ -74,14 +97,27 @@ pub fn starters<'a>(job: &'a Job<'a>) -> Vec<Starter<'a>> {
 
 impl<'a> Starter<'a> {
     fn new(job: &Job, node: Node<'a>, process: &'a ProcessLog, rank: Option<RankId>) -> Self {
-        let exit = process.exit.map(|(at, _)| node.time(at));
-        let ends = exit.into_iter().chain(job.logs.ending().map(|it| it.0));
-        let moment = ends.map(|at| at - TIE).fold(node.last_heard(), Time::min);
+        let moment = moment(job, node, process);
+        let spans = Timeline::of(node, process)
+            .spans()
+            .filter(|it| it.since <= moment);
+        let work =
+            spans.filter(|it| matches!(it.activity, Activity::Computing | Activity::UsingGpu));
+        let worked = work.map(|it| it.until.unwrap_or(moment).min(moment));
+        let ended = job
+            .ranks
+            .iter()
+            .take_while(|_| rank.is_none())
+            .filter_map(|it| Some(it.exit()?.0));
+        let since = worked
+            .chain(ended.filter(|&it| it <= moment))
+            .fold(node.time(process.first_seen), Time::max);
         Self {
             node,
             process,
             rank,
             moment,
+            since,
         }
     }
 
@@ -109,10 +145,13 @@ impl<'a> Starter<'a> {
             .map_or(Duration::ZERO, |it| self.moment.since(it))
     }
 
-    /// From the latest dump of its rest.
+    /// From the latest dump since it last computed.
     pub fn whereabouts(&self, model: &Model<'a>) -> Option<Whereabouts<'a>> {
-        let since = self.rests_since()?;
-        let dumps = model.dumps.iter().rev().take_while(|it| it.began >= since);
+        let dumps = model
+            .dumps
+            .iter()
+            .rev()
+            .take_while(|it| it.began >= self.since);
         let mut parts = dumps.filter_map(|it| it.part_of(self.node, self.process, self.rank));
         let dump = parts.find(|it| it.threads().next().is_some())?;
         let pid = self.process.record.pid;
@@ -137,12 +176,14 @@ impl<'a> Starter<'a> {
         self.open_sockets().filter(|it| it.is_listener())
     }
 
-    /// Its connections: those that it has accepted, and those that it has made.
-    pub fn connections(&self) -> (Vec<&'a SocketLog>, Vec<&'a SocketLog>) {
+    /// The addresses of those that were still connected to its listeners at that time, or came later.
+    pub fn clients(&self, at: Time) -> Vec<IpAddr> {
         let ports = Vec::from_iter(self.listeners().map(|it| it.description.local.port()));
-        let open = self
-            .open_sockets()
-            .filter(|it| it.description.state == SocketState::Open);
-        open.partition(|it| ports.contains(&it.description.local.port()))
+        let accepted = self.sockets().filter(|it| {
+            it.description.state == SocketState::Open
+                && ports.contains(&it.description.local.port())
+                && it.closed.is_none_or(|closed| self.node.time(closed) >= at)
+        });
+        accepted.map(|it| it.description.remote.ip()).collect()
     }
 }

@@ -42,9 +42,11 @@ fn judge(model: &Model) -> Vec<Finding> {
         found.into_iter().partition(|it| it.0.clarity() == clearest);
 
     let (obstacle, first, whereabouts) = &blamed[0];
-    let since = first
-        .rests_since()
-        .unwrap_or(first.node.time(first.process.first_seen));
+    // Ranks that wait for the missing ones keep their launcher's family busy.
+    let since = match obstacle {
+        Obstacle::Daemons(..) => first.node.time(first.process.first_seen),
+        _ => first.since,
+    };
     let lasted = first.moment.since(since);
     if lasted < job.thresholds.stall.min(job.thresholds.idle) {
         return Vec::new();
@@ -73,6 +75,7 @@ fn judge(model: &Model) -> Vec<Finding> {
     {
         finding.add(format!("called from {line}"));
     }
+    finding.list(3, "place", whereabouts.iter().flat_map(|it| it.children()));
     let rest = blamed.iter().chain(&waiting).filter(|it| it.0 != *obstacle);
     let lines = rest
         .map(|it| (it.0.to_string(), it.1))
@@ -88,7 +91,11 @@ fn judge(model: &Model) -> Vec<Finding> {
 
 /// Such as srun, which only waits for what it has started.
 fn idle_launchers<W>(starters: &[Starter], found: &[(Obstacle, &Starter, W)]) -> usize {
-    let is_idle = |it: &Starter| it.rank.is_none() && it.rests_since().is_some();
+    let is_idle = |it: &Starter| {
+        it.rank.is_none()
+            && it.moment > it.since
+            && (it.process.record.is_launcher || it.rests_since().is_some())
+    };
     starters.iter().filter(|it| is_idle(it)).count()
         - found.iter().filter(|it| is_idle(it.1)).count()
 }

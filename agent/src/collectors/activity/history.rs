@@ -94,7 +94,9 @@ impl History {
         let mut io = family.iter().copied().map(processes::io_bytes);
         let (all_threads, children) = (io.next().unwrap_or(0), io.sum::<u64>());
         // A training job has threads that write logs and read /proc, whether it hangs or not.
-        let own_threads = match process.calls.uses_nccl() || process.calls.uses_gloo() {
+        let is_pytorch =
+            process.calls.uses_gloo() || process.record.settings.contains_key("MASTER_ADDR");
+        let own_threads = match is_pytorch || process.calls.uses_nccl() {
             true => processes::main_thread_io_bytes(process.pid),
             false => all_threads,
         };

@@ -1,7 +1,7 @@
 //! What keeps one process from getting its job going.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use fabwrap_record::log::{RemoteHost, SocketState};
 
@@ -22,7 +22,7 @@ pub enum Obstacle {
     /// The daemons that have not connected back, if they can be told; and the numbers of those that have, and of all.
     Daemons(Vec<String>, usize, usize),
     /// At its rendezvous: the addresses of those that have come, and how many must.
-    Arrivals(Vec<String>, Option<usize>),
+    Arrivals(Vec<IpAddr>, Option<usize>),
     /// It has reached another's rendezvous.
     Joined(Option<String>),
 }
@@ -84,22 +84,15 @@ fn daemons(starter: &Starter) -> Option<Obstacle> {
         it.has_shell || (!it.addresses.is_empty() && !it.addresses.iter().copied().any(is_own))
     };
     let expected = Vec::from_iter(starter.node.log.remote_hosts.iter().filter(is_remote));
-    let (accepted, _) = starter.connections();
     // A daemon that has come and gone was not kept out.
-    let ports = BTreeSet::from_iter(starter.listeners().map(|it| it.description.local.port()));
-    let ever = starter
-        .sockets()
-        .filter(|it| it.opened.is_some() && ports.contains(&it.description.local.port()));
-    let come = BTreeSet::from_iter(
-        ever.map(|it| it.description.remote.ip())
-            .filter(|&it| !is_own(it)),
-    );
+    let clients = starter.clients(Time::default());
+    let come = BTreeSet::from_iter(clients.iter().copied().filter(|&it| !is_own(it)));
     // Daemons start further ones, so the command line says only that some must come.
     let is_short = match expected.first()?.has_shell {
         true => come.len() < expected.len(),
-        false => come.is_empty() && accepted.is_empty(),
+        false => clients.is_empty(),
     };
-    (is_short && !ports.is_empty()).then_some(())?;
+    (is_short && starter.listeners().next().is_some()).then_some(())?;
     let absent = expected.iter().filter(|it| it.addresses.is_disjoint(&come));
     let absent = Vec::from_iter(absent.map(|it| it.name.clone()));
     // A host may call from another address than its name has.
@@ -115,7 +108,9 @@ impl Obstacle {
     pub fn of(job: &Job, starter: &Starter, whereabouts: Option<Whereabouts>) -> Option<Self> {
         let is = |so: fn(&Whereabouts) -> bool| whereabouts.as_ref().is_some_and(so);
         let (is_launcher, connects) = (starter.rank.is_none(), is(|it| it.connects_to_store()));
-        if is(|it| it.looks_up_name()) {
+        if is(|it| it.looks_up_name())
+            && (connects || starter.rested() >= job.thresholds.stall.min(job.thresholds.idle))
+        {
             return Some(NameLookUp(store(starter).filter(|_| connects)));
         }
         // A rank may also try in vain to reach something that it can do without.
@@ -128,18 +123,20 @@ impl Obstacle {
         if connects {
             return Some(Refused(store(starter)));
         }
-        if !is(|it| it.is_in_rendezvous()) {
+        if !(is(|it| it.is_in_rendezvous()) || (is_launcher && is(|it| it.awaits_clients()))) {
             return daemons(starter).filter(|_| starter.process.record.is_launcher && rests);
         }
-        let (accepted, _) = starter.connections();
-        if accepted.is_empty() {
+        // A node that has come and given up since is not the one that is missing.
+        let mut come = starter.clients(starter.moment.min(starter.since + job.thresholds.idle / 2));
+        if come.is_empty() {
             return Some(Joined(store(starter)));
         }
-        let come = accepted
-            .iter()
-            .map(|it| it.description.remote.ip().to_canonical().to_string());
+        // Nodes that share one address can only be counted by their connections.
+        if !come.iter().all_equal() {
+            come = come.into_iter().sorted().dedup().collect();
+        }
         let fewest = option(starter, "--nnodes").and_then(|it| it.split(':').next()?.parse().ok());
-        Some(Arrivals(come.collect(), fewest))
+        Some(Arrivals(come, fewest))
     }
 
     /// The lowest explains the others.

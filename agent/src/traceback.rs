@@ -11,6 +11,7 @@ const ABOUT_PEER: [&str; 4] = [
     "DistNetworkError",
     "DistStoreError",
 ];
+const ABOUT_OWN_PORT: [&str; 2] = ["failed to listen", "failed to bind"];
 const MOST_FRAMES: usize = 64;
 const LONGEST_LINE: usize = 1024;
 
@@ -26,11 +27,12 @@ pub fn last_in(text: &str) -> Option<Raised> {
     let kind = rest[0].split(':').next()?;
     let is_name = |it: char| it.is_alphanumeric() || "._".contains(it);
     let is_class = (1..=128).contains(&kind.len()) && kind.chars().all(is_name);
-    let mut message = rest.iter().take(3);
+    let message = rest[..rest.len().min(3)].concat();
+    let says = |phrases: &[&str]| phrases.iter().any(|it| message.contains(it));
     let raised = Raised {
         kind: kind.into(),
         frames: frames.take(MOST_FRAMES).collect(),
-        is_about_peer: message.any(|line| ABOUT_PEER.iter().any(|it| line.contains(it))),
+        is_about_peer: says(&ABOUT_PEER) && !says(&ABOUT_OWN_PORT),
         ..Raised::default()
     };
     (is_class && !raised.frames.is_empty()).then_some(raised)
@@ -102,6 +104,8 @@ OSError: closed
         let lost = "RuntimeError: [gloo/transport/tcp/pair.cc:547] Connection closed by peer";
         let text = CHAINED.replace("ValueError: secret", lost);
         assert!(last_in(&text).unwrap().is_about_peer);
+        let taken = "torch.distributed.DistNetworkError: The server socket has failed to listen";
+        assert!(!last_in(&text.replace(lost, taken)).unwrap().is_about_peer);
     }
 
     #[test]

@@ -82,8 +82,7 @@ fn a_name_look_up_that_waits_is_named() {
 fn the_daemon_that_cannot_call_back_is_named() {
     launch(
         r#"drop n1 ip saddr 10.77.0.3
-         export -f on
-         printf '#!/bin/bash\n[[ $1 != -x ]] || shift\non "$1" sh -c "${*:2}" & wait' >remote
+         printf '#!/bin/bash\n[[ $1 != -x ]] || shift\nip netns exec $1 unshare -u sh -c "hostname $1; ${*:2}"' >remote
          echo 'int main(int n, char **words) { if (!fork()) execv("./remote", words); wait(0); }' |
            cc -w -include unistd.h -include sys/wait.h -o ssh -xc -
          chmod +x remote

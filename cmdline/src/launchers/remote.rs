@@ -3,6 +3,10 @@
 use std::ffi::OsString;
 use std::path::Path;
 
+use fabwrap_record::log::Launcher;
+
+use super::roles::{Role, roles};
+
 const LAUNCHERS: [&str; 4] = ["mpirun", "mpiexec", "orterun", "prterun"];
 const HOST_OPTIONS: [&str; 5] = ["-H", "-host", "--host", "-hosts", "--hosts"];
 const SHELLS: [&str; 2] = ["ssh", "rsh"];
@@ -48,14 +52,18 @@ pub fn daemon_host(words: &[OsString]) -> Option<String> {
 
 /// Those on a launcher's command line, as in `-H n1:4,n2:4`.
 pub fn listed_hosts(words: &[OsString]) -> Vec<String> {
-    let is_list = |pair: &&[OsString]| HOST_OPTIONS.iter().any(|it| pair[0] == *it);
-    let list = words
-        .windows(2)
+    if !runs(words, &LAUNCHERS) {
+        return Vec::new();
+    }
+    // The program may have such an option too, and its value may be a secret.
+    let roles = roles(words, Launcher::Hydra);
+    let is_list = |&at: &usize| {
+        roles[at] == Role::Launchers && HOST_OPTIONS.iter().any(|it| words[at - 1] == *it)
+    };
+    let list = (1..words.len())
         .find(is_list)
-        .filter(|_| runs(words, &LAUNCHERS));
-    let list = list
-        .map(|pair| pair[1].to_string_lossy())
-        .unwrap_or_default();
+        .map(|at| words[at].to_string_lossy());
+    let list = list.unwrap_or_default();
     Vec::from_iter(
         list.split(',')
             .filter_map(|it| host_name(it.split(':').next()?)),
@@ -89,5 +97,6 @@ mod tests {
         let hosts = |line| listed_hosts(&words(line));
         assert_eq!(hosts("mpirun.openmpi -H n1:4,n2 -n 5 app"), ["n1", "n2"]);
         assert_eq!(hosts("curl -H secret"), [""; 0]);
+        assert_eq!(hosts("mpirun -n 4 app -H secret"), [""; 0]);
     }
 }

@@ -9,7 +9,7 @@ use fabwrap_record::log::{
 
 use super::Node;
 use super::classes::ClassSettings;
-use super::numbering::{Place, is_spawned, place_of};
+use super::numbering::{Place, is_spawned, place, place_of};
 use crate::grouping::Grouping;
 use crate::logs::ProcessLog;
 use crate::settings::{self, Settings};
@@ -245,11 +245,23 @@ pub fn gather<'a>(
     (steps, members)
 }
 
+/// Whether two processes had one place in their libraries at the same time, as those of two jobs do.
+fn has_namesakes(node: Node) -> bool {
+    let all = node.log.processes.values();
+    let by_place = all.filter_map(|it| Some((it.record.place?, it))).grouped();
+    let overlap = |two: &[&ProcessLog]| two[0].exit.is_none_or(|(at, _)| at > two[1].first_seen);
+    by_place.values().any(|all| all.windows(2).any(overlap))
+}
+
 fn candidates<'a>(node: Node<'a>, inherited: &BTreeMap<String, String>) -> Vec<Candidate<'a>> {
+    let is_one_job = !has_namesakes(node);
     let all = node.log.processes.values().map(|process| Candidate {
         node,
         process,
-        place: place_of(&process.record, inherited),
+        place: match is_one_job {
+            true => place_of(&process.record, inherited),
+            false => place(&process.record.numbering, inherited),
+        },
     });
     let all = Vec::from_iter(all);
     let numbers = |it: &Candidate<'a>| (&it.process.record.numbering, it.place.size);

@@ -30,7 +30,8 @@ pub struct NodeLog {
     /// What could not be read of it, in words.
     pub damage: Option<String>,
     pub unobserved: Vec<String>,
-    pub remote_hosts: Vec<RemoteHost>,
+    /// And when they were logged.
+    pub remote_hosts: (Time, Vec<RemoteHost>),
     pub processes: BTreeMap<ProcessId, ProcessLog>,
     pub queue_pairs: QpLogs,
     /// By device and number. Boxed, since the smallest map has room for eleven.
@@ -72,7 +73,7 @@ pub struct ProcessLog {
     pub resending: BTreeMap<(String, u8), (Time, Resending)>,
     /// When it last closed its connections to all of Gloo's ranks.
     pub left: Option<Time>,
-    pub raised: Option<Box<Raised>>,
+    pub raised: Option<(Time, Box<Raised>)>,
     pub exit: Option<(Time, Exit)>,
 }
 
@@ -220,10 +221,10 @@ impl NodeLog {
             NodeEvent::Leaving(id) => self.processes.get_mut(&id)?.left = Some(at),
             NodeEvent::Raised(it) => {
                 let process = self.processes.get_mut(&it.process)?;
-                process.raised = Some(it);
+                process.raised = Some((at, it));
             }
             NodeEvent::RemoteHosts(hosts) if hosts.is_empty() => {}
-            NodeEvent::RemoteHosts(hosts) => self.remote_hosts = hosts,
+            NodeEvent::RemoteHosts(hosts) => self.remote_hosts = (at, hosts),
             NodeEvent::Unobserved(what) => self.unobserved.push(what),
             NodeEvent::Alive => {}
             NodeEvent::Paused(_) => self.resumed = at,

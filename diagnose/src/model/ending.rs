@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fabwrap_record::log::{Ending, Exit, HEARTBEAT, Status, Time};
+use fabwrap_record::log::{Ending, Exit, HEARTBEAT, Raised, Status, Time};
 
 use super::{Activity, Span};
 use crate::job::{Job, Member, Step};
@@ -12,6 +12,7 @@ pub const TIE: Duration = Duration::from_secs(1);
 /// A job that runs on for this long after a signal was not ended by it, as after one Ctrl-C to srun.
 const GRACE: Duration = Duration::from_secs(60);
 pub(crate) const SIGABRT: u8 = 6;
+pub(crate) const SIGTERM: u8 = 15;
 
 pub fn abnormal_end(rank: &Member) -> Option<(Time, Exit)> {
     rank.exit()
@@ -57,13 +58,20 @@ pub fn gave_up(job: &Job, rank: &Member) -> Option<Time> {
     })
 }
 
+/// The exception that it ended of. One that it has caught and logged may be followed by any end.
+pub fn raised<'a>(rank: &Member<'a>) -> Option<&'a Raised> {
+    let ((at, raised), (died, exit)) = (rank.process.raised.as_ref()?, rank.exit()?);
+    // Python exits with 1, unless the launcher or a failed clean-up ends it first.
+    let fits = matches!(
+        exit.status,
+        Some(Status::Code(1) | Status::Signal(SIGABRT | SIGTERM))
+    );
+    (fits && rank.node.time(*at) + GRACE >= died).then_some(raised)
+}
+
 /// Whether it failed because its library had lost a peer, or had waited too long for one.
 pub fn lost_peer(rank: &Member) -> bool {
-    let has_said_so = rank
-        .process
-        .raised
-        .as_ref()
-        .is_some_and(|it| it.is_about_peer);
+    let has_said_so = raised(rank).is_some_and(|it| it.is_about_peer);
     abnormal_end(rank).is_some_and(|(_, exit)| exit.lost_peer || has_said_so)
 }
 

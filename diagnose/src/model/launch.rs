@@ -67,25 +67,29 @@ pub fn awaits_ranks(job: &Job) -> bool {
 }
 
 fn launchers<'a>(job: &Job<'a>) -> Vec<Starter<'a>> {
-    let is_pending = |&&(node, process): &&(Node, &ProcessLog)| {
-        let moment = moment(job, node, process);
-        let is_done = |step| {
-            let has_ended = job.members(step).iter().all(|rank| rank.had_ended(moment));
-            let lacks_ranks = process.record.is_launcher && missing_ranks(job, step).is_some();
+    if job.launchers.is_empty() {
+        return Vec::new();
+    }
+    let steps = job.steps.iter().map(|step| {
+        let ends = job.members(step).iter().map(|it| Some(it.exit()?.0));
+        let end = ends.reduce(|one, other| one.zip(other).map(|it| it.0.max(it.1)));
+        (step, end.flatten(), missing_ranks(job, step).is_some())
+    });
+    let steps = Vec::from_iter(steps);
+    let all = job.launchers.iter().filter_map(|&(node, process)| {
+        let mut starter = Starter::new(job, node, process, None);
+        for &(step, end, lacks_ranks) in &steps {
             // The wrapper stops watching its command when the ranks come.
-            (has_ended && step.started <= moment) || (lacks_ranks && !has_ended)
-        };
-        job.steps.iter().all(is_done)
-    };
-    let all = job.launchers.iter().filter(is_pending);
-    all.map(|&(node, process)| Starter::new(job, node, process, None))
-        .collect()
-}
-
-fn moment(job: &Job, node: Node, process: &ProcessLog) -> Time {
-    let exit = process.exit.map(|(at, _)| node.time(at));
-    let ends = exit.into_iter().chain(job.logs.ending().map(|it| it.0));
-    ends.map(|at| at - TIE).fold(node.last_heard(), Time::min)
+            let is_watched =
+                process.record.is_launcher && node.last_heard() + HEARTBEAT * 2 >= step.last_heard;
+            match end.filter(|&it| it <= starter.moment) {
+                Some(end) => starter.since = starter.since.max(end),
+                None => (lacks_ranks && is_watched).then_some(())?,
+            }
+        }
+        Some(starter)
+    });
+    all.collect()
 }
 
 /// Those launchers, and the ranks that have entered no collective.
@@ -97,21 +101,16 @@ pub fn starters<'a>(job: &'a Job<'a>) -> Vec<Starter<'a>> {
 
 impl<'a> Starter<'a> {
     fn new(job: &Job, node: Node<'a>, process: &'a ProcessLog, rank: Option<RankId>) -> Self {
-        let moment = moment(job, node, process);
+        let exit = process.exit.map(|(at, _)| node.time(at));
+        let ends = exit.into_iter().chain(job.logs.ending().map(|it| it.0));
+        let moment = ends.map(|at| at - TIE).fold(node.last_heard(), Time::min);
         let spans = Timeline::of(node, process)
             .spans()
             .filter(|it| it.since <= moment);
         let work =
             spans.filter(|it| matches!(it.activity, Activity::Computing | Activity::UsingGpu));
         let worked = work.map(|it| it.until.unwrap_or(moment).min(moment));
-        let ended = job
-            .ranks
-            .iter()
-            .take_while(|_| rank.is_none())
-            .filter_map(|it| Some(it.exit()?.0));
-        let since = worked
-            .chain(ended.filter(|&it| it <= moment))
-            .fold(node.time(process.first_seen), Time::max);
+        let since = worked.fold(node.time(process.first_seen), Time::max);
         Self {
             node,
             process,
@@ -145,13 +144,14 @@ impl<'a> Starter<'a> {
             .map_or(Duration::ZERO, |it| self.moment.since(it))
     }
 
-    /// From the latest dump since it last computed.
+    /// From the latest dump since it last computed, unless it has got further since.
     pub fn whereabouts(&self, model: &Model<'a>) -> Option<Whereabouts<'a>> {
-        let dumps = model
-            .dumps
-            .iter()
-            .rev()
-            .take_while(|it| it.began >= self.since);
+        let moved = match self.rank {
+            Some(_) => Some(self.timeline().at(self.moment)?.last_progress),
+            None => model.job.steps.last().map(|it| it.started),
+        };
+        let since = self.since.max(moved.unwrap_or_default());
+        let dumps = model.dumps.iter().rev().take_while(|it| it.began >= since);
         let mut parts = dumps.filter_map(|it| it.part_of(self.node, self.process, self.rank));
         let dump = parts.find(|it| it.threads().next().is_some())?;
         let pid = self.process.record.pid;

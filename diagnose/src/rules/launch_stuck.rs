@@ -3,101 +3,102 @@
 mod obstacle;
 
 use super::prelude::*;
+use crate::job::whereabouts::Whereabouts;
 use crate::model::launch::{Starter, starters};
 use obstacle::Obstacle;
 
 /// Those who did get through wait for the rest.
 const AWAITED: Causes = causes(&[Absence, Deadlock, Abort], Anywhere, Always);
-pub const RULE: Rule = Rule::new("launch-stuck", Domain::Unknown, 30, Signal::Stacks)
+pub const RULE: Rule = Rule::new("launch-stuck", Domain::Unknown, 22, Signal::Stacks)
     .shows(NoConnect)
     .causes(&[AWAITED])
     .restates()
     .guess();
-pub const CHECK: Check = Check::job(&[RULE], judge);
+pub const CHECK: Check = Check::job(&[RULE], |model| Vec::from_iter(judge(model)));
 
-fn judge(model: &Model) -> Vec<Finding> {
-    let job = model.job;
-    let starters = if job.succeeded() {
-        Vec::new()
-    } else {
-        starters(job)
-    };
-    let is_given_up = job.logs.exit.is_some() || !job.logs.endings.is_empty();
-    let found = starters.iter().filter_map(|starter| {
-        let whereabouts = starter.whereabouts(model);
-        Some((
-            Obstacle::of(job, starter, whereabouts)?,
-            starter,
-            whereabouts,
-        ))
-    });
-    let mut found = Vec::from_iter(found);
-    // A server that is slow to start explains why nobody answers, and why nodes are missing.
-    let others = starters.len() > found.len() + idle_launchers(&starters, &found);
-    found.retain(|(obstacle, ..)| obstacle.is_seen() || !others);
-    let Some(clearest) = found.iter().map(|it| it.0.clarity()).min() else {
-        return Vec::from_iter(unexplained(model, &starters));
-    };
-    let (blamed, waiting): (Vec<_>, Vec<_>) =
-        found.into_iter().partition(|it| it.0.clarity() == clearest);
-
-    let (obstacle, first, whereabouts) = &blamed[0];
-    // Ranks that wait for the missing ones keep their launcher's family busy.
-    let since = match obstacle {
-        Obstacle::Daemons(..) => first.node.time(first.process.first_seen),
-        _ => first.since,
-    };
-    let lasted = first.moment.since(since);
-    if lasted < job.thresholds.stall.min(job.thresholds.idle) {
-        return Vec::new();
-    }
-    let at_fault = blamed.iter().filter(|it| it.0.is_own()).map(|it| it.1);
-    let mut finding = Finding::blaming(job, RULE, since, at_fault.clone().filter_map(|it| it.rank));
-    finding.hosts.extend(at_fault.map(|it| it.node.host.into()));
-    finding.step = match first.rank {
-        Some(rank) => Some(job[rank].step),
-        None => job
-            .steps
-            .iter()
-            .rposition(|it| !job.members(it).iter().all(|it| it.had_ended(first.moment))),
-    };
-    finding.level = Level::suspect_or_note(lasted >= job.thresholds.idle || is_given_up);
-    let alike = blamed.iter().filter(|it| it.0 == *obstacle).map(|it| it.1);
-    obstacle.explain(
-        &mut finding,
-        first,
-        &who(job, alike),
-        &text::duration(lasted),
-    );
-    if let Some(line) = whereabouts
-        .filter(|_| first.rank.is_some())
-        .and_then(|it| it.python_line())
-    {
-        finding.add(format!("called from {line}"));
-    }
-    finding.list(3, "place", whereabouts.iter().flat_map(|it| it.children()));
-    let rest = blamed.iter().chain(&waiting).filter(|it| it.0 != *obstacle);
-    let lines = rest
-        .map(|it| (it.0.to_string(), it.1))
-        .grouped()
-        .into_iter();
-    finding.list(
-        4,
-        "group",
-        lines.map(|(words, all)| format!("{}: {words}", who(job, all))),
-    );
-    vec![finding]
+struct Held<'a> {
+    starter: &'a Starter<'a>,
+    whereabouts: Option<Whereabouts<'a>>,
+    obstacle: Obstacle,
+    since: Time,
 }
 
-/// Such as srun, which only waits for what it has started.
-fn idle_launchers<W>(starters: &[Starter], found: &[(Obstacle, &Starter, W)]) -> usize {
-    let is_idle = |it: &Starter| {
-        it.rank.is_none()
-            && it.moment > it.since
-            && (it.process.record.is_launcher || it.rests_since().is_some())
+/// Those whose obstacle is not explained by what the others do.
+fn held<'a>(model: &Model<'a>, starters: &'a [Starter<'a>]) -> Vec<Held<'a>> {
+    let job = model.job;
+    // A spare node waits at the rendezvous of a job that runs.
+    let mut has_other_reason = job
+        .ranks
+        .iter()
+        .any(|it| it.process.rounds.is_some() && it.exit().is_none());
+    let all = starters.iter().filter_map(|starter| {
+        let whereabouts = starter.whereabouts(model);
+        let found = Obstacle::of(job, starter, whereabouts);
+        // A process that is slow to start explains why nobody answers. srun only waits for what it has started.
+        let only_waits = match starter.rank {
+            Some(_) => whereabouts.is_some_and(|it| it.library_wait().is_some()),
+            None => starter.moment > starter.since,
+        };
+        has_other_reason |= found.is_none() && !only_waits;
+        let (obstacle, since) = found?;
+        Some(Held {
+            starter,
+            whereabouts,
+            obstacle,
+            since,
+        })
+    });
+    let mut all = Vec::from_iter(all);
+    all.retain(|it| it.obstacle.is_seen() || !has_other_reason);
+    all
+}
+
+fn judge(model: &Model) -> Option<Finding> {
+    let job = model.job;
+    let starters = (!job.succeeded()).then(|| starters(job))?;
+    let held = held(model, &starters);
+    let Some(first) = held.iter().min_by_key(|it| it.obstacle.clarity()) else {
+        return unexplained(model, &starters);
     };
-    starters.iter().filter(|it| is_idle(it)).count()
-        - found.iter().filter(|it| is_idle(it.1)).count()
+    let lasted = first.starter.moment.since(first.since);
+    (lasted >= job.thresholds.stall.min(job.thresholds.idle)).then_some(())?;
+    let at_fault = held
+        .iter()
+        .filter(|it| it.obstacle.is_own())
+        .map(|it| it.starter);
+    let mut finding = Finding::blaming(
+        job,
+        RULE,
+        first.since,
+        at_fault.clone().filter_map(|it| it.rank),
+    );
+    finding.hosts.extend(at_fault.map(|it| it.node.host.into()));
+    let is_running = |step| {
+        !job.members(step)
+            .iter()
+            .all(|it| it.had_ended(first.starter.moment))
+    };
+    finding.step = job.steps.iter().rposition(is_running);
+    let is_given_up = job.logs.exit.is_some() || !job.logs.endings.is_empty();
+    finding.level = Level::suspect_or_note(lasted >= job.thresholds.idle || is_given_up);
+
+    let (alike, rest): (Vec<_>, Vec<_>) = held.iter().partition(|it| it.obstacle == first.obstacle);
+    let alike = who(job, alike.iter().map(|it| it.starter));
+    (first.obstacle).explain(&mut finding, first.starter, &alike, &text::duration(lasted));
+    if let Some(whereabouts) = first.whereabouts {
+        let line = whereabouts
+            .python_line()
+            .filter(|_| first.starter.rank.is_some());
+        finding.add_all(line.map(|it| format!("called from {it}")));
+        finding.list(3, "place", whereabouts.children());
+    }
+    let groups = rest
+        .iter()
+        .map(|it| (it.obstacle.to_string(), it.starter))
+        .grouped();
+    let line = |(words, all)| format!("{}: {words}", who(job, all));
+    finding.list(4, "group", groups.into_iter().map(line));
+    Some(finding)
 }
 
 fn who<'s>(job: &Job, all: impl IntoIterator<Item = &'s Starter<'s>>) -> String {

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use crate::model::coverage::missing_ranks;
+use crate::model::standstill::Still;
 
 /// Those who wait may well wait for a rank that nobody sees.
 const AWAITED: Causes = causes(&[Block, Absence, Deadlock], Anywhere, Always);
@@ -21,7 +22,13 @@ fn judge(scope: &Scope) -> Option<Finding> {
         return None;
     }
     // Ranks that merely go unseen do no harm.
-    let level = Level::suspect_or_note(standstill.is_some());
+    let mut stacks = standstill
+        .iter()
+        .flat_map(|it| it.ranks.values())
+        .filter_map(Still::whereabouts);
+    // Nor are they waited for by a rank that has not even reached the store.
+    let level =
+        Level::suspect_or_note(standstill.is_some() && !stacks.any(|it| it.connects_to_store()));
     let mut finding = scope.finding(RULE, level, NO_RANKS);
     finding.summary = format!("{missing} left no record");
     let (all, seen) = (text::count(step.size?, "rank"), job.placed(scope.members));

@@ -7,7 +7,7 @@ use crate::job::stacks::describe;
 use crate::job::whereabouts::own_frame;
 use crate::model::coverage::silence;
 use crate::model::ending::{
-    SIGABRT, TIE, abnormal_end, deserters, first_gave_up, lost_peer, timed_out,
+    SIGABRT, SIGTERM, TIE, abnormal_end, deserters, first_gave_up, lost_peer, raised, timed_out,
 };
 
 pub const RULE: Rule = Rule::new("rank-died", Domain::Program, 10, Signal::Processes)
@@ -23,7 +23,6 @@ pub const CHECK: Check = Check::step(&[RULE], &[], |scope| {
 const HUP: u8 = 1;
 const INT: u8 = 2;
 const KILL: u8 = 9;
-const TERM: u8 = 15;
 
 struct End<'a> {
     rank: &'a Member<'a>,
@@ -35,7 +34,7 @@ struct End<'a> {
 fn blame(exit: &Exit) -> u8 {
     match exit.status {
         _ if exit.out_of_memory => 4,
-        Some(Status::Signal(HUP | INT | TERM)) => 0,
+        Some(Status::Signal(HUP | INT | SIGTERM)) => 0,
         Some(Status::Signal(KILL)) | None => 1,
         Some(Status::Code(_)) => 2,
         Some(Status::Signal(_)) => 3,
@@ -131,11 +130,7 @@ fn first_to_end<'a>(scope: &Scope<'a>) -> Option<(u8, Vec<End<'a>>)> {
 
 /// As in `raised ValueError at step (train.py:80)`.
 fn exception(rank: &Member) -> Option<String> {
-    let raised = rank
-        .process
-        .raised
-        .as_ref()
-        .filter(|_| abnormal_end(rank).is_some())?;
+    let raised = raised(rank)?;
     let frame = own_frame(&Vec::from_iter(&raised.frames)).or(raised.frames.first())?;
     Some(format!("raised {} at {}", raised.kind, describe(frame)))
 }
@@ -216,7 +211,7 @@ fn first_deaths(scope: &Scope) -> Option<Finding> {
         _ if lost_peer(rank) => "it had lost a peer, or waited too long for one: check the network, and the ranks that fabwrap did not see",
         Some(Status::Code(0)) if !exit.mpi_running => "every rank must make the same collectives: look for uneven batches, or a branch that only it takes",
         _ if exit.out_of_memory => "give the job more memory, or use fewer ranks on each node",
-        Some(Status::Signal(HUP | INT | KILL | TERM)) | None => "look in that host's system log for what ended it; srun --kill-on-bad-exit ends such a job at once",
+        Some(Status::Signal(HUP | INT | KILL | SIGTERM)) | None => "look in that host's system log for what ended it; srun --kill-on-bad-exit ends such a job at once",
         _ => "look at that rank's own output or core file; the other ranks' errors follow from it",
     }
     .into();

@@ -120,6 +120,7 @@ fn absent(scope: &Scope) -> Option<Finding> {
         (standstill.is_meeting() && is_timed)
             || (awaits_input(&still.span) && !is_mid_step && !is_starved)
     };
+    let was_given_up = scope.was_given_up();
     let level_of = |still: &Still| match still.activity {
         Activity::Stopped => Level::Cause,
         Activity::Blocked if standstill.overdue => Level::Cause,
@@ -127,7 +128,7 @@ fn absent(scope: &Scope) -> Option<Finding> {
         Activity::Sleeping if standstill.overdue && !may_mean_to_sleep(still) => Level::Suspect,
         // Work may well end, but someone gave up on this.
         Activity::Sleeping | Activity::Intermittent | Activity::Computing | Activity::UsingGpu
-            if scope.was_given_up() =>
+            if was_given_up =>
         {
             Level::Suspect
         }

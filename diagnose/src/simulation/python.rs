@@ -56,16 +56,19 @@ impl Simulation {
         self.log(rank, NodeEvent::Dump(Box::new(dump)))
     }
 
-    /// And exits with 1.
     pub fn raises(&mut self, rank: usize, kind: &str, number: u32) -> &mut Self {
+        self.prints(rank, kind, number).ends(rank, Status::Code(1))
+    }
+
+    /// A traceback.
+    pub fn prints(&mut self, rank: usize, kind: &str, number: u32) -> &mut Self {
         let raised = Raised {
             process: PROCESS,
             kind: kind.into(),
             frames: vec![line(number)],
             is_about_peer: kind == "DistNetworkError",
         };
-        self.log(rank, NodeEvent::Raised(Box::new(raised)));
-        self.ends(rank, Status::Code(1))
+        self.log(rank, NodeEvent::Raised(Box::new(raised)))
     }
 
     /// Rank 1 has tried to reach rank 0's store since the start. Rank 0 does this, in that function.

@@ -167,11 +167,15 @@ impl<'a> Inquiry<'_, 'a> {
         let absent = self.asked().filter(|(_, it)| !it.waits() && may_owe(it));
         let mut absent = Vec::from_iter(absent.map(|it| it.0));
         // The traffic's timing can mislead, where a rank that has not enqueued its part is a fact. But one
-        // that spins may be waiting unseen.
+        // that seems to spin, or whose CUDA calls are not hooked, may be waiting unseen.
         if absent.is_empty() {
             let all = self.standstill.ranks.iter();
-            let busy = all.filter(|(_, it)| {
-                !it.waits() && it.activity != Activity::Computing && self.is_behind(it)
+            let busy = all.filter(|&(&rank, it)| {
+                let is_hooked = self.job[rank]
+                    .process
+                    .rounds
+                    .is_some_and(|it| it.gpu_calls > 0);
+                is_hooked && !it.waits() && it.activity != Activity::Computing && self.is_behind(it)
             });
             absent.extend(busy.map(|it| *it.0));
         }

@@ -59,8 +59,8 @@ fn store(starter: &Starter) -> Option<String> {
         .filter(|it| !it.contains("***"))
 }
 
-/// Where its latest connects have gone unanswered, for some time and with no success since.
-fn unanswered(job: &Job, starter: &Starter) -> Option<SocketAddr> {
+/// Where and since when its latest connects have gone unanswered, with no success in between.
+fn unanswered(job: &Job, starter: &Starter) -> Option<(SocketAddr, Time)> {
     let until = |it: &SocketLog| it.closed.map_or(starter.moment, |at| starter.node.time(at));
     let attempts = starter
         .sockets()
@@ -75,7 +75,8 @@ fn unanswered(job: &Job, starter: &Starter) -> Option<SocketAddr> {
                 >= job.thresholds.stall.min(job.thresholds.idle) / 2
             && !starter.sockets().any(has_succeeded)
     });
-    Some(lasting.next_back()?.0)
+    let (address, all) = lasting.next_back()?;
+    Some((address, starter.node.time(all[0].description.since)))
 }
 
 fn daemons(starter: &Starter) -> Option<Obstacle> {
@@ -83,7 +84,7 @@ fn daemons(starter: &Starter) -> Option<Obstacle> {
     let is_remote = |it: &&RemoteHost| {
         it.has_shell || (!it.addresses.is_empty() && !it.addresses.iter().copied().any(is_own))
     };
-    let expected = Vec::from_iter(starter.node.log.remote_hosts.iter().filter(is_remote));
+    let expected = Vec::from_iter(starter.node.log.remote_hosts.1.iter().filter(is_remote));
     // A daemon that has come and gone was not kept out.
     let clients = starter.clients(Time::default());
     let come = BTreeSet::from_iter(clients.iter().copied().filter(|&it| !is_own(it)));
@@ -105,38 +106,52 @@ fn daemons(starter: &Starter) -> Option<Obstacle> {
 }
 
 impl Obstacle {
-    pub fn of(job: &Job, starter: &Starter, whereabouts: Option<Whereabouts>) -> Option<Self> {
+    /// And since when it has been in the way.
+    pub fn of(
+        job: &Job,
+        starter: &Starter,
+        whereabouts: Option<Whereabouts>,
+    ) -> Option<(Self, Time)> {
         let is = |so: fn(&Whereabouts) -> bool| whereabouts.as_ref().is_some_and(so);
         let (is_launcher, connects) = (starter.rank.is_none(), is(|it| it.connects_to_store()));
-        if is(|it| it.looks_up_name())
-            && (connects || starter.rested() >= job.thresholds.stall.min(job.thresholds.idle))
-        {
-            return Some(NameLookUp(store(starter).filter(|_| connects)));
+        // A process that works on may be trying in vain for something that it can do without.
+        let rest = starter.rests_since().map(|it| it.max(starter.since));
+        let held = if connects { Some(starter.since) } else { rest };
+        if let Some(since) = held.filter(|_| is(|it| it.looks_up_name())) {
+            return Some((NameLookUp(store(starter).filter(|_| connects)), since));
         }
-        // A rank may also try in vain to reach something that it can do without.
-        let rests = starter.rests_since().is_some() || !job.ranks.is_empty();
-        if let Some(address) =
-            unanswered(job, starter).filter(|_| connects || (is_launcher && rests))
+        if let Some(((address, first), since)) =
+            unanswered(job, starter).zip(held.filter(|_| connects || is_launcher))
         {
-            return Some(NoAnswer(address));
+            return Some((NoAnswer(address), since.max(first)));
         }
         if connects {
-            return Some(Refused(store(starter)));
+            return Some((Refused(store(starter)), starter.since));
         }
         if !(is(|it| it.is_in_rendezvous()) || (is_launcher && is(|it| it.awaits_clients()))) {
-            return daemons(starter).filter(|_| starter.process.record.is_launcher && rests);
+            // Ranks that wait for the missing ones keep their launcher's family busy.
+            let rest = rest.or(job.steps.last().map(|it| it.started));
+            let since = rest?.max(starter.node.time(starter.node.log.remote_hosts.0));
+            return Some((
+                daemons(starter).filter(|_| starter.process.record.is_launcher)?,
+                since,
+            ));
         }
+        Some((Self::at_rendezvous(job, starter), starter.since))
+    }
+
+    fn at_rendezvous(job: &Job, starter: &Starter) -> Self {
         // A node that has come and given up since is not the one that is missing.
         let mut come = starter.clients(starter.moment.min(starter.since + job.thresholds.idle / 2));
         if come.is_empty() {
-            return Some(Joined(store(starter)));
+            return Joined(store(starter));
         }
         // Nodes that share one address can only be counted by their connections.
         if !come.iter().all_equal() {
             come = come.into_iter().sorted().dedup().collect();
         }
         let fewest = option(starter, "--nnodes").and_then(|it| it.split(':').next()?.parse().ok());
-        Some(Arrivals(come, fewest))
+        Arrivals(come, fewest)
     }
 
     /// The lowest explains the others.

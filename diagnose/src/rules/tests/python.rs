@@ -78,5 +78,38 @@ fn an_exception_on_all_ranks_is_one_finding() {
         .raises(0, "KeyError", 7)
         .raises(1, "KeyError", 7)
         .exit(1);
-    assert_eq!(job.verdict(), "cause rank-died n1,n2 0,1");
+    assert_eq!(job.verdict(), "cause rank-died n[1-2] 0-1");
+}
+
+#[test]
+fn an_exception_that_was_only_logged_explains_no_later_death() {
+    let mut job = Simulation::new(2);
+    job.at(10).prints(1, "DistNetworkError", 7);
+    job.at(900)
+        .ends(1, Status::Code(1))
+        .ends(0, Status::Signal(15))
+        .exit(1);
+    assert_eq!(job.verdict(), "cause rank-died n2 1");
+    assert!(!job.text().contains("peer") && !job.text().contains("raised"));
+}
+
+#[test]
+fn ranks_get_their_librarys_numbers_unless_two_jobs_share_them() {
+    let numbers = |places: &[u32]| {
+        let mut job = Simulation::new(1);
+        for (id, &number) in (1..).zip(places) {
+            let record = Process {
+                id: ProcessId(id),
+                pid: id,
+                communicates: true,
+                place: Some((Rank(number), 2)),
+                ..Process::default()
+            };
+            job.log(0, NodeEvent::Process(Box::new(record)));
+        }
+        let ranks = crate::Job::new(&job.logs).ranks;
+        Vec::from_iter(ranks.iter().map(|it| it.record().pid))
+    };
+    assert_eq!(numbers(&[1, 0]), [2, 1]);
+    assert_eq!(numbers(&[1, 0, 0, 1]), [1, 2, 3, 4]);
 }

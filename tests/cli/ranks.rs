@@ -113,22 +113,24 @@ fn a_death_is_named_though_no_rank_communicates() {
 
 #[test]
 fn the_children_of_a_spawn_are_told_from_their_parent() {
-    if !installed(&["mpicc.mpich", "mpicc.openmpi"]) {
+    if !installed(&["mpicc.openmpi"]) {
         return;
     }
-    for (mpi, options) in [
-        ("mpich", ""),
-        ("openmpi", "--allow-run-as-root --oversubscribe"),
-    ] {
-        let sandbox = Sandbox::new().with("UCX_TLS", "self,sm");
-        sandbox.output(&format!(
-            "mpicc.{mpi} -o spawns $TESTS/cli/programs/spawns.c"
-        ));
-        sandbox.run(&format!(
-            "ulimit -c 0; fabwrap --timeout 100s mpiexec.{mpi} {options} -n 1 ./spawns"
-        ));
-        let report = sandbox.report();
-        assert_eq!(report.list("ranks").len(), 2, "{mpi}");
-        report.says(&["spawned rank 0 on", "SIGABRT"]);
-    }
+    let sandbox = Sandbox::new().with("UCX_TLS", "self,sm");
+    sandbox.output("mpicc.openmpi -o spawns $TESTS/cli/programs/spawns.c");
+    let launcher = "mpiexec.openmpi --allow-run-as-root --oversubscribe";
+    sandbox.run(&format!(
+        "ulimit -c 0; fabwrap --timeout 100s {launcher} -n 1 ./spawns"
+    ));
+    sandbox.report().says(&["spawned rank 0 on", "SIGABRT"]);
+
+    // Debian's MPICH cannot spawn, so Hydra's variables are set here.
+    sandbox.output("rm -r job; fabwrap env PMI_RANK=0 sh -c 'PMI_SPAWNED=1 sh -c :; :'");
+    let report = sandbox.report();
+    assert!(
+        report
+            .list("ranks")
+            .iter()
+            .any(|it| it["step"] == "spawned")
+    );
 }

@@ -46,7 +46,7 @@ pub fn may_wait_unseen(job: &Job, dumped: Option<Time>) -> bool {
     };
     let mut launchers = launch::pending_launchers(job);
     job.steps.iter().any(|it| rests(it) == Some(true))
-        || launchers.any(|it| is_due(it.since, it.moment))
+        || launchers.any(|it| it.changes().any(|since| is_due(since, it.moment)))
 }
 
 /// For how long none of `ranks` has made progress or done I/O.

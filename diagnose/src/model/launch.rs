@@ -139,6 +139,20 @@ impl<'a> Starter<'a> {
         }
     }
 
+    /// When it may have turned to something new, such as a rendezvous after a slow start.
+    pub fn changes(&self) -> impl Iterator<Item = Time> {
+        let later = self.rests_since().into_iter().chain(self.connected_since());
+        later.chain([self.since])
+    }
+
+    /// When it got the oldest of the listeners and connections that it has.
+    pub fn connected_since(&self) -> Option<Time> {
+        let open = self
+            .open_sockets()
+            .filter(|it| it.description.state != SocketState::Connecting);
+        open.map(|it| self.node.time(it.description.since)).min()
+    }
+
     pub fn rested(&self) -> Duration {
         self.rests_since()
             .map_or(Duration::ZERO, |it| self.moment.since(it))

@@ -116,7 +116,7 @@ impl Obstacle {
         let (is_launcher, connects) = (starter.rank.is_none(), is(|it| it.connects_to_store()));
         // A process that works on may be trying in vain for something that it can do without.
         let rest = starter.rests_since().map(|it| it.max(starter.since));
-        let held = if connects { Some(starter.since) } else { rest };
+        let held = rest.or(connects.then_some(starter.since));
         if let Some(since) = held.filter(|_| is(|it| it.looks_up_name())) {
             return Some((NameLookUp(store(starter).filter(|_| connects)), since));
         }
@@ -126,7 +126,7 @@ impl Obstacle {
             return Some((NoAnswer(address), since.max(first)));
         }
         if connects {
-            return Some((Refused(store(starter)), starter.since));
+            return Some((Refused(store(starter)), held?));
         }
         if !(is(|it| it.is_in_rendezvous()) || (is_launcher && is(|it| it.awaits_clients()))) {
             // Ranks that wait for the missing ones keep their launcher's family busy.
@@ -137,12 +137,16 @@ impl Obstacle {
                 since,
             ));
         }
-        Some((Self::at_rendezvous(job, starter), starter.since))
+        let since = starter
+            .connected_since()
+            .unwrap_or_default()
+            .max(starter.since);
+        Some((Self::at_rendezvous(job, starter, since), since))
     }
 
-    fn at_rendezvous(job: &Job, starter: &Starter) -> Self {
+    fn at_rendezvous(job: &Job, starter: &Starter, since: Time) -> Self {
         // A node that has come and given up since is not the one that is missing.
-        let mut come = starter.clients(starter.moment.min(starter.since + job.thresholds.idle / 2));
+        let mut come = starter.clients(starter.moment.min(since + job.thresholds.idle / 2));
         if come.is_empty() {
             return Joined(store(starter));
         }

@@ -79,14 +79,13 @@ pub fn examine(
     }
 
     process.add_files();
-    publish(process.result(Detail::Addresses), "reading function names");
-    let mut result = process.result(Detail::Names);
+    // Before the names, which take long in large libraries and do not need the process to live on.
     if options.python && process.maps.as_ref().is_some_and(python::is_loaded) {
-        publish(result, "reading Python's frames");
+        publish(process.result(Detail::Addresses), "reading Python's frames");
         process.add_python(call);
-        result = process.result(Detail::Names);
     }
-    publish(result, "reading source lines");
+    publish(process.result(Detail::Addresses), "reading function names");
+    publish(process.result(Detail::Names), "reading source lines");
     process.result(Detail::Lines)
 }
 

@@ -111,8 +111,8 @@ impl<'a> Standstill<'a> {
         let ranks = ranks.into_iter().map(|(rank, span)| {
             let recent = dumps.iter().filter(|dump| dump.began >= since);
             let taken = recent.filter_map(|dump| dump.ranks.get(&rank.id).copied());
-            // The latest, and one with stacks if there is any.
-            let dump = taken.max_by_key(|it| it.threads().next().is_some());
+            // The latest, and one with stacks and Python's frames if there is any.
+            let dump = taken.max_by_key(|it| it.threads().map(|it| it.python.is_some()).max());
             (rank.id, Still::new(job, rank, span, dump, at))
         });
         Some(Self {

@@ -1,5 +1,7 @@
 //! `diverged-ranks`: members of a communicator disagree on its collectives, and nothing moves.
 
+use std::cmp::Reverse;
+
 use fabwrap_record::log::Communicator;
 
 use super::prelude::*;
@@ -38,7 +40,12 @@ pub fn dispute<'a>(standstill: &Standstill<'a>, cycle: &BTreeSet<RankId>) -> Opt
     let disputes = entered.into_values().filter_map(|it| {
         different_calls(standstill, it).or_else(|| different_counts(standstill, cycle, it))
     });
-    disputes.min_by_key(|dispute| dispute.odd.len())
+    // A rank that waits in one group is absent from the next, but the one that began it is odd in all of its own.
+    let by_odd = disputes.grouped_by(|it| it.odd.clone()).into_iter();
+    let (_, alike) = by_odd.min_by_key(|(odd, alike)| (odd.len(), Reverse(alike.len())))?;
+    alike
+        .into_iter()
+        .min_by_key(|it| Reverse(it.communicator.size))
 }
 
 /// Where no call was hooked: the ranks that wait at another line of the program than most.

@@ -1,6 +1,6 @@
 //! Each fault of real PyTorch in each shape of job, beside what Flight Recorder makes of the same run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -68,15 +68,38 @@ fn script(shape: &str, mode: &str, is_healthy: bool, [ranks, culprit, step]: [u3
     )
 }
 
-/// The ranks that `torchfrtrace` lists as missing from a collective, or as its culprits.
+/// Reads the output of `torchfrtrace` with good will. Of each collective that it lists, the missing ranks or
+/// culprits count, or the rest if those are fewer. It names the ranks that count most often.
 fn named_by_recorder(output: &str) -> Ranks {
-    let missing = output.split("Missing ranks: {").skip(1);
-    let missing = missing.flat_map(|rest| rest.split('}').next().unwrap_or("").split(", "));
-    let culprits = output.split("Culprit rank ").skip(1);
-    let culprits = culprits.filter_map(|rest| rest.split(';').next());
-    missing
-        .chain(culprits)
-        .filter_map(|it| it.parse().ok())
+    let mut votes = BTreeMap::<u32, usize>::new();
+    for block in output.split("group info").skip(1) {
+        let after = |label: &str, end: char| {
+            let lists = block
+                .split(label)
+                .skip(1)
+                .filter_map(|it| it.split(end).next());
+            Ranks::from_iter(
+                lists
+                    .flat_map(|it| it.split(", "))
+                    .filter_map(|it| it.parse().ok()),
+            )
+        };
+        let listed = &after("missing ranks: {", '}') | &after("Culprit rank ", ';');
+        let rest = &after("expected ranks: {", '}') - &listed;
+        let fewer = if (1..listed.len()).contains(&rest.len()) {
+            rest
+        } else {
+            listed
+        };
+        fewer
+            .into_iter()
+            .for_each(|rank| *votes.entry(rank).or_default() += 1);
+    }
+    let most = votes.values().max();
+    votes
+        .iter()
+        .filter(|it| Some(it.1) == most)
+        .map(|it| *it.0)
         .collect()
 }
 

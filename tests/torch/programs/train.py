@@ -6,6 +6,7 @@ A verdict must quote the line whose comment has the mode's name.
 import argparse
 import atexit
 import os
+import pickle
 import signal
 import statistics
 import threading
@@ -64,9 +65,16 @@ class Samples(Dataset):
 def record_flight(rank):
     """Dumps when a file appears, as NCCL's monitor thread would at a timeout, and at exit."""
 
+    # Gloo leaves this table blank, and the analyser fails without it.
+    groups = {
+        name: {"desc": "", "ranks": str(dist.get_process_group_ranks(group))}
+        for group, name in dist.distributed_c10d._world.pg_names.items()
+    }
+
     def dump():
         trace = torch._C._distributed_c10d._dump_fr_trace(True, True, False)
-        (options.recorder / f"trace_{rank}").write_bytes(trace)
+        trace = pickle.loads(trace) | {"pg_config": groups}
+        (options.recorder / f"trace_{rank}").write_bytes(pickle.dumps(trace))
 
     def serve():
         while not (options.recorder / "ask").exists():
@@ -154,10 +162,10 @@ def train(rank, /, **where):
     torch.set_num_threads(1)
     torch.manual_seed(0)
     dist.init_process_group("gloo", timeout=timedelta(seconds=options.timeout), **where)
-    if options.recorder:
-        record_flight(rank)
     net = torch.nn.Sequential(*[torch.nn.Linear(WIDTH, WIDTH) for _ in range(2)])
     model, backward = build(net)
+    if options.recorder:
+        record_flight(rank)
     optimiser = torch.optim.SGD(model.parameters(), lr=0.001)
     if options.mode == "time":
         return time_steps(model, backward, optimiser)

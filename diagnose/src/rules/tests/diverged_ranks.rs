@@ -72,3 +72,38 @@ fn skew_that_moves_is_no_fault() {
         ""
     );
 }
+
+#[test]
+fn in_a_grid_the_rank_that_left_is_named_and_not_one_that_waits_for_it() {
+    // Each rank's groups and counts, and the group that it waits in. Rank 2 has gone on to a barrier.
+    let ranks = [
+        ([("row0", 7), ("column0", 7), ("world", 0)], "column0"),
+        ([("row0", 7), ("a column", 7), ("world", 0)], "a column"),
+        ([("row1", 6), ("column0", 6), ("world", 1)], "world"),
+        ([("row1", 7), ("a column", 6), ("world", 0)], "row1"),
+    ];
+    let mut job = Simulation::new(4);
+    for (rank, (groups, awaited)) in ranks.into_iter().enumerate() {
+        let call = Call {
+            communicator: Some(awaited.into()),
+            ..collective("MPI_Allreduce")
+        };
+        let groups = groups.map(|(id, collectives)| Communicator {
+            id: id.into(),
+            collectives,
+            ..Communicator::default()
+        });
+        let calls = Calls {
+            current: vec![call],
+            communicators: groups.into(),
+            ..Calls::default()
+        };
+        let quiet = Quiet {
+            doing: Doing::Waiting,
+            calls: Some(calls),
+            ..Quiet::default()
+        };
+        job.quiet(rank, quiet);
+    }
+    assert_eq!(job.at(200).verdict(), "cause diverged-ranks n3 2");
+}

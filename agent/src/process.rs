@@ -41,7 +41,7 @@ pub struct Watched {
     /// What it does instead of making progress, and since when, once it has been sampled.
     pub doing: Option<(Doing, Time)>,
     /// What the log says that it does, while the log has it as quiet.
-    pub logged_doing: Option<(Doing, Polls)>,
+    pub logged_doing: Option<(Doing, Time, Polls)>,
 }
 
 /// What collectors have seen it do since the last sample. Together they decide what is progress.

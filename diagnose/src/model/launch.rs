@@ -127,8 +127,8 @@ impl<'a> Starter<'a> {
     /// Since when it has neither made progress nor worked.
     pub fn rests_since(&self) -> Option<Time> {
         let last = self.timeline().at(self.moment)?;
-        let spans = self.timeline().spans().filter(|it| it.since <= last.since);
-        let work = spans.filter(|it| it.activity.is_heavy_work()).last();
+        let mut spans = self.timeline().spans().filter(|it| it.since <= last.since);
+        let work = spans.rfind(|it| it.activity.is_heavy_work());
         match work {
             Some(work) if work.since == last.since => None,
             work => Some(

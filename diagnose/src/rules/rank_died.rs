@@ -210,6 +210,7 @@ fn first_deaths(scope: &Scope) -> Option<Finding> {
     finding.fix = match exit.status {
         _ if lost_peer(rank) => "it had lost a peer, or waited too long for one: check the network, and the ranks that fabwrap did not see",
         Some(Status::Code(0)) if !exit.mpi_running => "every rank must make the same collectives: look for uneven batches, or a branch that only it takes",
+        _ if is_everyone && worst == 2 => "all ranks fail alike, so look at the program and its input",
         _ if exit.out_of_memory => "give the job more memory, or use fewer ranks on each node",
         Some(Status::Signal(HUP | INT | KILL | SIGTERM)) | None => "look in that host's system log for what ended it; srun --kill-on-bad-exit ends such a job at once",
         _ => "look at that rank's own output or core file; the other ranks' errors follow from it",

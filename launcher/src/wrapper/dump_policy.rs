@@ -1,11 +1,10 @@
 //! Decides when a hang is worth a dump. A dump takes CPU time and room in the logs, so it asks for little.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use fabwrap_diagnose::job::RankId;
 use fabwrap_diagnose::{Effect, Finding, Job, Rule, State, idle_time, may_wait_unseen};
-use fabwrap_record::log::{DumpReason, Time};
+use fabwrap_record::log::{DumpReason, Thresholds, Time};
 use fabwrap_store::backoff::Backoff;
 
 pub struct DumpPolicy {
@@ -32,10 +31,10 @@ fn is_stall(finding: &Finding) -> bool {
 }
 
 impl DumpPolicy {
-    pub fn new(stall: Duration) -> Self {
+    pub fn new(Thresholds { stall, idle }: Thresholds) -> Self {
         Self {
             backoff: Backoff::new(stall),
-            look_backoff: Backoff::new(stall),
+            look_backoff: Backoff::new(stall.min(idle / 6)),
             dumped: None,
             causes: BTreeSet::new(),
             stall_lasts: false,

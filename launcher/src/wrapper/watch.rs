@@ -51,7 +51,7 @@ pub fn start(
             .map(|folder| MetricsFile::start(folder.into(), &config.id))
             .transpose()?,
         reader: folder::Reader::new(&config.folder),
-        policy: DumpPolicy::new(config.thresholds.stall),
+        policy: DumpPolicy::new(config.thresholds),
         config,
         ownership,
         on_hang: options.on_hang,

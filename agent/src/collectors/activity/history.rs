@@ -32,6 +32,7 @@ pub struct History {
     last_gpu: Option<Time>,
     last_cpu: Option<Time>,
     last_restless: Option<Time>,
+    last_wake: Option<Time>,
     last_io: Option<Time>,
     last_much_io: Option<Time>,
     local_sockets: LocalSockets,
@@ -122,6 +123,7 @@ impl History {
             note(busy, &mut self.last_cpu);
             let is_restless = rate(sample.turns, before.turns) >= RESTLESS;
             note(is_restless, &mut self.last_restless);
+            note(sample.turns != before.turns, &mut self.last_wake);
             let own_io = rate(sample.own_io_bytes, before.own_io_bytes);
             note(
                 own_io >= SOME_IO || io >= MUCH_IO || streams,
@@ -137,6 +139,13 @@ impl History {
         if !process.is_doing(doing) {
             // What the first sample finds is taken to have begun with the silence.
             process.doing = Some((doing, process.doing.map_or(self.since, |_| now)));
+        }
+        // A job whose messages are too small to see always seems asleep. One long sleep is news, and worth a dump.
+        if let Some(((Doing::Sleeping, since), woke)) = process.doing.zip(self.last_wake)
+            && woke > since + SAMPLE_EVERY
+            && now >= woke + thresholds.idle
+        {
+            process.doing = Some((doing, woke));
         }
     }
 

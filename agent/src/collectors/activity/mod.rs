@@ -101,9 +101,8 @@ impl Activity {
         };
         let first_poll = self.history(process).first_poll;
         let polls = first_poll.map_or(Polls::No, Polls::Since);
-        if !process.is_quiet(cx)
-            || process.logged_doing.replace((doing, polls)) == Some((doing, polls))
-        {
+        let state = (doing, doing_since, polls);
+        if !process.is_quiet(cx) || process.logged_doing.replace(state) == Some(state) {
             return 0;
         }
         let kernel_wait = host::read(format!("/proc/{}/wchan", process.pid));

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use fabwrap_diagnose::job::RankId;
 use fabwrap_diagnose::{Effect, Finding, Job, Level, Rule, State};
 use fabwrap_record::host_list;
 use fabwrap_record::log::Rank;
@@ -90,16 +91,15 @@ impl Claim {
         };
         // By number, since an id holds for one verdict only.
         let ranks = finding.ranks.iter().map(|&id| job[id].number).collect();
-        let awaits_dump = matches!(
-            finding.shows(),
-            Some(
-                Effect::Deadlock
-                    | Effect::Absence
-                    | Effect::Block
-                    | Effect::Stop
-                    | Effect::NoConnect
-            )
-        );
+        // A dump can take seconds, so other findings wait for it only if they will gain a Python line.
+        let runs_python = |&rank: &RankId| job[rank].program().starts_with("python");
+        let awaits_dump = match finding.shows() {
+            Some(Effect::Deadlock) => true,
+            Some(Effect::Absence | Effect::Block | Effect::Stop) => {
+                finding.ranks.iter().any(runs_python)
+            }
+            _ => false,
+        };
         Self {
             key,
             ranks,

@@ -67,13 +67,7 @@ impl Plan {
         } else {
             "Ring"
         };
-        // Soft-RoCE loses a packet now and then. With NCCL's default of 4 s a try, that is a second, real stall.
-        let retry = if self.uses_rdma {
-            " NCCL_IB_TIMEOUT=18"
-        } else {
-            ""
-        };
-        format!("NCCL_NET={net} NCCL_ALGO={algorithm}{retry}")
+        format!("NCCL_NET={net} NCCL_ALGO={algorithm}")
     }
 
     fn launcher(&self) -> String {

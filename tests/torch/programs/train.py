@@ -143,7 +143,7 @@ def misbehave(batch):
 
 
 def time_steps(model, backward, optimiser):
-    batch, times = torch.ones(1536, WIDTH) * (1 + dist.get_rank()), []
+    batch, times = torch.ones(640, WIDTH) * (1 + dist.get_rank()), []
     for _ in range(options.steps):
         began = time.perf_counter()
         optimiser.zero_grad()

@@ -7,46 +7,51 @@ use fabwrap_testing::paths::{in_checkout, in_target};
 
 use crate::stage::*;
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 11;
 
 pub fn step(stage: &mut Stage) -> Result<()> {
     output(&mut Command::new(in_checkout("tests/torch/install")))?;
-    let (mut times, mut losses) = ([const { Vec::new() }; 2], Vec::new());
-    for _ in 0..ROUNDS {
-        for (mut command, times) in [Command::new("env"), stage.wrapper().0]
-            .into_iter()
-            .zip(&mut times)
-        {
-            command
-                .arg(in_target("torch/bin/torchrun"))
-                .env("GLOO_SOCKET_IFNAME", "lo");
-            command.args(["--master-addr", "127.0.0.1", "--nproc-per-node", "2"]);
-            command.arg(in_checkout("tests/torch/programs/train.py"));
-            let printed = numbers(&output(command.args(["time", "--steps", "1000"]))?)?;
-            times.push(printed[0]);
-            losses.push(printed[1]);
-        }
-    }
-    ensure!(
-        losses.iter().all(|&it| it == losses[0]),
-        "the losses differ: {losses:?}"
-    );
-    let range = |times: &[f64]| {
-        let least = times.iter().copied().fold(f64::MAX, f64::min);
-        format!(
-            "{least:.0} to {:.0}",
-            times.iter().copied().fold(0.0, f64::max)
-        )
+    let pipes = ["turn-0", "turn-1"].map(|it| stage.path(it));
+    output(Command::new("mkfifo").args(&pipes))?;
+    let job = |mut command: Command, side: usize| {
+        command
+            .arg(in_target("torch/bin/torchrun"))
+            .env("GLOO_SOCKET_IFNAME", "lo");
+        command.args([
+            "--nproc-per-node",
+            "2",
+            "--master-port",
+            ["29611", "29612"][side],
+        ]);
+        command.arg(in_checkout("tests/torch/programs/train.py"));
+        command
+            .args(["time", "--steps", "60", "--turns"])
+            .args([&pipes[side], &pipes[1 - side]]);
+        std::thread::spawn(move || numbers(&output(&mut command)?))
     };
-    let [bare, wrapped] = times.clone().map(median);
+    let (mut added, mut steps) = (Vec::new(), Vec::new());
+    for side in (0..ROUNDS).map(|it| it % 2) {
+        let jobs = [
+            job(Command::new("env"), side),
+            job(stage.wrapper().0, 1 - side),
+        ];
+        let [bare, wrapped] = jobs.map(|it| it.join().unwrap());
+        let (mut bare, mut wrapped) = (bare?, wrapped?);
+        ensure!(bare.pop() == wrapped.pop(), "the losses differ");
+        let ratios = wrapped
+            .iter()
+            .zip(&bare)
+            .map(|it| (it.0 / it.1 - 1.0) * 100.0);
+        added.push(median(ratios.collect()));
+        steps.extend(bare);
+    }
     let beside = format!(
-        "{wrapped:.0} µs ({}), bare {bare:.0} ({}); equal losses",
-        range(&times[1]),
-        range(&times[0])
+        "of {:.0} µs; the runs gave {added:.2?}; equal losses",
+        median(steps)
     );
     stage.judge(
         "a DDP step on Gloo, added",
-        [(wrapped / bare - 1.0) * 100.0, 0.5],
+        [median(added), 0.5],
         "%",
         &beside,
     );

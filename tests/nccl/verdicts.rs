@@ -117,6 +117,13 @@ fn ranks_that_disagree_are_named_with_both_calls() {
 fn a_slow_cpu_is_named() {
     let Some(rig) = Rig::new(4) else { return };
     first(&rig, "", "train -a 2 cpu-slow", "suspect straggler n3 2").says(&["waiting for its GPU"]);
+    // The rest enqueue all their steps at once, and then wait.
+    first(
+        &rig,
+        "",
+        "train -a 2 -0 -r 0 -e 5 -b 4 cpu-slow",
+        "suspect straggler n1 0",
+    );
 }
 
 #[test]

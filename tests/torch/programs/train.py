@@ -33,6 +33,7 @@ parser.add_argument("--timeout", type=float, default=1800, help="Gloo's")
 parser.add_argument("--start", choices=["fork", "spawn"], help="start 3 ranks itself")
 parser.add_argument("--once", action="store_true", help="no fault after a restart")
 parser.add_argument("--recorder", type=Path, help="where Flight Recorder dumps go")
+parser.add_argument("--turns", type=Path, nargs=2, help="pipes: its own, the other's")
 options = parser.parse_args()
 
 
@@ -143,16 +144,27 @@ def misbehave(batch):
 
 
 def time_steps(model, backward, optimiser):
-    batch, times = torch.ones(640, WIDTH) * (1 + dist.get_rank()), []
-    for _ in range(options.steps):
-        began = time.perf_counter()
-        optimiser.zero_grad()
-        loss = model(batch).square().mean()
-        backward(loss)
-        optimiser.step()
-        times.append(time.perf_counter() - began)
+    """Prints the median of each batch of steps. Two jobs take turns, so both meet the same noise."""
+    batch = torch.ones(1200, WIDTH) * (1 + dist.get_rank())
+    own, other = options.turns
+    for turn in range(options.steps):
+        if dist.get_rank() == 0 and (turn > 0 or own > other):
+            own.read_text()
+        dist.barrier()
+        times = []
+        for _ in range(10):
+            began = time.perf_counter()
+            optimiser.zero_grad()
+            loss = model(batch).square().mean()
+            backward(loss)
+            optimiser.step()
+            times.append(time.perf_counter() - began)
+        if dist.get_rank() == 0:
+            print(statistics.median(times) * 1e6)
+            if turn + 1 < options.steps or own < other:
+                other.write_text("")
     if dist.get_rank() == 0:
-        print(statistics.median(times) * 1e6, loss.detach().view(torch.int32).item())
+        print(loss.detach().view(torch.int32).item())
 
 
 def train(rank, /, **where):

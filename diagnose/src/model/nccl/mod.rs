@@ -166,17 +166,12 @@ impl<'a> Inquiry<'_, 'a> {
             |it: &Still<'a>| self.is_behind(it) || !is_counted || it.activity == Activity::UsingGpu;
         let absent = self.asked().filter(|(_, it)| !it.waits() && may_owe(it));
         let mut absent = Vec::from_iter(absent.map(|it| it.0));
-        // The traffic's timing can mislead, where a rank that has not enqueued its part is a fact. But one
-        // that seems to spin, or whose CUDA calls are not hooked, may be waiting unseen.
+        // The traffic's timing can mislead, where a rank that works alone and has not enqueued its part is a
+        // fact. One that sleeps or spins may be waiting unseen.
         if absent.is_empty() {
+            let works = |it: &Still| matches!(it.activity, Activity::UsingGpu | Activity::Io);
             let all = self.standstill.ranks.iter();
-            let busy = all.filter(|&(&rank, it)| {
-                let is_hooked = self.job[rank]
-                    .process
-                    .rounds
-                    .is_some_and(|it| it.gpu_calls > 0);
-                is_hooked && !it.waits() && it.activity != Activity::Computing && self.is_behind(it)
-            });
+            let busy = all.filter(|(_, it)| works(it) && self.is_behind(it));
             absent.extend(busy.map(|it| *it.0));
         }
         let frozen = self

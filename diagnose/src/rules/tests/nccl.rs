@@ -61,6 +61,13 @@ fn the_rank_that_synchronises_first_is_not_blamed() {
     assert_eq!(job.at(300).verdict(), "suspect gpu-stuck n3 2");
 }
 
+#[test]
+fn a_rank_that_is_behind_and_at_work_outweighs_the_traffic() {
+    let mut job = ring(4, 2, SIMPLE);
+    job.does_after(0, Doing::UsingGpu, all_reduces(13));
+    assert_eq!(job.at(140).verdict(), "note rank-stuck n1 0");
+}
+
 /// Each child sends up once its own children have, and nothing has come down yet.
 fn trees(parents: &[[Option<usize>; 4]], culprit: usize) -> Simulation {
     let mut job = Simulation::new(4);

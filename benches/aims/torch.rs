@@ -7,7 +7,7 @@ use fabwrap_testing::paths::{in_checkout, in_target};
 
 use crate::stage::*;
 
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 5;
 
 pub fn step(stage: &mut Stage) -> Result<()> {
     output(&mut Command::new(in_checkout("tests/torch/install")))?;

@@ -121,8 +121,8 @@ fn a_slow_cpu_is_named() {
     first(
         &rig,
         "",
-        "train -a 2 -0 -r 0 -e 5 -b 4 cpu-slow",
-        "suspect straggler n1 0",
+        "train -a 2 -0 -r 1 -e 5 -b 4 cpu-slow",
+        "suspect straggler n2 1",
     );
 }
 

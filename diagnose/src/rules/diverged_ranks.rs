@@ -50,8 +50,11 @@ pub fn dispute<'a>(standstill: &Standstill<'a>, cycle: &BTreeSet<RankId>) -> Opt
 
 /// Where no call was hooked: the ranks that wait at another line of the program than most.
 pub fn odd_ones_out(standstill: &Standstill) -> Option<BTreeSet<RankId>> {
+    if standstill.is_meeting() {
+        return None;
+    }
     let lines = standstill.ranks.iter().map(|(&rank, still)| {
-        still.unhooked.filter(|_| !standstill.is_meeting())?;
+        still.unhooked?;
         Some((still.whereabouts()?.python_line()?, rank))
     });
     let groups = lines.collect::<Option<Vec<_>>>()?.into_iter().grouped();

@@ -110,6 +110,7 @@ fn absent(scope: &Scope) -> Option<Finding> {
             .iter()
             .filter(|(rank, still)| is_absent(rank, still))
     };
+    let is_meeting = standstill.is_meeting();
     let may_mean_to_sleep = |still: &Still| {
         // Ranks often stagger their start.
         let is_timed = still
@@ -117,8 +118,7 @@ fn absent(scope: &Scope) -> Option<Finding> {
             .kernel_wait
             .is_some_and(|it| it.contains("nanosleep"));
         let is_starved = still.whereabouts().is_some_and(|it| it.waits_for_loader());
-        (standstill.is_meeting() && is_timed)
-            || (awaits_input(&still.span) && !is_mid_step && !is_starved)
+        (is_meeting && is_timed) || (awaits_input(&still.span) && !is_mid_step && !is_starved)
     };
     let was_given_up = scope.was_given_up();
     let level_of = |still: &Still| match still.activity {

@@ -17,7 +17,6 @@ use crate::collector::TICK;
 use crate::driver::Driver;
 use crate::{detach, follow_requests};
 
-const MOST_DESCENDANTS: usize = 4096;
 const SEARCH_EVERY: Duration = Duration::from_secs(2);
 
 pub fn watch_launcher(pid: u32) -> Result<()> {
@@ -33,7 +32,7 @@ pub fn watch_launcher(pid: u32) -> Result<()> {
     while processes::alive(pid).is_some() {
         if clock::now().since(searched) >= SEARCH_EVERY && !resolver.is_busy() {
             searched = clock::now();
-            let family = processes::family(pid, MOST_DESCENDANTS, |_| true);
+            let family = processes::launcher_family(pid);
             let commands =
                 BTreeMap::from_iter(family.into_iter().map(|it| (it, processes::command(it))));
             // The options of a torchrun inside a script say whom it waits for.

@@ -37,7 +37,7 @@ pub struct Watched {
     pub memory: Option<Memory>,
     pub calls: CallWatch,
     /// Where its GPU stands, once it has been quiet for a while.
-    pub kernels: Vec<KernelFront>,
+    pub kernels: Vec<KernelState>,
     /// Set when it is seen to have a GPU's library, and taken by the collector of GPUs.
     pub gpu_source: Option<gpu::Source>,
     pub signs: Signs,

@@ -104,6 +104,11 @@ pub fn family(pid: u32, limit: usize, belongs: impl Fn(&u32) -> bool) -> Vec<u32
     family
 }
 
+/// A launcher and all that it has started on this node.
+pub fn launcher_family(pid: u32) -> Vec<u32> {
+    family(pid, 4096, |_| true)
+}
+
 /// This node's processes of a launch: `roots`, whatever has the entry `mark` in its environment, and
 /// their descendants. Agents are left out, since they record the end and then leave.
 pub fn of_launch(mark: &OsStr, roots: impl IntoIterator<Item = u32>) -> BTreeSet<u32> {

@@ -72,7 +72,7 @@ impl<'a> Sampler<'a> {
         let mut traces = BTreeMap::new();
         loop {
             pending.retain_mut(|one| {
-                match self.look(one, maps, problems) {
+                match self.sample_once(one, maps, problems) {
                     Ok(Some(trace)) => drop(traces.insert(one.task, trace)),
                     Ok(None) if self.is_worth_waiting_for(one) => return true,
                     Ok(None) => traces.extend(self.give_up(one, maps, problems)),
@@ -87,7 +87,7 @@ impl<'a> Sampler<'a> {
         }
     }
 
-    fn look(
+    fn sample_once(
         &mut self,
         one: &mut Pending,
         maps: &Maps,

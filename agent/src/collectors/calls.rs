@@ -86,8 +86,8 @@ impl Calls {
         let Some(memory) = &process.memory else {
             return;
         };
-        let before = process.calls.rounds(process.id).unwrap_or_default();
-        let seen = process.calls.look(memory.segment(), cx.now);
+        let before = process.calls.call_totals(process.id).unwrap_or_default();
+        let seen = process.calls.sample(memory.segment(), cx.now);
         process.signs.advanced |= seen.progressed || self.is_start_moving(process);
         process.signs.in_call |= seen.waiting;
         process.signs.used_gpu |= seen.used_gpu;
@@ -97,10 +97,11 @@ impl Calls {
             cx.log(NodeEvent::GaveUp(process.id));
         }
 
-        if let Some(rounds) = process.calls.rounds(process.id).filter(|it| {
-            it.collectives != before.collectives || cx.unlogged.rounds.contains_key(&process.id)
+        if let Some(call_totals) = process.calls.call_totals(process.id).filter(|it| {
+            it.collectives != before.collectives
+                || cx.unlogged.call_totals.contains_key(&process.id)
         }) {
-            cx.unlogged.rounds.insert(process.id, rounds);
+            cx.unlogged.call_totals.insert(process.id, call_totals);
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fabwrap_record::call_watch::communicator_id;
 use fabwrap_record::log::*;
 use fabwrap_record::shared::Head;
-use fabwrap_record::shared::kernels::{FUNCTIONS, Front, KernelTotals, Name, Queue};
+use fabwrap_record::shared::kernels::{FUNCTIONS, KernelTotals, Name, OldestKernel, Queue};
 
 use crate::budget::Budget;
 use crate::collector::{Collector, Stage};
@@ -98,7 +98,7 @@ impl Followed {
         let head = memory.segment().head;
         let queues = head.kernels.used();
         self.times.process = process.id;
-        let calls = process.calls.rounds(process.id).unwrap_or_default();
+        let calls = process.calls.call_totals(process.id).unwrap_or_default();
         self.read_totals(&head.kernels.totals, calls.collectives, cx.now);
 
         // Even events that name the wrong operation come only while the job moves.
@@ -111,7 +111,10 @@ impl Followed {
         if has_moved || !is_quiet || self.times.trust != EventTrust::Trusted {
             (self.fronts_after, process.kernels) = (None, Vec::new());
         } else if self.fronts_after.replace(process.last_progress) != Some(process.last_progress) {
-            process.kernels = queues.iter().filter_map(|it| front(head, it)).collect();
+            process.kernels = queues
+                .iter()
+                .filter_map(|it| kernel_state(head, it))
+                .collect();
         }
     }
 
@@ -151,16 +154,16 @@ impl Trimmed {
     }
 }
 
-fn front(head: &Head, queue: &Queue) -> Option<KernelFront> {
+fn kernel_state(head: &Head, queue: &Queue) -> Option<KernelState> {
     let position = queue.communicator.load(Acquire).wrapping_sub(1);
     let cell = head.calls.communicators.get(position as usize);
     let id = cell.map(|it| it.id.load(Acquire)).filter(|&id| id != 0);
-    let (state, name) = match queue.front(cell.map_or(0, |it| it.collectives.load(Relaxed)))? {
-        Front::Running(name) => (Kernel::Running, name),
-        Front::Queued(name) => (Kernel::Queued, name),
-        Front::Idle => (Kernel::Idle, None),
+    let (state, name) = match queue.oldest(cell.map_or(0, |it| it.collectives.load(Relaxed)))? {
+        OldestKernel::Running(name) => (Kernel::Running, name),
+        OldestKernel::Queued(name) => (Kernel::Queued, name),
+        OldestKernel::Idle => (Kernel::Idle, None),
     };
-    (id.is_some() || state == Kernel::Running).then(|| KernelFront {
+    (id.is_some() || state == Kernel::Running).then(|| KernelState {
         communicator: id.map(communicator_id),
         state,
         operation: name.and_then(operation),

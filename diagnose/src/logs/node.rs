@@ -77,7 +77,7 @@ pub struct ProcessLog {
     /// Its resident bytes when they were first read, and when they had last grown, with those times.
     pub resident: Option<[(Time, u64); 2]>,
     pub spells: Vec<Spell>,
-    pub rounds: Option<Rounds>,
+    pub call_totals: Option<CallTotals>,
     pub time: TimeLog,
     pub nccl: NcclLog,
     /// The latest, and when it was logged.
@@ -335,11 +335,11 @@ impl NodeLog {
                 history.posts = Some((blocks, last));
             }
         }
-        for rounds in counts.rounds {
-            if let Some(process) = self.processes.get_mut(&rounds.process) {
-                process.time.add_rounds(at, rounds);
-                let before = process.rounds.replace(rounds).unwrap_or_default();
-                if rounds.collectives > before.collectives {
+        for call_totals in counts.call_totals {
+            if let Some(process) = self.processes.get_mut(&call_totals.process) {
+                process.time.add_call_totals(at, call_totals);
+                let before = process.call_totals.replace(call_totals).unwrap_or_default();
+                if call_totals.collectives > before.collectives {
                     process.nccl.note_collectives(at);
                 }
             }

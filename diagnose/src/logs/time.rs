@@ -3,7 +3,7 @@
 use fabwrap_record::log::*;
 use itertools::Itertools;
 
-/// Of the samples in [`Rounds`], in milliseconds.
+/// Of the samples in [`CallTotals`], in milliseconds.
 const SAMPLE_GAP: u64 = 250;
 
 const MOST_MARKS: usize = 24;
@@ -82,21 +82,23 @@ impl TimeLog {
     }
 
     /// For logs that have no lines of times.
-    pub(super) fn add_rounds(&mut self, at: Time, rounds: Rounds) {
-        let inside = rounds.in_collective.saturating_add(rounds.in_other_call);
+    pub(super) fn add_call_totals(&mut self, at: Time, call_totals: CallTotals) {
+        let inside = call_totals
+            .in_collective
+            .saturating_add(call_totals.in_other_call);
         let mut spent = Spent {
-            calls: rounds.collectives,
-            total: rounds.samples.saturating_mul(SAMPLE_GAP),
+            calls: call_totals.collectives,
+            total: call_totals.samples.saturating_mul(SAMPLE_GAP),
             ..Spent::default()
         };
-        let kind = if rounds.gpu_calls > 0 {
+        let kind = if call_totals.gpu_calls > 0 {
             &mut spent.gpu
         } else {
             &mut spent.waiting
         };
         *kind = inside.saturating_mul(SAMPLE_GAP);
-        if rounds.samples > 0 {
-            self.add(at, rounds.samples, spent);
+        if call_totals.samples > 0 {
+            self.add(at, call_totals.samples, spent);
         }
     }
 }

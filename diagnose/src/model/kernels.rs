@@ -1,7 +1,7 @@
 //! Where each rank's GPU is in its NCCL operations. Only `--nccl-events` shows that.
 
 pub use fabwrap_record::log::Kernel;
-use fabwrap_record::log::{EventTrust, KernelFront, Operation, Time};
+use fabwrap_record::log::{EventTrust, KernelState, Operation, Time};
 
 use crate::grouping::Grouping;
 use crate::job::{Job, Member};
@@ -29,7 +29,7 @@ impl<'a> Member<'a> {
     }
 
     /// Of all communicators whose state is certain, and of nameless ones that run an operation.
-    pub fn kernels_at(&self, at: Time) -> &'a [KernelFront] {
+    pub fn kernels_at(&self, at: Time) -> &'a [KernelState] {
         self.timeline().at(at).map_or(&[], |span| span.kernels)
     }
 
@@ -39,7 +39,7 @@ impl<'a> Member<'a> {
         log.filter(|it| it.whole.trust == EventTrust::Trusted)
     }
 
-    fn front_at(&self, communicator_id: &str, at: Time) -> Option<&'a KernelFront> {
+    fn front_at(&self, communicator_id: &str, at: Time) -> Option<&'a KernelState> {
         let mut fronts = self.kernels_at(at).iter();
         fronts.find(|it| it.communicator.as_deref() == Some(communicator_id))
     }

@@ -94,7 +94,10 @@ fn launchers<'a>(job: &Job<'a>) -> Vec<Starter<'a>> {
 
 /// Those launchers, and the ranks that have entered no collective.
 pub fn starters<'a>(job: &'a Job<'a>) -> Vec<Starter<'a>> {
-    let ranks = job.ranks.iter().filter(|it| it.process.rounds.is_none());
+    let ranks = job
+        .ranks
+        .iter()
+        .filter(|it| it.process.call_totals.is_none());
     let ranks = ranks.map(|it| Starter::new(job, it.node, it.process, Some(it.id)));
     launchers(job).into_iter().chain(ranks).collect()
 }

@@ -245,7 +245,7 @@ impl<'a> Still<'a> {
                 span.since > span.last_progress + stall * 2 && at < span.since + idle
             }
             _ => {
-                let returns_are_seen = rank.process.rounds.is_some_and(|it| it.gpu_calls > 0);
+                let returns_are_seen = rank.process.call_totals.is_some_and(|it| it.gpu_calls > 0);
                 !returns_are_seen && !dump.as_ref().is_some_and(stacks::proxy_runs)
             }
         };

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fabwrap_record::log::{CallKind, Calls, Communicator, Doing, KernelFront, Polls, Time};
+use fabwrap_record::log::{CallKind, Calls, Communicator, Doing, KernelState, Polls, Time};
 
 use crate::job::{Member, Node};
 use crate::logs::{ProcessLog, Spell};
@@ -29,7 +29,7 @@ pub struct Span<'a> {
     /// Where the kernel has its main thread wait.
     pub kernel_wait: Option<&'a str>,
     /// Where its GPU is, with `--nccl-events`.
-    pub kernels: &'a [KernelFront],
+    pub kernels: &'a [KernelState],
     /// It has no shim, so it may be inside a call whatever it seems to do.
     pub is_attached: bool,
 }

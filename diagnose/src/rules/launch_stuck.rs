@@ -30,7 +30,7 @@ fn held<'a>(model: &Model<'a>, starters: &'a [Starter<'a>]) -> Vec<Held<'a>> {
     let mut has_other_reason = job
         .ranks
         .iter()
-        .any(|it| it.process.rounds.is_some() && it.exit().is_none());
+        .any(|it| it.process.call_totals.is_some() && it.exit().is_none());
     let all = starters.iter().filter_map(|starter| {
         let whereabouts = starter.whereabouts(model);
         let found = Obstacle::of(job, starter, whereabouts);

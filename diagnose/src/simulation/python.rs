@@ -20,20 +20,32 @@ impl Simulation {
         number: u32,
         seconds: u64,
     ) -> &mut Self {
-        let native = Frame {
-            function: Some(function.into()),
+        self.is_sampled_in(rank, &[function; 3], number, seconds)
+    }
+
+    /// The same, with a function for each sample.
+    pub fn is_sampled_in(
+        &mut self,
+        rank: usize,
+        functions: &[&str],
+        number: u32,
+        seconds: u64,
+    ) -> &mut Self {
+        let native = functions.iter().map(|&it| Frame {
+            function: Some(it.into()),
             ..Frame::default()
-        };
+        });
+        let samples = functions.len() as u32;
         let thread = Thread {
             tid: PID,
             state: 'S',
-            samples: vec![0; 3],
-            python: Some(1),
+            samples: (0..samples).collect(),
+            python: Some(samples),
             ..Thread::default()
         };
         let stacks = Stacks {
-            frames: vec![native, line(number)],
-            stacks: vec![vec![0], vec![1]],
+            frames: native.chain([line(number)]).collect(),
+            stacks: (0..=samples).map(|it| vec![it]).collect(),
             processes: vec![ProcessStacks {
                 process: PROCESS,
                 threads: vec![thread],

@@ -67,13 +67,13 @@ impl Simulation {
         self
     }
 
-    pub fn rounds(&mut self, rank: usize, rounds: Rounds) -> &mut Self {
+    pub fn call_totals(&mut self, rank: usize, call_totals: CallTotals) -> &mut Self {
         self.log(
             rank,
             NodeEvent::Counts(Counts {
-                rounds: vec![Rounds {
+                call_totals: vec![CallTotals {
                     process: PROCESS,
-                    ..rounds
+                    ..call_totals
                 }],
                 ..Counts::default()
             }),

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use fabwrap_diagnose::document::suggestion;
 use fabwrap_report::page::Page;
-use fabwrap_report::page::look::{COLUMNS, Look};
+use fabwrap_report::page::appearance::{Appearance, COLUMNS};
 
 use crate::output::print;
 
@@ -42,9 +42,12 @@ struct Explanation {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let look = Look::of(&std::io::stdout());
-    let columns = Some(look.columns.unwrap_or(COLUMNS).min(MOST_COLUMNS));
-    let mut page = Page::new(Look { columns, ..look });
+    let appearance = Appearance::of(&std::io::stdout());
+    let columns = Some(appearance.columns.unwrap_or(COLUMNS).min(MOST_COLUMNS));
+    let mut page = Page::new(Appearance {
+        columns,
+        ..appearance
+    });
     let chapters = CHAPTERS.map(Chapter::parse);
     match &options.rule {
         Some(rule) => explain(&mut page, &chapters, rule)?,

@@ -13,7 +13,7 @@ impl CallWatch {
         self.nccl_communicators().next().is_some()
     }
 
-    /// As of the latest look, with up to `most` of the collectives that are on the board now.
+    /// As of the latest sample, with up to `most` of the collectives that are on the board now.
     pub fn enqueued(&self, process: ProcessId, segment: Segment, most: usize) -> Enqueued {
         let board = &segment.head.calls;
         let all = Vec::from_iter(self.nccl_communicators());

@@ -1,4 +1,4 @@
-//! The cheapest look at a process, which is taken many times a second.
+//! The cheapest sample of a process, which is taken many times a second.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -35,7 +35,7 @@ pub struct Glance {
 }
 
 impl CallWatch {
-    /// `None` until a [look](Self::look) has found calls. What an MPI thread is found at is for the moment that the last
+    /// `None` until a [sample](Self::sample) has found calls. What an MPI thread is found at is for the moment that the last
     /// glance asked for. This one asks for `next`, in nanoseconds of `CLOCK_MONOTONIC`.
     pub fn glance(&self, segment: Segment, next: u64) -> Option<Glance> {
         let board = &segment.head.calls;

@@ -1,6 +1,6 @@
 //! Follows a process's MPI, NCCL and Gloo calls from outside.
 //!
-//! The shim gives calls no times, so every time here is that of the look that first saw something.
+//! The shim gives calls no times, so every time here is that of the sample that first saw something.
 
 mod communicators;
 mod enqueued;
@@ -10,7 +10,7 @@ mod mpi;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
-use crate::log::{Call, CallKind, Calls, ProcessId, Rank, Rounds, Time};
+use crate::log::{Call, CallKind, CallTotals, Calls, ProcessId, Rank, Time};
 use crate::shared::Segment;
 use crate::shared::calls::{CallBoard, Kind, Summary, ThreadCalls};
 use communicators::Membership;
@@ -23,12 +23,12 @@ const POLL_PAUSE: Duration = Duration::from_secs(2);
 const MAX_POLLED_PEERS: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Look {
-    /// A call has got done since the previous look.
+pub struct CallSample {
+    /// A call has got done since the previous sample.
     pub progressed: bool,
-    /// A thread is in a call, or has polled in vain since the previous look.
+    /// A thread is in a call, or has polled in vain since the previous sample.
     pub waiting: bool,
-    /// A CUDA call has returned since the previous look.
+    /// A CUDA call has returned since the previous sample.
     pub used_gpu: bool,
     /// `ncclCommAbort` has been called since then.
     pub aborted: bool,
@@ -51,7 +51,7 @@ pub struct CallWatch {
     last: Option<Call>,
     mpi_running: bool,
     overflowed: bool,
-    rounds: Rounds,
+    call_totals: CallTotals,
 }
 
 #[derive(Default)]
@@ -68,14 +68,14 @@ struct Thread {
 }
 
 impl CallWatch {
-    pub fn look(&mut self, segment: Segment, now: Time) -> Look {
+    pub fn sample(&mut self, segment: Segment, now: Time) -> CallSample {
         let board = &segment.head.calls;
-        let mut look = Look::default();
+        let mut sample = CallSample::default();
         if board.open.load(Acquire) == 0 {
-            return look;
+            return sample;
         }
         let aborts = board.aborts.load(Relaxed);
-        look.aborted = std::mem::replace(&mut self.aborts, aborts) != aborts;
+        sample.aborted = std::mem::replace(&mut self.aborts, aborts) != aborts;
         self.read_board(board);
 
         let used = board.threads_used.load(Acquire) as usize;
@@ -84,20 +84,20 @@ impl CallWatch {
         threads.resize_with(cells.len(), Thread::default);
         for (thread, cell) in threads.iter_mut().zip(cells) {
             let seen = self.follow(thread, cell, now);
-            look.progressed |= seen.progressed;
-            look.waiting |= seen.waiting;
-            look.used_gpu |= self.follow_gpu(thread, cell, now);
+            sample.progressed |= seen.progressed;
+            sample.waiting |= seen.waiting;
+            sample.used_gpu |= self.follow_gpu(thread, cell, now);
         }
         self.threads = threads;
-        if look.used_gpu {
+        if sample.used_gpu {
             self.gpu_used_at = now;
         }
-        self.count_rounds(cells);
+        self.count_call_totals(cells);
         let failures = board.failures.load(Relaxed);
         if std::mem::replace(&mut self.failures, failures) != failures {
-            self.failed_after = Some(self.rounds.collectives);
+            self.failed_after = Some(self.call_totals.collectives);
         }
-        look
+        sample
     }
 
     pub fn is_mpi_running(&self) -> bool {
@@ -110,10 +110,10 @@ impl CallWatch {
 
     /// Whether its last collective has failed.
     pub fn lost_peer(&self) -> bool {
-        self.failed_after == Some(self.rounds.collectives)
+        self.failed_after == Some(self.call_totals.collectives)
     }
 
-    /// As of the latest look. `None` for a process that has made no MPI or NCCL call.
+    /// As of the latest sample. `None` for a process that has made no MPI or NCCL call.
     pub fn calls(&self) -> Option<Calls> {
         let memberships = self.communicators.iter().flatten();
         let communicators = memberships.map(|it| self.communicator(it));
@@ -139,10 +139,10 @@ impl CallWatch {
     }
 
     /// `None` until the process has entered a collective.
-    pub fn rounds(&self, process: ProcessId) -> Option<Rounds> {
-        (self.rounds.collectives > 0).then_some(Rounds {
+    pub fn call_totals(&self, process: ProcessId) -> Option<CallTotals> {
+        (self.call_totals.collectives > 0).then_some(CallTotals {
             process,
-            ..self.rounds
+            ..self.call_totals
         })
     }
 
@@ -188,7 +188,7 @@ impl CallWatch {
         has_returned
     }
 
-    fn follow(&mut self, thread: &mut Thread, cell: &ThreadCalls, now: Time) -> Look {
+    fn follow(&mut self, thread: &mut Thread, cell: &ThreadCalls, now: Time) -> CallSample {
         let done = cell.done.load(Acquire);
         let state = cell.state.load(Acquire);
         let done_within = cell.done_within.load(Relaxed);
@@ -222,10 +222,10 @@ impl CallWatch {
         thread.settled = !moved_on;
         (thread.done, thread.done_within) = (done, done_within);
         thread.polls_in_vain = polls_in_vain;
-        Look {
+        CallSample {
             progressed,
             waiting: inside || (polling && polled),
-            ..Look::default()
+            ..CallSample::default()
         }
     }
 
@@ -262,15 +262,15 @@ impl CallWatch {
         name.cloned().unwrap_or_default()
     }
 
-    fn count_rounds(&mut self, threads: &[ThreadCalls]) {
+    fn count_call_totals(&mut self, threads: &[ThreadCalls]) {
         let counts = threads.iter().map(|it| it.collectives.load(Relaxed));
-        self.rounds.collectives = counts.fold(0, u64::wrapping_add);
+        self.call_totals.collectives = counts.fold(0, u64::wrapping_add);
         let returned = self.threads.iter().map(|it| it.gpu_calls_done);
-        self.rounds.gpu_calls = returned.fold(0, u64::wrapping_add);
+        self.call_totals.gpu_calls = returned.fold(0, u64::wrapping_add);
     }
 }
 
-/// A loop may poll for several things in turn, of which each look sees one.
+/// A loop may poll for several things in turn, of which each sample sees one.
 fn merge_polls(call: &mut Call, before: Call) {
     call.peers.extend(before.peers);
     call.peers.sort();
@@ -312,9 +312,9 @@ mod tests {
         head
     }
 
-    fn look(watch: &mut CallWatch, head: &Head, now: u64) -> (bool, bool) {
-        let look = watch.look(Segment { head, slots: &[] }, Time(now));
-        (look.progressed, look.waiting)
+    fn sample(watch: &mut CallWatch, head: &Head, now: u64) -> (bool, bool) {
+        let sample = watch.sample(Segment { head, slots: &[] }, Time(now));
+        (sample.progressed, sample.waiting)
     }
 
     fn enter(thread: &ThreadCalls, kind: Kind, peer: u32) {
@@ -337,13 +337,13 @@ mod tests {
         let thread = &head.calls.threads[0];
         enter(thread, Kind::Collective, 0);
         thread.collectives.store(1, Relaxed);
-        assert_eq!(look(&mut watch, &head, 10), (false, true));
-        assert_eq!(look(&mut watch, &head, 20), (false, true));
+        assert_eq!(sample(&mut watch, &head, 10), (false, true));
+        assert_eq!(sample(&mut watch, &head, 20), (false, true));
         assert_eq!(watch.calls().unwrap().current[0].since, Time(10));
 
         thread.done.store(1, Relaxed);
         enter(thread, Kind::Receive, 0);
-        assert_eq!(look(&mut watch, &head, 30), (true, true));
+        assert_eq!(sample(&mut watch, &head, 30), (true, true));
         let calls = watch.calls().unwrap();
         assert_eq!(calls.current[0].since, Time(30));
         assert_eq!(calls.last.unwrap().since, Time(10));
@@ -357,23 +357,23 @@ mod tests {
             enter(thread, Kind::Wait, peer);
             thread.polls_in_vain.fetch_add(1, Relaxed);
             thread.state.store(ThreadCalls::POLLED_IN_VAIN, Relaxed);
-            assert_eq!(look(&mut watch, &head, now), (false, true));
+            assert_eq!(sample(&mut watch, &head, now), (false, true));
         }
         let call = &watch.calls().unwrap().current[0];
         assert_eq!(call.peers, [Rank(3), Rank(5)]);
         assert_eq!(call.since, Time(10));
-        assert_eq!(look(&mut watch, &head, 60_000), (false, false));
+        assert_eq!(sample(&mut watch, &head, 60_000), (false, false));
         assert_eq!(watch.calls().unwrap().current, []);
     }
 
     #[test]
     fn overwritten_memory_gives_a_bounded_answer() {
         let mut watch = CallWatch::default();
-        look(&mut watch, &filled_with(0), 0);
+        sample(&mut watch, &filled_with(0), 0);
         assert_eq!(watch.calls(), None);
         for byte in [0xff, 0x41, 0x01] {
             let head = filled_with(byte);
-            look(&mut watch, &head, 0);
+            sample(&mut watch, &head, 0);
             assert_eq!(
                 watch.calls().unwrap().current.len(),
                 head.calls.threads.len()

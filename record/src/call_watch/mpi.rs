@@ -21,7 +21,7 @@ fn latest<T>(ring: &[T], count: u64) -> impl Iterator<Item = &T> {
 }
 
 impl CallWatch {
-    /// `None` unless MPI was up at the latest look.
+    /// `None` unless MPI was up at the latest sample.
     pub fn mpi_history(&self, process: ProcessId, segment: Segment) -> Option<MpiHistory> {
         self.world()?;
         let (board, cells) = (&segment.head.mpi, &segment.head.calls.communicators);
@@ -128,7 +128,7 @@ impl CallWatch {
         }
     }
 
-    /// As of the latest look. `None` for a process that has made no call.
+    /// As of the latest sample. `None` for a process that has made no call.
     pub fn last_calls(&self, process: ProcessId, segment: Segment) -> Option<LastCalls> {
         let (board, mut calls) = (&segment.head.calls, self.calls()?);
         let used = calls.current.iter().chain(&calls.last);

@@ -19,7 +19,7 @@ pub struct Quiet {
     pub polls: Polls,
     /// With `--nccl-events`, for the communicators of which that is certain.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub kernels: Vec<super::KernelFront>,
+    pub kernels: Vec<super::KernelState>,
 }
 
 /// Whether it has polled a completion queue since its last progress. A call may also wait without, as for the launcher.
@@ -146,7 +146,7 @@ impl Communicator {
 
 /// A process's totals of calls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Rounds {
+pub struct CallTotals {
     pub process: ProcessId,
     /// Collectives entered, on all communicators.
     pub collectives: u64,

@@ -26,7 +26,7 @@ pub struct KernelTimes {
 
 /// How far a GPU has got with one communicator's operations.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct KernelFront {
+pub struct KernelState {
     /// A [`super::Communicator`]'s id. One without is listed only while it runs an operation.
     pub communicator: Option<String>,
     pub state: Kernel,

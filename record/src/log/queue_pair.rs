@@ -151,8 +151,8 @@ pub struct Counts {
     pub queue_pairs: Vec<(QpId, QpCounts)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flows: Vec<Flow>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub rounds: Vec<super::Rounds>,
+    #[serde(rename = "rounds", default, skip_serializing_if = "Vec::is_empty")]
+    pub call_totals: Vec<super::CallTotals>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doorbells: Vec<super::Posts>,
 }

@@ -13,8 +13,8 @@ mod verdict;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use minijinja::context;
 use minijinja::value::Serde;
+use minijinja::{Value, context};
 use sha2::{Digest, Sha256};
 
 use crate::value::Report;
@@ -61,16 +61,37 @@ pub fn report(report: &Report) -> Result<String> {
     for (name, room, facts) in sections {
         body += &renderer.fitting(name, &facts, room)?;
     }
-    let page = context! {
-        title => verdict::title(report),
+    let links = [
+        ["verdict", "Verdict"],
+        ["job", "Job"],
+        ["map", "Pairs"],
+        ["timeline", "Timeline"],
+        ["stacks", "Stacks"],
+        ["settings", "Settings"],
+        ["binding", "Binding"],
+    ];
+    page(&verdict::title(report), &links, body, STYLE, SCRIPT)
+}
+
+/// `sections` has the id and the name of each that the header links to. `script` may be empty.
+fn page(
+    title: &str,
+    sections: &[[&str; 2]],
+    body: String,
+    style: &str,
+    script: &str,
+) -> Result<String> {
+    let facts = context! {
+        title,
+        sections => Value::from(Serde(sections)),
         version => env!("CARGO_PKG_VERSION"),
         body,
-        style => STYLE,
-        style_hash => hash(STYLE),
-        script => SCRIPT,
-        script_hash => hash(SCRIPT),
+        style,
+        style_hash => hash(style),
+        script,
+        script_hash => hash(script),
     };
-    renderer.render("page", &page, render::ALL)
+    Renderer::new()?.render("page", &facts, render::ALL)
 }
 
 /// By which the page's Content-Security-Policy allows this text and no other.

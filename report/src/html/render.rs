@@ -7,12 +7,14 @@ use fabwrap_diagnose::text::{count, printable};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, HtmlEscape, UndefinedBehavior, Value, context};
 
-const TEMPLATES: [(&str, &str); 9] = [
+const TEMPLATES: [(&str, &str); 11] = [
     ("binding", include_str!("templates/binding.html")),
     ("job", include_str!("templates/job.html")),
     ("lists", include_str!("templates/lists.html")),
+    ("log_root", include_str!("templates/log_root.html")),
     ("map", include_str!("templates/map.html")),
     ("page", include_str!("templates/page.html")),
+    ("runs", include_str!("templates/runs.html")),
     ("settings", include_str!("templates/settings.html")),
     ("stacks", include_str!("templates/stacks.html")),
     ("timeline", include_str!("templates/timeline.html")),
@@ -51,13 +53,6 @@ impl Renderer {
             templates.add_template(name, source)?;
         }
         Ok(Self(templates))
-    }
-
-    pub fn with(mut self, templates: &[(&'static str, &'static str)]) -> Result<Self> {
-        for &(name, source) in templates {
-            self.0.add_template(name, source)?;
-        }
-        Ok(self)
     }
 
     /// As much as fits into `room` bytes. The templates say what they leave out.

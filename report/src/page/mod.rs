@@ -1,11 +1,11 @@
 //! Text for people.
 
+pub mod appearance;
 pub mod fit;
-pub mod look;
 
 use fabwrap_diagnose::text::printable;
 
-use look::{COLUMNS, Look, Tone};
+use appearance::{Appearance, COLUMNS, Tone};
 
 const LABEL_INDENT: usize = 2;
 const LABEL_WIDTH: usize = 10;
@@ -15,18 +15,21 @@ const HANGING: usize = 2;
 /// Every line goes through here, so none can carry a job's control characters.
 #[derive(Default)]
 pub struct Page {
-    pub look: Look,
+    pub appearance: Appearance,
     written: Vec<(Tone, String)>,
 }
 
 impl Page {
-    pub fn new(look: Look) -> Self {
+    pub fn new(appearance: Appearance) -> Self {
         let written = Vec::new();
-        Self { look, written }
+        Self {
+            appearance,
+            written,
+        }
     }
 
     pub fn for_stdout() -> Self {
-        Self::new(Look::of(&std::io::stdout()))
+        Self::new(Appearance::of(&std::io::stdout()))
     }
 
     pub fn written(&self) -> &[(Tone, String)] {
@@ -35,12 +38,12 @@ impl Page {
 
     pub fn finish(self) -> String {
         let lines = self.written.iter();
-        String::from_iter(lines.map(|(tone, line)| self.look.paint(*tone, line) + "\n"))
+        String::from_iter(lines.map(|(tone, line)| self.appearance.paint(*tone, line) + "\n"))
     }
 
     /// How many rows of a screen it takes.
     pub fn rows(&self) -> usize {
-        let columns = self.look.columns.unwrap_or(COLUMNS);
+        let columns = self.appearance.columns.unwrap_or(COLUMNS);
         let rows = |(_, line): &(_, String)| fit::width(line).div_ceil(columns).max(1);
         self.written.iter().map(rows).sum()
     }
@@ -93,7 +96,7 @@ impl Page {
     /// A line to be pasted, under a labelled one. It is never broken, and moves left to fit.
     pub fn command(&mut self, command: &str) {
         let command = printable(command);
-        let room = self.look.columns.unwrap_or(usize::MAX);
+        let room = self.appearance.columns.unwrap_or(usize::MAX);
         let indent = room.saturating_sub(fit::width(&command));
         let indent = indent.clamp(LABEL_INDENT, LABEL_INDENT + LABEL_WIDTH);
         self.written
@@ -103,7 +106,7 @@ impl Page {
     fn write(&mut self, margin: &str, hanging: usize, tone: Tone, text: &str) {
         let text = printable(text);
         let indent = margin.len() + hanging;
-        let rows = match self.look.columns {
+        let rows = match self.appearance.columns {
             Some(columns) => {
                 let [first, later] = [margin.len(), indent].map(|it| columns.saturating_sub(it));
                 fit::wrapped(text.trim_end(), first, later)

@@ -5,7 +5,7 @@ use std::iter::once;
 use fabwrap_diagnose::text::{self, printable};
 use itertools::Itertools;
 
-use crate::page::look::{COLUMNS, Tone};
+use crate::page::appearance::{COLUMNS, Tone};
 use crate::page::{Page, fit};
 use crate::value::finding::Finding;
 
@@ -82,7 +82,7 @@ fn write(
     let profile = finding.profile_advice.as_ref();
     let profile = profile.map(|it| format!("the profile says: {it}"));
     let own = match &finding.command {
-        Some(command) if page.look.columns.is_some() => {
+        Some(command) if page.appearance.columns.is_some() => {
             page.labelled("fix", [format!("{}:", finding.advice)]);
             page.command(command);
             return page.labelled("", profile);

@@ -26,7 +26,7 @@ use fabwrap_diagnose::text::{count, quoted};
 use itertools::Itertools;
 
 use crate::page::Page;
-use crate::page::look::Look;
+use crate::page::appearance::Appearance;
 use crate::value::Report;
 use crate::value::finding::Finding;
 use crate::value::launch::ended_by_words;
@@ -36,7 +36,7 @@ use verdict::Verdict;
 
 /// On standard error, in one write, since the job shares the stream.
 pub fn announce(job: &Job, finding: &fabwrap_diagnose::Finding) {
-    let mut page = Page::new(Look::of(&std::io::stderr()));
+    let mut page = Page::new(Appearance::of(&std::io::stderr()));
     finding::write_announcement(&mut page, &Finding::new(job, finding));
     let _ = std::io::stderr().write_all(page.finish().as_bytes());
 }
@@ -57,7 +57,7 @@ pub fn closing_line(report: &Report, folder: &Path) -> String {
         report.job.ended_by.map(ended_by_words),
         (dumps > 0).then(|| count(dumps, "dump")),
         (gaps > 0 && report.headline != Headline::NoRanks)
-            .then(|| format!("{} in coverage", count(gaps, "gap"))),
+            .then(|| format!("{} not seen", count(gaps, "thing"))),
         Some(format!("fabwrap report {folder}")),
     ];
     parts.into_iter().flatten().join("; ")
@@ -113,7 +113,7 @@ impl Writer<'_, '_> {
         if let Some(first) = self.report.findings.first() {
             hint += &format!("; fabwrap explain {}", first.rule);
         }
-        if self.page.look.terminal_rows.is_some() {
+        if self.page.appearance.terminal_rows.is_some() {
             self.verdict.write(&mut self.page, Some(&hint));
             return;
         }

@@ -4,7 +4,7 @@ use fabwrap_diagnose::text;
 use itertools::Itertools;
 
 use crate::page::Page;
-use crate::page::look::Tone;
+use crate::page::appearance::Tone;
 use crate::value::numbered;
 use crate::value::runs::{HostPair, Runs};
 

@@ -5,7 +5,7 @@ use fabwrap_diagnose::text::count;
 
 use super::finding::{self, first_lines, short};
 use crate::page::Page;
-use crate::page::look::Tone;
+use crate::page::appearance::Tone;
 use crate::value::Report;
 use crate::value::finding::Finding;
 use crate::value::verdict::{Headline, Particulars};
@@ -33,14 +33,14 @@ impl Verdict {
 
     /// Whole if that fits a screen, which it returns, and otherwise in brief.
     pub fn write(&self, page: &mut Page, hint: Option<&str>) -> bool {
-        let look = page.look;
+        let appearance = page.appearance;
         let fits = |brief: Option<usize>| {
-            let mut trial = Page::new(look);
+            let mut trial = Page::new(appearance);
             self.write_with(&mut trial, hint, brief);
-            trial.rows() <= look.screen_rows()
+            trial.rows() <= appearance.screen_rows()
         };
         // The brief form has fixed limits, and evidence and symptoms get the rows that are left.
-        let turns = (1..2 * look.screen_rows()).take_while(|&it| fits(Some(it)));
+        let turns = (1..2 * appearance.screen_rows()).take_while(|&it| fits(Some(it)));
         let brief = (!fits(None)).then(|| turns.count());
         self.write_with(page, hint, brief);
         brief.is_none()

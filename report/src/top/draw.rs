@@ -15,7 +15,7 @@ use super::LONGEST_PAUSE;
 use super::snapshot::Snapshot;
 use super::table::{Row, SPACING, Table};
 use super::view::{TABS, Tab, View};
-use crate::page::look::Tone;
+use crate::page::appearance::Tone;
 use crate::text::{finding, verdict};
 
 /// Several heartbeats of a node.
@@ -110,7 +110,7 @@ fn overview(snapshot: &Snapshot, columns: usize, height: usize) -> Vec<Table> {
     });
     let mut tables = cut(&headlines, (height / 3).max(2), 2);
     if let gaps @ 1.. = verdict.particulars.not_seen.len() {
-        let words = format!("{} in coverage: see 2", text::count(gaps, "gap"));
+        let words = format!("{} not seen: press 2", text::count(gaps, "thing"));
         tables.push(Table::of_text(None, |page| {
             page.toned(0, Tone::Of(Level::Note), words)
         }));

@@ -6,8 +6,8 @@ use fabwrap_diagnose::text::{self, count};
 use fabwrap_record::log::Time;
 
 use super::table::{Row, Table};
+use crate::page::appearance::Tone;
 use crate::page::fit;
-use crate::page::look::Tone;
 use crate::text::dump;
 use crate::text::verdict::Verdict;
 use crate::value::Report;

@@ -2,7 +2,7 @@
 
 use fabwrap_diagnose::text::printable;
 
-use crate::page::look::{Look, Tone};
+use crate::page::appearance::{Appearance, Tone};
 use crate::page::{Page, fit};
 
 /// Between two columns.
@@ -39,9 +39,9 @@ impl Table {
 
     /// What `write` puts on a page. With `columns`, no row is wider.
     pub fn of_text(columns: Option<usize>, write: impl FnOnce(&mut Page)) -> Self {
-        let mut page = Page::new(Look {
+        let mut page = Page::new(Appearance {
             columns,
-            ..Look::default()
+            ..Appearance::default()
         });
         write(&mut page);
         let rows = page.written().iter().flat_map(|(tone, line)| {

@@ -37,7 +37,7 @@ fn assert_all_agree(job: &Simulation, odd: &[([u64; 2], &str)]) -> Rendered {
         gaps
     );
     assert_eq!(all.html.contains("No gap is known"), gaps.is_empty());
-    assert_eq!(all.overview.contains("in coverage"), !gaps.is_empty());
+    assert_eq!(all.overview.contains(" not seen"), !gaps.is_empty());
     assert_eq!(
         ["unobserved", "not_seen"].map(|it| all.metric(it, "")),
         [gaps.len(); 2]

@@ -3,7 +3,7 @@
 use fabwrap_diagnose::simulation::*;
 use fabwrap_diagnose::{Command, Finding, Job, diagnose};
 use fabwrap_report::page::Page;
-use fabwrap_report::page::look::Look;
+use fabwrap_report::page::appearance::Appearance;
 use fabwrap_report::text::detail::Detail;
 use fabwrap_report::{Report, html, text};
 use serde_json::json;
@@ -129,13 +129,13 @@ fn the_verdict_fits_one_screen_however_many_and_long_the_findings_are() {
     let symptoms = vec![long.clone(); 9];
     diagnosis.findings = vec![Finding { symptoms, ..long }; 30];
 
-    let look = Look {
+    let appearance = Appearance {
         columns: Some(80),
         terminal_rows: Some(24),
         has_colour: false,
     };
     let screen = text::write(
-        Page::new(look),
+        Page::new(appearance),
         &Report::new(&diagnosis),
         &Detail::default(),
     )

@@ -32,7 +32,7 @@ impl Timeline {
         let (mut this, began) = (Self::default(), Instant::now());
         loop {
             let is_last = is_over();
-            this.look(folder, began.elapsed().as_secs_f64());
+            this.sample(folder, began.elapsed().as_secs_f64());
             if is_last {
                 return this;
             }
@@ -40,7 +40,7 @@ impl Timeline {
         }
     }
 
-    fn look(&mut self, folder: &Path, now: f64) {
+    fn sample(&mut self, folder: &Path, now: f64) {
         let [out, err] = ["out", "err"].map(|name| fs::read(folder.join(name)).unwrap_or_default());
         let out = String::from_utf8_lossy(&out);
         let is_injected = folder.join("injected").exists() || out.contains("the mode begins");

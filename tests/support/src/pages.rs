@@ -5,7 +5,7 @@ use std::path::Path;
 use fabwrap_diagnose::text::printable;
 use fabwrap_diagnose::{Job, diagnose};
 use fabwrap_report::page::Page;
-use fabwrap_report::page::look::Look;
+use fabwrap_report::page::appearance::Appearance;
 use fabwrap_report::text::detail::{Detail, Section};
 use fabwrap_report::{Report, json, mlx5_check, prometheus, text};
 use strum::IntoEnumIterator;
@@ -18,9 +18,9 @@ pub fn every_page(job: &Job) -> String {
         sections: Section::iter().collect(),
         ..Detail::default()
     };
-    let narrow = Look {
+    let narrow = Appearance {
         columns: Some(40),
-        ..Look::default()
+        ..Appearance::default()
     };
     let pages = [
         text::write(Page::new(narrow), &report, &every_section).unwrap(),

@@ -102,9 +102,9 @@ impl Account {
     pub fn follow_steps(&mut self, segment: Segment) -> Option<()> {
         let progress = Vec::from_iter(self.seen.iter().map(|it| it.0));
         let signatures = CallWatch::signatures(segment, progress.first()?.1..progress.last()?.1);
-        let (age, beat) = (Duration::from_millis(self.spent.total), self.rhythm.beat);
+        let (age, marker) = (Duration::from_millis(self.spent.total), self.rhythm.marker);
         let ends = self.rhythm.add(&signatures, &progress, age);
-        if beat != self.rhythm.beat {
+        if marker != self.rhythm.marker {
             self.elements = segment.head.trail.elements.load(Relaxed);
             self.turns = Turns::default();
         }

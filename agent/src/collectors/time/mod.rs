@@ -4,10 +4,10 @@
 //! for the time since the one before.
 
 mod account;
-mod beat;
 pub mod hotspots;
 mod outside;
 mod rhythm;
+mod step_marker;
 mod turns;
 
 use std::collections::BTreeMap;
@@ -198,9 +198,12 @@ impl TimeSpent {
 
     /// Those of the lowest rank that has any stand for the node's.
     fn log_steps(&mut self, processes: &Processes, cx: &mut Context) {
-        let with_beat = self.accounts.iter().filter(|it| it.1.rhythm.beat.is_some());
+        let with_marker = self
+            .accounts
+            .iter()
+            .filter(|it| it.1.rhythm.marker.is_some());
         let places =
-            with_beat.filter_map(|(pid, _)| Some((processes.get(pid)?.record.place, *pid)));
+            with_marker.filter_map(|(pid, _)| Some((processes.get(pid)?.record.place, *pid)));
         let lowest = places.min().map(|it| it.1);
         for (pid, account) in &mut self.accounts {
             let age = Duration::from_millis(account.spent.total);

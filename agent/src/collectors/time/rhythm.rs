@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use fabwrap_record::log::{ProcessId, Steps, Time};
 
-use super::beat::{BREAKS_IN_MPI, BREAKS_IN_TRAINING, Beat, Call};
+use super::step_marker::{BREAKS_IN_MPI, BREAKS_IN_TRAINING, Call, StepMarker};
 
 const HISTORY: usize = 2048;
 /// Steps are timed together until they have taken so many milliseconds, since glances resolve no less.
 const RESOLVED: f64 = 200.0;
-/// The beat is looked for again after an eighth of the process's age, within these bounds.
+/// The marker is looked for again after an eighth of the process's age, within these bounds.
 const REVIEWS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(10)];
 
 /// How many of its calls with a signature had returned at some time.
@@ -21,10 +21,10 @@ pub struct Rhythm {
     pub is_mpi: bool,
     history: Vec<Call>,
     /// The latest is kept while there is none, so that the same is found again.
-    known: Option<Beat>,
-    pub beat: Option<Beat>,
+    known: Option<StepMarker>,
+    pub marker: Option<StepMarker>,
     review_at: Time,
-    /// How often the beat's pair has come.
+    /// How often the marker's pair has come.
     marks: usize,
     /// The position and time of the call that ended the last step.
     last_end: Option<(u64, f64)>,
@@ -60,14 +60,14 @@ impl Rhythm {
         }
 
         let mut ends = Vec::new();
-        let Some(beat) = self.beat else {
+        let Some(marker) = self.marker else {
             return Vec::new();
         };
         for at in kept.max(1)..self.history.len() {
-            if [self.history[at - 1].0, self.history[at].0] == beat.pair {
+            if [self.history[at - 1].0, self.history[at].0] == marker.pair {
                 self.marks += 1;
                 let end = (first + (at - kept) as u64, self.history[at].1);
-                ends.extend(self.marks.is_multiple_of(beat.stride).then_some(end));
+                ends.extend(self.marks.is_multiple_of(marker.stride).then_some(end));
             }
         }
         match (has_gap, &ends[..]) {
@@ -90,7 +90,7 @@ impl Rhythm {
     }
 
     fn review(&mut self) {
-        let beat = Beat::find(
+        let marker = StepMarker::find(
             &self.history,
             self.known,
             if self.is_mpi {
@@ -99,9 +99,9 @@ impl Rhythm {
                 BREAKS_IN_TRAINING
             },
         );
-        if beat != self.beat {
-            (self.beat, self.last_end, self.steps) = (beat, None, Vec::new());
-            self.known = beat.or(self.known);
+        if marker != self.marker {
+            (self.marker, self.last_end, self.steps) = (marker, None, Vec::new());
+            self.known = marker.or(self.known);
         }
     }
 
@@ -131,7 +131,7 @@ impl Rhythm {
         self.usual = Some(median);
         Some(Steps {
             process,
-            rhythm: self.beat?.id(),
+            rhythm: self.marker?.id(),
             count: count.round() as u64,
             mean: (length / count * 1e6) as u64,
             median: (median * 1e6) as u64,

@@ -134,7 +134,7 @@ impl ShimTraffic {
             .sample(segment.head, &queue_pairs.ids_by_serial, cx);
         queue_pairs.ask(&segment.head.polls, is_quiet, cx.thresholds.stall, cx.now);
         signs.events += direct::sample(process.pid, segment, queue_pairs, is_quiet, cx);
-        user.messaging.sample(&mut messaging::Look {
+        user.messaging.sample(&mut messaging::Sampling {
             process: process.id,
             pid: process.pid,
             has_queue_pairs: queue_pairs.iter().next().is_some(),

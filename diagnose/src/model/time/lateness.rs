@@ -124,7 +124,7 @@ impl<'a> Waits<'a> {
             },
         );
         // A rank that never synchronises with its GPU waits unseen, for room to launch.
-        let gpu_calls = |it: &&Held| it.1.process.rounds.map_or(0, |it| it.gpu_calls);
+        let gpu_calls = |it: &&Held| it.1.process.call_totals.map_or(0, |it| it.gpu_calls);
         let waits_unseen =
             late.iter().map(gpu_calls).min() < rest.iter().map(gpu_calls).min().map(|it| it / 2);
         let is_clear = cost >= least + chance

@@ -229,7 +229,10 @@ fn describe(scope: &Scope, dead: &[End], blamed: &BTreeSet<RankId>) -> (Finding,
     let own = reason.how.filter(|_| raisers.len() == 1);
     let has_reason = own.is_some();
     let how = own.unwrap_or_else(|| how_it_ended(exit));
-    let how = how.replacen("WAS ", if dead.len() == 1 { "was " } else { "were " }, 1);
+    let how = match how.strip_prefix("was ") {
+        Some(rest) if dead.len() > 1 => format!("were {rest}"),
+        _ => how,
+    };
     finding.summary = format!("{} {how}", job.placed(blamed));
     let lines = raisers.iter().filter(|_| raisers.len() > 1);
     let lines = lines
@@ -277,11 +280,10 @@ fn describe(scope: &Scope, dead: &[End], blamed: &BTreeSet<RankId>) -> (Finding,
     (finding, has_reason)
 }
 
-/// With `WAS` for the verb.
 fn how_it_ended(exit: &Exit) -> String {
     match exit.status {
         Some(Status::Signal(signal)) => {
-            format!("WAS killed by {}", text::signal_name(signal.into()))
+            format!("was killed by {}", text::signal_name(signal.into()))
         }
         Some(Status::Code(0)) if exit.mpi_running => "exited without MPI_Finalize".into(),
         Some(Status::Code(0)) => "exited with status 0 while the rest still needed it".into(),

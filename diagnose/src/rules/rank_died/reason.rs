@@ -18,7 +18,7 @@ const FIRST_CALLS: u64 = 64;
 
 #[derive(Default)]
 pub struct Reason {
-    /// As in `was killed for lack of memory`, with `WAS` for the verb.
+    /// Of one rank, as in `was killed for lack of memory`.
     pub how: Option<String>,
     pub evidence: Vec<(Signal, String)>,
     pub fix: Option<String>,
@@ -135,7 +135,7 @@ impl Death<'_> {
             )
         });
         Some(Reason {
-            how: Some("WAS killed for lack of memory".into()),
+            how: Some("was killed for lack of memory".into()),
             evidence: [Some(killed), limit, self.growth()].into_iter().flatten().collect(),
             fix: Some("if its memory grew steadily, look for a leak; otherwise give the job more memory, or use fewer ranks on each node".into()),
             domain: None,
@@ -331,7 +331,7 @@ impl Death<'_> {
             });
         };
         Some(Reason {
-            how: Some("WAS killed by SIGSEGV, most likely at a stack overflow".into()),
+            how: Some("was killed by SIGSEGV, most likely at a stack overflow".into()),
             evidence: vec![(Signal::Processes, sign), line],
             fix: Some(advice),
             domain: Some(Domain::Settings),

@@ -146,7 +146,11 @@ fn connected_hosts<'a>(scope: &Scope<'a>) -> BTreeSet<&'a str> {
         .filter_map(|it| Some([it.from.node.host, it.to_host()?]));
     let by_tcp = scope.bulk.iter().map(|pair| pair.connection.hosts());
     let ranks = scope.members.iter();
-    let by_calls = ranks.filter(|rank| rank.process.rounds.is_some_and(|it| it.collectives > 1));
+    let by_calls = ranks.filter(|rank| {
+        rank.process
+            .call_totals
+            .is_some_and(|it| it.collectives > 1)
+    });
     let pairs = by_rdma.chain(by_tcp).filter(|[one, other]| one != other);
     let by_calls = by_calls.map(|rank| rank.node.host);
     pairs.flatten().chain(by_calls).collect()

@@ -112,13 +112,13 @@ fn events_overrule_samples_only_if_all_ranks_have_them() {
         let even = times(3000, 0);
         let mut job = job([even, even, even, KernelTimes { trust, ..even }]);
         for (rank, in_collective) in [80, 78, 3, 85].into_iter().enumerate() {
-            let rounds = Rounds {
+            let call_totals = CallTotals {
                 collectives: 100,
                 samples: 100,
                 in_collective,
-                ..Rounds::default()
+                ..CallTotals::default()
             };
-            job.rounds(rank, rounds);
+            job.call_totals(rank, call_totals);
         }
         (
             job.verdict(),
@@ -137,7 +137,7 @@ fn events_overrule_samples_only_if_all_ranks_have_them() {
 #[test]
 fn a_front_holds_for_its_quiet_spell_also_after_a_kill() {
     let quiet = |state| Quiet {
-        kernels: vec![KernelFront {
+        kernels: vec![KernelState {
             communicator: Some("nccl-1".into()),
             state,
             operation: Some(Operation::Collective("ncclAllReduce".into(), 13)),

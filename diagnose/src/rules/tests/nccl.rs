@@ -347,11 +347,11 @@ fn a_job_that_goes_on_after_an_abort_has_recovered() {
     let mut job = with_rank_2_asleep();
     job.at(140).gives_up(0).each(Simulation::moves);
     assert_eq!(job.at(145).verdict(), "suspect rank-stuck n3 2");
-    let rounds = Rounds {
+    let call_totals = CallTotals {
         collectives: 99,
-        ..Rounds::default()
+        ..CallTotals::default()
     };
-    assert_eq!(job.at(160).rounds(0, rounds).verdict(), "");
+    assert_eq!(job.at(160).call_totals(0, call_totals).verdict(), "");
 }
 
 #[test]

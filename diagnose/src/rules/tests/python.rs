@@ -25,6 +25,23 @@ fn the_rank_outside_the_library_is_named_with_its_line() {
 }
 
 #[test]
+fn a_quarter_of_the_samples_may_lose_the_librarys_frames() {
+    let verdict = |lost: usize| {
+        let mut functions = [IN_GLOO; 8];
+        functions[..lost].fill("futex_wait");
+        let mut job = Simulation::new(3);
+        for rank in 0..3 {
+            job.does(rank, Doing::Sleeping);
+        }
+        job.at(130).sleeps_in(0, IN_GLOO, 20, 100);
+        job.sleeps_in(1, "sem_wait", 7, 100);
+        job.is_sampled_in(2, &functions, 20, 100).verdict()
+    };
+    assert_eq!(verdict(2), "suspect rank-stuck n2 1");
+    assert_ne!(verdict(3), verdict(2));
+}
+
+#[test]
 fn one_of_many_short_waits_is_no_hang() {
     assert_eq!(
         unhooked(1, Doing::Sleeping, "sem_wait").at(900).verdict(),

@@ -271,13 +271,13 @@ fn a_stored_job_with_only_its_samples_of_calls_keeps_its_straggler() {
     let mut job = Simulation::new(4);
     job.at(25);
     for (rank, in_collective) in [80, 78, 3, 85].into_iter().enumerate() {
-        job.rounds(
+        job.call_totals(
             rank,
-            Rounds {
+            CallTotals {
                 collectives: 80,
                 samples: 100,
                 in_collective,
-                ..Rounds::default()
+                ..CallTotals::default()
             },
         );
     }

@@ -14,8 +14,6 @@ use nix::unistd::geteuid;
 use super::ranks::Selector;
 use super::slurm;
 
-const MOST_DESCENDANTS: usize = 4096;
-
 pub struct Target {
     /// As in `job 4711`.
     pub name: String,
@@ -102,8 +100,7 @@ pub fn of_process(pid: u32, further_hosts: Vec<String>) -> Result<Target> {
     let job = in_array
         .map(|(array, task)| format!("{array}_{task}"))
         .or(variables.remove(SLURM_JOB));
-    let job =
-        job.or_else(|| slurm::step_of_srun(&processes::family(pid, MOST_DESCENDANTS, |_| true)));
+    let job = job.or_else(|| slurm::step_of_srun(&processes::launcher_family(pid)));
     // A container may have Slurm's variables, and not its commands.
     if let Some(target) = job.and_then(|it| slurm::target(&it).ok())
         && target.selector.user == user
@@ -133,7 +130,7 @@ pub fn of_process(pid: u32, further_hosts: Vec<String>) -> Result<Target> {
         selector.key.is_some() || further_hosts.is_empty(),
         "{name} has no variable that names its launch, so its ranks cannot be found on other hosts"
     );
-    let family = processes::family(root, MOST_DESCENDANTS, |_| true);
+    let family = processes::launcher_family(root);
     let commands = Vec::from_iter(family.into_iter().map(processes::command));
     let shells = commands.iter().filter_map(|it| remote::daemon_host(it));
     let listed = commands.iter().flat_map(|it| remote::listed_hosts(it));

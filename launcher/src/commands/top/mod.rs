@@ -12,7 +12,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
-use fabwrap_report::page::look::{self, Look};
+use fabwrap_report::page::appearance::{self, Appearance};
 use fabwrap_report::top::draw;
 use fabwrap_report::top::snapshot::Snapshot;
 use fabwrap_report::top::view::{Action, View};
@@ -46,14 +46,14 @@ enum Event {
 
 pub fn run(options: &Options) -> Result<ExitCode> {
     ensure!(
-        stdin().is_terminal() && stdout().is_terminal() && !look::is_dumb(),
+        stdin().is_terminal() && stdout().is_terminal() && !appearance::is_dumb(),
         "top needs a terminal (ssh -t or srun --pty gives one); `fabwrap report` prints the same facts"
     );
     let folder = options.latest.unless(options.folder.clone())?;
     let (sender, events) = channel();
     terminal::watch_signals(sender.clone())?;
     let dumps = follower::start(folder.clone(), sender.clone())?;
-    let view = View::new(&folder, Look::of(&stdout()).has_colour);
+    let view = View::new(&folder, Appearance::of(&stdout()).has_colour);
 
     let screen = Screen::enter().context("cannot set the terminal up")?;
     terminal::watch_keys(sender)?;

@@ -181,8 +181,10 @@ impl Survey {
         for flow in counts.flows {
             self.totals.flows.insert((flow.queue_pair, flow.peer), flow);
         }
-        for rounds in counts.rounds {
-            self.totals.rounds.insert(rounds.process, rounds);
+        for call_totals in counts.call_totals {
+            self.totals
+                .call_totals
+                .insert(call_totals.process, call_totals);
         }
         for posts in counts.doorbells {
             self.totals.doorbells.insert(posts.0, posts);

@@ -149,7 +149,7 @@ impl Name {
 
 /// A name is absent if the program has enqueued too much since.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Front {
+pub enum OldestKernel {
     Running(Option<Name>),
     Queued(Option<Name>),
     Idle,
@@ -309,7 +309,7 @@ impl Queue {
     }
 
     /// Where the GPU stands, if that is certain. Only for a queue that does not move.
-    pub fn front(&self, calls: u64) -> Option<Front> {
+    pub fn oldest(&self, calls: u64) -> Option<OldestKernel> {
         let name = |operation| {
             let bits = self.recent(operation)?.name.load(Relaxed);
             Some(Name {
@@ -319,7 +319,7 @@ impl Queue {
         };
         let lanes = self.lanes.iter().map(|lane| lane.operation.load(Relaxed));
         if let Some(oldest) = lanes.filter(|&operation| operation != 0).min() {
-            return Some(Front::Running(name(oldest)));
+            return Some(OldestKernel::Running(name(oldest)));
         }
         // The GPU may be in a collective that gives no events, such as a broadcast.
         if self.unseen(calls) != self.unseen_behind.load(Relaxed) {
@@ -327,9 +327,9 @@ impl Queue {
         }
         let started = self.started.load(Relaxed);
         if started >= self.enqueued.load(Relaxed) {
-            return Some(Front::Idle);
+            return Some(OldestKernel::Idle);
         }
-        (self.has_lost_one.load(Relaxed) == 0).then(|| Front::Queued(name(started + 1)))
+        (self.has_lost_one.load(Relaxed) == 0).then(|| OldestKernel::Queued(name(started + 1)))
     }
 
     /// How many of that many collective calls gave no event.

@@ -37,8 +37,8 @@ impl Gpu {
         self.0.finish(channel, time, || time);
     }
 
-    fn front(&self) -> Option<Front> {
-        self.0.queues[0].front(self.1)
+    fn oldest(&self) -> Option<OldestKernel> {
+        self.0.queues[0].oldest(self.1)
     }
 }
 
@@ -46,14 +46,14 @@ impl Gpu {
 fn an_operation_runs_from_its_first_channel_to_its_last() {
     let mut gpu = Gpu::new();
     let [first, second] = [0, 1].map(|number| gpu.enqueue(ALL_REDUCE, number, 5));
-    assert_eq!(gpu.front(), Some(Front::Queued(all_reduce(0))));
+    assert_eq!(gpu.oldest(), Some(OldestKernel::Queued(all_reduce(0))));
     let channels = [gpu.start(first, 0, 100), gpu.start(first, 63, 110)];
     gpu.finish(channels[0], 150);
-    assert_eq!(gpu.front(), Some(Front::Running(all_reduce(0))));
+    assert_eq!(gpu.oldest(), Some(OldestKernel::Running(all_reduce(0))));
     gpu.finish(channels[1], 170);
-    assert_eq!(gpu.front(), Some(Front::Queued(all_reduce(1))));
+    assert_eq!(gpu.oldest(), Some(OldestKernel::Queued(all_reduce(1))));
     gpu.finish(gpu.start(second, 0, 300), 310);
-    assert_eq!(gpu.front(), Some(Front::Idle));
+    assert_eq!(gpu.oldest(), Some(OldestKernel::Idle));
 
     let late = gpu.enqueue(ALL_REDUCE, 2, 350);
     gpu.start(late, 0, 400);
@@ -72,7 +72,7 @@ fn a_finished_send_does_not_hide_the_receive_beside_it() {
         function: RECEIVE,
         number: 3,
     };
-    assert_eq!(gpu.front(), Some(Front::Running(Some(name))));
+    assert_eq!(gpu.oldest(), Some(OldestKernel::Running(Some(name))));
     assert_eq!(gpu.0.totals.in_transfers.load(Relaxed), 10);
 }
 
@@ -80,11 +80,11 @@ fn a_finished_send_does_not_hide_the_receive_beside_it() {
 fn nothing_is_said_behind_a_collective_without_events() {
     let mut gpu = Gpu::new();
     gpu.1 += 1;
-    assert_eq!(gpu.front(), None);
+    assert_eq!(gpu.oldest(), None);
     let [first, _] = [0, 1].map(|number| gpu.enqueue(ALL_REDUCE, number, 0));
-    assert_eq!(gpu.front(), None);
+    assert_eq!(gpu.oldest(), None);
     gpu.finish(gpu.start(first, 0, 10), 20);
-    assert_eq!(gpu.front(), Some(Front::Queued(all_reduce(1))));
+    assert_eq!(gpu.oldest(), Some(OldestKernel::Queued(all_reduce(1))));
 }
 
 #[test]
@@ -94,10 +94,10 @@ fn an_end_that_overtook_its_start_leaves_doubt_until_the_next_start() {
     let stale = gpu.start(first, 0, 10);
     gpu.finish(stale, 20);
     gpu.finish(stale, 40);
-    assert_eq!(gpu.front(), None);
+    assert_eq!(gpu.oldest(), None);
     let running = gpu.start(third, 0, 50);
     gpu.finish(running, 60);
-    assert_eq!(gpu.front(), Some(Front::Queued(all_reduce(3))));
+    assert_eq!(gpu.oldest(), Some(OldestKernel::Queued(all_reduce(3))));
     assert_eq!(gpu.0.totals.in_collectives.load(Relaxed), 20);
 }
 
@@ -107,7 +107,7 @@ fn a_program_far_ahead_of_its_gpu_costs_only_the_name() {
     let first = gpu.enqueue(ALL_REDUCE, 0, 0);
     (1..1000).for_each(|number| _ = gpu.enqueue(ALL_REDUCE, number, 0));
     gpu.start(first, 0, 10);
-    assert_eq!(gpu.front(), Some(Front::Running(None)));
+    assert_eq!(gpu.oldest(), Some(OldestKernel::Running(None)));
 }
 
 #[test]
@@ -131,6 +131,6 @@ fn what_an_abort_left_open_is_gone_for_the_next_communicator() {
     gpu.0.queues[0].clear();
     gpu.1 = 0;
     gpu.enqueue(ALL_REDUCE, 0, 0);
-    assert_eq!(gpu.front(), Some(Front::Queued(all_reduce(0))));
+    assert_eq!(gpu.oldest(), Some(OldestKernel::Queued(all_reduce(0))));
     assert_eq!(gpu.0.totals.trust(), EventTrust::Trusted);
 }

@@ -21,8 +21,8 @@ pub struct Messaging {
     waits: outstanding::Waits,
 }
 
-/// What the parts need for one look at a process.
-pub struct Look<'a> {
+/// What the parts need to sample a process once.
+pub struct Sampling<'a> {
     pub process: ProcessId,
     pub pid: u32,
     pub has_queue_pairs: bool,
@@ -37,24 +37,29 @@ pub struct Look<'a> {
 }
 
 impl Messaging {
-    pub fn sample(&mut self, look: &mut Look) {
-        if look.board.is_open.load(Acquire) == 0 {
+    pub fn sample(&mut self, sampling: &mut Sampling) {
+        if sampling.board.is_open.load(Acquire) == 0 {
             return;
         }
-        let new = look.board.workers.used().iter().skip(self.workers_logged);
+        let new = sampling
+            .board
+            .workers
+            .used()
+            .iter()
+            .skip(self.workers_logged);
         let new = new.map(|it| WorkerAddress(it.load(Acquire)));
         let new = Vec::from_iter(new.take_while(|it| it.0 != 0));
         if !new.is_empty() {
             self.workers_logged += new.len();
-            look.log(MessagingEvent::Workers(new));
+            sampling.log(MessagingEvent::Workers(new));
         }
-        self.waits.sample(look);
-        self.peers.sample(|it| self.waits.is_for(it), look);
-        self.timings.sample(look);
+        self.waits.sample(sampling);
+        self.peers.sample(|it| self.waits.is_for(it), sampling);
+        self.timings.sample(sampling);
     }
 }
 
-impl Look<'_> {
+impl Sampling<'_> {
     fn log(&mut self, event: MessagingEvent) -> usize {
         self.cx.log(event.of(self.process))
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fabwrap_record::log::*;
 
-use super::{Look, envelope};
+use super::{Sampling, envelope};
 use crate::collector::TICK;
 
 const MOST_LOGGED: usize = 48;
@@ -18,18 +18,22 @@ pub struct Waits {
 }
 
 impl Waits {
-    pub(super) fn sample(&mut self, look: &mut Look) {
-        let (now, stall, ledger) = (look.cx.now, look.cx.thresholds.stall, &look.board.ledger);
+    pub(super) fn sample(&mut self, sampling: &mut Sampling) {
+        let (now, stall, ledger) = (
+            sampling.cx.now,
+            sampling.cx.thresholds.stall,
+            &sampling.board.ledger,
+        );
         let ended_bytes = ledger.ended_bytes();
-        look.signs.bytes +=
+        sampling.signs.bytes +=
             ended_bytes.abs_diff(std::mem::replace(&mut self.ended_bytes, ended_bytes));
-        if look.is_quiet {
+        if sampling.is_quiet {
             self.asking.get_or_insert([now; 2])[1] = now;
         }
         // A little progress elsewhere does not end a wait.
         let has_logged = !self.logged.is_empty();
         self.asking
-            .take_if(|&mut [_, quiet]| !look.is_quiet && (!has_logged || now >= quiet + stall));
+            .take_if(|&mut [_, quiet]| !sampling.is_quiet && (!has_logged || now >= quiet + stall));
 
         let mut overdue = BTreeMap::<_, Outstanding>::new();
         let confirmed = self
@@ -39,14 +43,14 @@ impl Waits {
         for ((operation, [first, last]), asked) in confirmed {
             let (envelope, since, last) =
                 (envelope(&operation), Time(first).max(asked), Time(last));
-            look.signs.polled |= operation.role != Role::Worker && now.since(last) <= 2 * TICK;
+            sampling.signs.polled |= operation.role != Role::Worker && now.since(last) <= 2 * TICK;
             // After the agent's own pause the ranks get their time anew.
             let is_logged = || {
                 self.logged
                     .iter()
                     .any(|it| it.envelope == envelope && it.since == since)
             };
-            if last >= since.max(look.cx.awake_since) + stall || is_logged() {
+            if last >= since.max(sampling.cx.awake_since) + stall || is_logged() {
                 let entry = overdue.entry((envelope, since)).or_insert(Outstanding {
                     envelope,
                     since,
@@ -61,10 +65,12 @@ impl Waits {
 
         let overdue = choose(overdue.into_values());
         let has_ended_some = self.logged.iter().any(|it| !overdue.contains(it));
-        if overdue != self.logged && (has_ended_some || look.is_urgent || look.budget.allows(now)) {
+        if overdue != self.logged
+            && (has_ended_some || sampling.is_urgent || sampling.budget.allows(now))
+        {
             self.logged = overdue.clone();
-            let size = look.log(MessagingEvent::Outstanding(overdue));
-            look.budget.spend(size);
+            let size = sampling.log(MessagingEvent::Outstanding(overdue));
+            sampling.budget.spend(size);
         }
     }
 

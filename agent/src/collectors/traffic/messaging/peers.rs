@@ -8,7 +8,7 @@ use fabwrap_node::{host, port, processes};
 use fabwrap_record::log::*;
 use fabwrap_record::shared::messaging::MessagingBoard;
 
-use super::Look;
+use super::Sampling;
 
 /// In a large job each rank may talk to all others. So many are logged as they come, and up to the second
 /// number if they get more than the mean of those.
@@ -37,28 +37,32 @@ struct Peer {
 
 impl Peers {
     /// `is_awaited` names those that are to be logged in any case.
-    pub(super) fn sample(&mut self, is_awaited: impl Fn(WorkerAddress) -> bool, look: &mut Look) {
-        let cells = look.board.peers.used();
+    pub(super) fn sample(
+        &mut self,
+        is_awaited: impl Fn(WorkerAddress) -> bool,
+        sampling: &mut Sampling,
+    ) {
+        let cells = sampling.board.peers.used();
         self.all.resize(cells.len(), Peer::default());
         let (mut new, mut left_out, mut is_unsized) = (BTreeMap::<_, Vec<_>>::new(), false, false);
         for (peer, cell) in self.all.iter_mut().zip(cells) {
             let (sent, to) = (cell.sent.read(), WorkerAddress(cell.address.load(Acquire)));
             let [bytes, operations] = [0, 1].map(|it| sent[it].abs_diff(peer.sent[it]));
-            let is_wanted = peer.id.is_none() && look.is_quiet && is_awaited(to);
+            let is_wanted = peer.id.is_none() && sampling.is_quiet && is_awaited(to);
             if sent == peer.sent && !is_wanted {
                 continue;
             }
-            look.signs.bytes += bytes;
-            look.signs.events += operations;
+            sampling.signs.bytes += bytes;
+            sampling.signs.events += operations;
             is_unsized |= cell.has_unsized_sends.load(Relaxed) != 0;
-            (peer.sent, peer.last_send) = (sent, look.cx.now);
+            (peer.sent, peer.last_send) = (sent, sampling.cx.now);
 
             let is_busy = || sent[0] > self.listed_bytes / self.listed as u64;
             let has_room = self.listed < LISTED[0] || (self.listed < LISTED[1] && is_busy());
             if peer.id.is_some() {
                 self.listed_bytes = self.listed_bytes.saturating_add(bytes);
             } else if has_room || is_wanted {
-                let id = *peer.id.insert(look.new_id());
+                let id = *peer.id.insert(sampling.new_id());
                 new.entry(cell.route.load(Relaxed))
                     .or_default()
                     .push((id, to));
@@ -71,26 +75,30 @@ impl Peers {
                 requests: sent[1],
                 ..QpCounts::default()
             };
-            (look.cx.unlogged.queue_pairs).extend(peer.id.map(|id| (id, counts)));
+            (sampling.cx.unlogged.queue_pairs).extend(peer.id.map(|id| (id, counts)));
         }
         for (index, peers) in new {
             let route = self.routes.entry(index).or_insert_with(|| {
-                let route = read_route(look.board, index);
+                let route = read_route(sampling.board, index);
                 if route.lanes.is_empty() {
-                    self.unnamed_ports = unnamed_ports(look);
+                    self.unnamed_ports = unnamed_ports(sampling);
                 }
                 for port in route.ports.iter().chain(&self.unnamed_ports) {
-                    (look.cx.ports).watch_once(&local(port), &mut look.cx.journal, look.cx.now);
+                    (sampling.cx.ports).watch_once(
+                        &local(port),
+                        &mut sampling.cx.journal,
+                        sampling.cx.now,
+                    );
                 }
                 route
             });
-            look.log(MessagingEvent::Peers(route.clone(), peers));
+            sampling.log(MessagingEvent::Peers(route.clone(), peers));
         }
         if left_out && !std::mem::replace(&mut self.has_left_out, true) {
-            look.log(MessagingEvent::PeersLeftOut);
+            sampling.log(MessagingEvent::PeersLeftOut);
         }
         if is_unsized && !std::mem::replace(&mut self.has_unsized_sends, true) {
-            look.log(MessagingEvent::UnsizedSends);
+            sampling.log(MessagingEvent::UnsizedSends);
         }
     }
 
@@ -130,9 +138,13 @@ impl Peers {
 }
 
 /// Where a verbs device is in use and neither the library nor a queue pair says which, it may be any.
-fn unnamed_ports(look: &Look) -> Vec<(String, u8)> {
+fn unnamed_ports(sampling: &Sampling) -> Vec<(String, u8)> {
     let is_verbs = |path: String| path.contains("/infiniband/uverbs");
-    if look.has_queue_pairs || !processes::mapped_files(look.pid).into_iter().any(is_verbs) {
+    if sampling.has_queue_pairs
+        || !processes::mapped_files(sampling.pid)
+            .into_iter()
+            .any(is_verbs)
+    {
         return Vec::new();
     }
     let all = port::all(&host::sysfs()).unwrap_or_default();

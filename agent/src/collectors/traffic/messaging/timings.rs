@@ -12,7 +12,7 @@ use fabwrap_record::shared::Sample;
 use fabwrap_record::shared::messaging::Timing;
 
 use super::super::send_timings::SendTimings;
-use super::{Look, envelope};
+use super::{Sampling, envelope};
 
 /// A figure is the best of this many ticks. If either side is late at random, both figures are slow once in 4,096.
 const TICKS: u32 = 6;
@@ -36,18 +36,18 @@ struct Best {
 }
 
 impl Timings {
-    pub(super) fn sample(&mut self, look: &mut Look) {
-        let (now, ledger) = (look.cx.now, &look.board.ledger);
+    pub(super) fn sample(&mut self, sampling: &mut Sampling) {
+        let (now, ledger) = (sampling.cx.now, &sampling.board.ledger);
         ledger.abandon(|start| now.since(clock::from_monotonic(start)) > LONGEST_TIMING);
         if self.begun.len() > MOST_BEGUN {
             self.begun
                 .retain(|_, best| best.ticks > 1 && now.since(best.last_tick) < LONGEST_TIMING);
         }
-        ledger.collect(|timing| _ = self.add(timing, look));
+        ledger.collect(|timing| _ = self.add(timing, sampling));
     }
 
-    fn add(&mut self, Timing(operation, bounds): Timing, look: &mut Look) -> Option<()> {
-        let (envelope, bytes, now) = (envelope(&operation), operation.bytes, look.cx.now);
+    fn add(&mut self, Timing(operation, bounds): Timing, sampling: &mut Sampling) -> Option<()> {
+        let (envelope, bytes, now) = (envelope(&operation), operation.bytes, sampling.cx.now);
         let key = (envelope, bytes.checked_ilog2()?);
         let best = self.begun.entry(key).or_insert(Best {
             per_byte: [u64::MAX; 2],
@@ -61,8 +61,8 @@ impl Timings {
 
         let per_byte = self.begun.remove(&key)?.per_byte;
         if !self.series.contains_key(&envelope) && self.series.len() < MOST_SERIES {
-            let id = look.new_id();
-            look.log(MessagingEvent::Timed(id, envelope));
+            let id = sampling.new_id();
+            sampling.log(MessagingEvent::Timed(id, envelope));
             self.series.insert(envelope, (id, SendTimings::default()));
         }
         self.series.get_mut(&envelope)?.1.add(Sample {

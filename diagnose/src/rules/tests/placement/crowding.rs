@@ -214,13 +214,13 @@ fn a_straggler_is_absorbed_only_if_it_is_the_starved_rank() {
             vec![busy("0", if rank == 2 { 4 } else { 1 }, 0.25)]
         });
         for rank in 0..4 {
-            let rounds = Rounds {
+            let call_totals = CallTotals {
                 collectives: 80,
                 samples: 100,
                 in_collective: if rank == late { 3 } else { 80 },
-                ..Rounds::default()
+                ..CallTotals::default()
             };
-            cluster.job.rounds(rank, rounds);
+            cluster.job.call_totals(rank, call_totals);
         }
         cluster.says("the rest keep waiting");
         cluster.verdict()

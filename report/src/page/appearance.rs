@@ -15,7 +15,7 @@ const FEWEST_COLUMNS: usize = 40;
 
 /// The default is that of a file or a pipe, whose lines stay whole for `grep`.
 #[derive(Clone, Copy, Default)]
-pub struct Look {
+pub struct Appearance {
     pub has_colour: bool,
     /// Lines are broken to fit so many.
     pub columns: Option<usize>,
@@ -30,7 +30,7 @@ pub enum Tone {
     Of(Level),
 }
 
-impl Look {
+impl Appearance {
     pub fn of(stream: &(impl AsFd + IsTerminal)) -> Self {
         if !stream.is_terminal() {
             return Self::default();

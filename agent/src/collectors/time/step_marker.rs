@@ -1,7 +1,7 @@
 //! Finds the two calls in a row that come once in each of a program's steps.
 //!
 //! Loops are nested, so many pairs recur. Those of a loop within the step come in bursts, and those of
-//! something that is done every few steps come more rarely. So the beat is the most frequent pair that comes evenly.
+//! something that is done every few steps come more rarely. So the marker is the most frequent pair that comes evenly.
 
 use fabwrap_record::shared::calls::CallSignatures;
 
@@ -16,21 +16,21 @@ const BREAK: f64 = 3.0;
 /// lists. In training, the forward pass is a break between the gradients' collectives.
 pub const BREAKS_IN_MPI: f64 = 0.5;
 pub const BREAKS_IN_TRAINING: f64 = 0.25;
-/// So much more for the known beat, or it would come and go.
+/// So much more for the known marker, or it would come and go.
 const LEEWAY: f64 = 0.15;
-/// The known beat gives way only to one that is this many times as frequent.
+/// The known marker gives way only to one that is this many times as frequent.
 const BETTER: f64 = 1.5;
 /// The same for one that ends in a wait, which ranks leave together.
 const TOGETHER: f64 = 1.2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Beat {
+pub struct StepMarker {
     pub pair: [u16; 2],
     /// How often the pair comes in one step.
     pub stride: usize,
 }
 
-impl Beat {
+impl StepMarker {
     pub fn id(self) -> u32 {
         (u32::from(self.pair[0]) << 16 | u32::from(self.pair[1]))
             .rotate_left(self.stride as u32 - 1)
@@ -99,18 +99,18 @@ fn stride(calls: &[Call], places: &[usize], breaks_allowed: f64) -> Option<usize
 mod tests {
     use super::*;
 
-    /// In how many steps the beat is found, in calls that are written as letters. A dot is ten times a call's time.
+    /// In how many steps the marker is found, in calls that are written as letters. A dot is ten times a call's time.
     fn steps(text: &str) -> Option<usize> {
         let (mut calls, mut now) = (Vec::new(), 0.0);
         for letter in text.bytes() {
             now += if letter == b'.' { 10.0 } else { 1.0 };
             calls.extend((letter != b'.').then_some((u16::from(letter) << 1, now)));
         }
-        let beat = Beat::find(&calls, None, BREAKS_IN_TRAINING)?;
+        let marker = StepMarker::find(&calls, None, BREAKS_IN_TRAINING)?;
         let marks = calls
             .windows(2)
-            .filter(|it| [it[0].0, it[1].0] == beat.pair);
-        Some(marks.count().div_ceil(beat.stride))
+            .filter(|it| [it[0].0, it[1].0] == marker.pair);
+        Some(marks.count().div_ceil(marker.stride))
     }
 
     #[test]
@@ -124,7 +124,7 @@ mod tests {
     }
 
     #[test]
-    fn a_checkpoint_and_a_slowdown_leave_the_beat_as_it_was() {
+    fn a_checkpoint_and_a_slowdown_leave_the_marker_as_it_was() {
         let (fast, slow) = ("a.".repeat(10), "a......".repeat(10));
         assert_eq!(
             steps(&format!("a.{fast}{}{fast}", ".".repeat(99))),

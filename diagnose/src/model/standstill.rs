@@ -89,8 +89,8 @@ impl<'a> Standstill<'a> {
         if all().any(is_certain) || attached::stacks_prove(job, step, &self) {
             return Some(self);
         }
-        let some_spin = all()
-            .any(|it| is_on_gpu(it) || it.unhooked.is_some_and(|it| it.kind == WaitKind::Spinning));
+        let spins = |it: &Still| it.unhooked.is_some_and(|it| it.kind == WaitKind::Spinning);
+        let some_spin = all().any(|it| is_on_gpu(it) || spins(it));
         let slept = all().filter(|it| !is_on_gpu(it)).filter_map(|still| {
             let thread = still.unhooked.map(|it| it.thread);
             Some(
@@ -100,10 +100,12 @@ impl<'a> Standstill<'a> {
             )
         });
         let slept = slept.max().filter(|&it| it >= stall.min(idle / 2))?;
-        let (at, since) = (
-            self.since + self.lasted,
-            all().map(|it| it.span.since).max()?,
-        );
+        // On a shared CPU, a rank that spins seems to work now hard and now lightly.
+        let began = |it: &Still| match spins(it) {
+            true => it.span.last_progress,
+            false => it.span.since,
+        };
+        let (at, since) = (self.since + self.lasted, all().map(began).max()?);
         self.overdue &= slept >= idle / 2;
         (self.since, self.lasted) = (since, at.since(since));
         Some(self)

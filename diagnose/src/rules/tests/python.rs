@@ -42,6 +42,24 @@ fn a_quarter_of_the_samples_may_lose_the_librarys_frames() {
 }
 
 #[test]
+fn a_wait_does_not_begin_anew_when_a_rank_that_spins_gets_more_cpu() {
+    let mut job = Simulation::new(2);
+    job.does(0, Doing::Intermittent).does(1, Doing::Sleeping);
+    let busier = Quiet {
+        process: ProcessId(1),
+        since: time(0),
+        doing: Doing::Computing,
+        doing_since: time(129),
+        ..Quiet::default()
+    };
+    job.at(129).log(0, NodeEvent::Quiet(Box::new(busier)));
+    job.at(130).sleeps_in(0, "MPI_Allreduce", 20, 0);
+    job.sleeps_in(1, "sem_wait", 7, 100);
+    let text = job.text();
+    assert!(text.contains("for rank 1 on n2 for 2 min"), "{text}");
+}
+
+#[test]
 fn one_of_many_short_waits_is_no_hang() {
     assert_eq!(
         unhooked(1, Doing::Sleeping, "sem_wait").at(900).verdict(),

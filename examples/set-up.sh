@@ -44,7 +44,7 @@ in_lab() {
   "${AS_ROOT[@]}" tar -C "$LAB/job/$name" --exclude '.fabwrap-cache-*' -c . | tar -C "$KEPT" --no-overwrite-dir -x
 }
 
-# report FOLDER...: shows the verdict. Each example has a fault, so no finding is a failure.
+# report FOLDER...: shows the verdict. Each example has a fault, so it fails if nothing is found.
 report() {
   local status=0
   step "fabwrap report $*"

@@ -1,6 +1,6 @@
 # Packages the tree that packaging/build has laid out.
 
-# The binary uses an installed shim only if that is its own, byte for byte, so nothing may strip it.
+# The binary uses an installed shim only if it equals the embedded one byte for byte, so nothing may strip it.
 %global __os_install_post %{nil}
 %global debug_package %{nil}
 %global _build_id_links none

@@ -7,7 +7,7 @@ lay_out() {
   mkdir -p "$TREE/bin" "$TREE/lib/fabwrap" "$doc/examples"
   strip --strip-debug -o "$TREE/bin/fabwrap" "$1"
 
-  # The binary lays its shim for any job. The builder's own settings stay out of this one.
+  # The binary writes its shim to the cache for any job. The builder's own settings must not affect this one.
   env -i PATH="$PATH" FABWRAP_SITE_CONFIG=/dev/null FABWRAP_CACHE="$WORK/cache" \
     "$TREE/bin/fabwrap" --dir "$WORK/job" true 2>"$WORK/job.err" || true
   install -m 755 "$WORK"/cache/libfabwrap-*.so "$TREE/lib/fabwrap" || die "no shim was laid: $(<"$WORK/job.err")"

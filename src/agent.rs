@@ -14,8 +14,8 @@ use crate::sys::{self, MILLISECOND, syscall};
 use crate::{environment, spawn};
 
 /// The longest that a process waits for the agent to log its message.
-const PATIENCE: u64 = 2000 * MILLISECOND;
-/// Each miss leaves an eighth of the patience, so waits for a silent agent do not add up.
+const TIMEOUT: u64 = 2000 * MILLISECOND;
+/// Each timeout cuts the next wait to an eighth, so waits for a silent agent do not add up.
 const HALVINGS_PER_MISS: u32 = 3;
 const MOST_MISSES: u32 = 5;
 /// How often to try again after meeting an agent that was just leaving.
@@ -43,14 +43,14 @@ pub enum IfAbsent {
 
 /// Sends `message`, with the descriptor `attachment` if given, and returns the agent's pid.
 pub fn tell(message: &[u8], attachment: Option<c_int>, mut if_absent: IfAbsent) -> Option<u32> {
-    let deadline = sys::now() + (PATIENCE >> (HALVINGS_PER_MISS * misses()));
+    let deadline = sys::now() + (TIMEOUT >> (HALVINGS_PER_MISS * misses()));
     let ask = |name, if_absent| {
         NAME.store(name, Relaxed);
         exchange(name, message, attachment, if_absent, deadline)
     };
     let agent = if if_absent == IfAbsent::Start {
-        // The agent would be this process's child, and each would wait for the other to end. A
-        // running one can be that only if the process has children.
+        // A new agent would become this process's child, and each would wait for the other to end.
+        // If the process has children, the running agent may be one of them.
         if spawn::adopts_orphans() {
             (!spawn::has_children()).then_some(())?;
             if_absent = IfAbsent::GiveUp;
@@ -151,7 +151,7 @@ fn connect(socket: c_int, address: &Address, if_absent: IfAbsent, deadline: u64)
             Ok(_) => return peer_is_this_user(socket).then_some(()),
             Err(libc::ECONNREFUSED) if if_absent == IfAbsent::Start => {
                 let listener = new_socket()?;
-                // Connecting first gives the new agent a reason to stay.
+                // Connects first, since an agent without a client exits.
                 let started = address.listen(listener).then(|| {
                     address.connect(socket).is_ok() && spawn::start_agent(listener).is_some()
                 });

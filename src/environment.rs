@@ -20,7 +20,7 @@ pub struct Variable {
     pub value: &'static [u8],
 }
 
-/// Not before libc's constructor has run.
+/// False until libc's constructor has run.
 pub fn is_set_up() -> bool {
     !current().is_null()
 }
@@ -53,8 +53,8 @@ impl Readable {
 
 /// The strings of an array that ends with a null, as far as they can be read.
 ///
-/// Another thread's `setenv` frees the array under a reader, and `malloc` then writes over it. That
-/// may cost a variable here, and must not cost the process.
+/// Another thread's `setenv` frees the array under a reader, and `malloc` then writes over it. A
+/// variable may then be missed, but the process must not crash.
 ///
 /// # Safety
 /// The strings must last for `'a`. libc never frees those of its variables.

@@ -17,9 +17,9 @@ const NODE_MASK_WORDS: usize = 16;
 pub enum Role {
     /// Has a rank number, and has not communicated.
     Candidate,
-    /// Uses verbs, MPI or NCCL. `memory` is the descriptor of its counters.
+    /// Uses a watched library. `memory` is the descriptor of its counters.
     Communicates { memory: Option<c_int> },
-    /// Has said so before, and has now finished starting MPI or NCCL.
+    /// Has registered before, and has now finished starting MPI, NCCL or Gloo.
     LibraryIsUp,
 }
 

@@ -12,7 +12,7 @@ const PROBES: u32 = 32;
 pub struct Index<const N: usize>([AtomicU32; N]);
 
 /// The cells to try for `hash`. Close hashes start in close cells, which keeps runs of
-/// queue-pair numbers in few cache lines, and then part ways.
+/// queue-pair numbers in few cache lines. Their later probes use different steps.
 #[inline(always)]
 pub fn probe<T, const N: usize>(cells: &[T; N], hash: u32) -> impl Iterator<Item = &T> {
     (0..PROBES).filter_map(move |attempt| {

@@ -82,7 +82,7 @@ pub fn register(role: Role) -> Option<u32> {
     agent
 }
 
-/// Libraries change settings and limits as they start. `told` holds the pid that has said so for this one.
+/// Libraries change settings and limits as they start. `told` holds the pid that has reported this library's start.
 pub fn describe_again(told: &AtomicU32) {
     let pid = sys::pid();
     if REGISTERED.load(Relaxed) == pid && told.swap(pid, Relaxed) != pid {
@@ -116,14 +116,14 @@ pub extern "C" fn allow_tracer_again() {
 #[cold]
 pub fn announce_closing() {
     // The peers may now fail, and the launcher kill this rank before it can say goodbye.
-    take_leave(Tag::Closing, &[], true);
+    send_notice(Tag::Closing, &[], true);
 }
 
-/// Lets the agent see what this process has open and has used, which goes with it.
+/// Lets the agent see what this process has open and has used, before it is gone.
 #[cold]
 pub fn announce_crash() {
     note_errno();
-    take_leave(Tag::Crashing, &[], false);
+    send_notice(Tag::Crashing, &[], false);
 }
 
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
@@ -134,10 +134,10 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
 }
 
 /// The goodbye gives other threads time that they would not have had. One that finds its descriptors closed
-/// and calls `exit`, as rping's does, must not overtake the first with its own status.
+/// and calls `exit`, as rping's does, must not replace the first thread's exit status with its own.
 fn hold_next_exit() {
     const PAUSE: u64 = 100 * sys::MILLISECOND;
-    /// Beyond the longest goodbye.
+    /// Together longer than any wait for the agent.
     const MOST_PAUSES: usize = 30;
 
     extern "C" fn hold(_: c_int, _: *mut c_void) {
@@ -163,7 +163,7 @@ pub fn say_goodbye(status: c_int, has_failed: bool) {
     note_errno();
     // An agent that was silent at the start may have come back since.
     agent::set_misses(agent::misses().min(1));
-    take_leave(Tag::Goodbye, &[u64::from(status as u8)], has_failed);
+    send_notice(Tag::Goodbye, &[u64::from(status as u8)], has_failed);
 }
 
 /// In the shared memory, since a process that is out of descriptors can send no message.
@@ -174,7 +174,7 @@ fn note_errno() {
     }
 }
 
-fn take_leave(tag: Tag, words: &[u64], may_have_failed: bool) {
+fn send_notice(tag: Tag, words: &[u64], may_have_failed: bool) {
     let tell = |buffer: &mut [u8], with_errors| {
         let mut message = Writer::new(buffer);
         message.words(tag, words);
@@ -185,11 +185,13 @@ fn take_leave(tag: Tag, words: &[u64], may_have_failed: bool) {
     };
     if REGISTERED.load(Relaxed) == sys::pid() {
         sys::keeping_errno(|| {
-            let at_length = |buffer: &mut [u8]| {
+            let tell_with_errors = |buffer: &mut [u8]| {
                 tell(buffer, true);
                 Some(())
             };
-            if !may_have_failed || sys::with_scratch(traceback::ROOM + 64, at_length).is_none() {
+            if !may_have_failed
+                || sys::with_scratch(traceback::ROOM + 64, tell_with_errors).is_none()
+            {
                 tell(&mut [0; 32], false);
             }
         });

@@ -217,7 +217,7 @@ pub fn back<T: ?Sized>(part: &T) -> bool {
     pages.all(is_readable)
 }
 
-/// Whether the page of `address` can be read. Memory checkers have no objection to this way to ask.
+/// Whether the page of `address` can be read. Memory checkers do not report this call.
 pub fn is_readable(address: usize) -> bool {
     // SAFETY: to find a futex that may be shared, the kernel faults its page in. Anyone who waits
     // on that very word must put up with waking for no reason anyway.

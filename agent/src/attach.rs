@@ -12,10 +12,10 @@ use crate::collector::TICK;
 use crate::driver::Driver;
 use crate::{registration, stream};
 
-/// `fabwrap attach` may have been suspended.
-const LONGEST_STAY: Duration = Duration::from_secs(60);
+/// Limits the wait for standard input to end, since `fabwrap attach` may have been suspended.
+const LONGEST_EXTRA_WAIT: Duration = Duration::from_secs(60);
 
-/// They fit into the time watched, and leave some for the dump.
+/// Thresholds that are reached within `duration`, with time left for the dump.
 pub fn thresholds_for(duration: Duration) -> Thresholds {
     Thresholds {
         stall: duration / 8 * 5,
@@ -63,13 +63,13 @@ pub fn watch_running(
         only: None,
     });
     let is_asked_to_stay =
-        || !input.is_finished() && clock::now() < began + duration + LONGEST_STAY;
+        || !input.is_finished() && clock::now() < began + duration + LONGEST_EXTRA_WAIT;
     while !driver.is_empty()
         && (clock::now() < began + duration || driver.is_dumping() || is_asked_to_stay())
     {
         driver.at(clock::now()).tick();
         if let Some(dump) = dump.take_if(|_| clock::now() >= began + dump_after) {
-            driver.obey(dump);
+            driver.handle_request(dump);
         }
         driver.flush();
         std::thread::sleep(TICK);

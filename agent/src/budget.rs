@@ -33,7 +33,7 @@ impl Budget {
         self.balance > 0.0
     }
 
-    /// Of the burst, when it was last asked.
+    /// The share of the burst that is left. Only [`Self::allows`] refills it.
     pub fn share_left(&self) -> f64 {
         self.balance / self.burst
     }

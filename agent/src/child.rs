@@ -1,6 +1,6 @@
 //! Runs the short-lived process that takes stacks.
 //!
-//! So symbol tables never swell the agent, and a crash or a hang over some odd file costs the stacks alone.
+//! This keeps symbol tables out of the agent's memory. If an odd file makes it crash or hang, only the stacks are lost.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
@@ -18,7 +18,7 @@ pub fn lines<T: DeserializeOwned + Send + 'static>(
     let mut command = Command::new("/proc/self/exe");
     let mut child = command.args(arguments).stdout(Stdio::piped()).spawn()?;
     let (output, (sender, lines)) = (child.stdout.take(), channel());
-    // The child may be beyond SIGKILL on a hung file system, so it is read and reaped aside.
+    // On a hung file system even SIGKILL may not end the child, so another thread reads and reaps it.
     let pid = child.id();
     let (reap, may_reap) = channel::<()>();
     let _ = std::thread::Builder::new().spawn(move || {
@@ -39,7 +39,7 @@ pub fn lines<T: DeserializeOwned + Send + 'static>(
     Ok(taken)
 }
 
-/// Symbol tables count toward the job's memory limit. If that is reached, this process should go and no rank.
+/// Makes the OOM killer choose this process before any rank. Symbol tables count toward the job's memory limit.
 pub fn give_way_in_memory() {
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
 }

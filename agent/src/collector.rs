@@ -1,4 +1,4 @@
-//! What a source of facts has to offer the loop.
+//! The trait that each source of facts implements for the agent's loop.
 
 use std::time::Duration;
 

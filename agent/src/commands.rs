@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use fabwrap_cmdline::masking::Draft;
 use fabwrap_record::log::{Launcher, Process};
 
-/// A process that is younger than this when it ends may wait out the rest for its paths.
+/// A process that ends waits for its paths until this long after their lookup began.
 const TIMEOUT: Duration = Duration::from_millis(500);
 /// Lookups are dropped beyond this many, which only a hung file system lets pile up.
 const MOST_PENDING: usize = 1024;
@@ -20,7 +20,7 @@ const MOST_PENDING: usize = 1024;
 /// A command, whose it is, and where its answer goes.
 type Lookup = (Draft, View, Sender<Vec<String>>);
 
-/// From where a process sees its paths.
+/// The folders against which a process resolves its paths.
 struct View {
     root: PathBuf,
     working_folder: PathBuf,

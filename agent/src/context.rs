@@ -7,7 +7,7 @@ use crate::journal::Journal;
 use crate::ports::Ports;
 
 pub struct Context {
-    /// Of the tick or message at hand. Collectors take their time from here, so a test can drive it.
+    /// The time of the current tick or message. Collectors use it in place of the clock, so a test can set it.
     pub now: Time,
     /// The agent has run without a pause since then.
     pub awake_since: Time,
@@ -20,9 +20,9 @@ pub struct Context {
     pub is_dumping: bool,
     /// When a collector next wants a [glance](crate::collector::Collector::glance).
     pub glance_at: Option<Time>,
-    /// Bytes of log for what is said of processes that make no progress.
+    /// Bytes of log for lines about processes that make no progress.
     pub quiet_budget: Budget,
-    /// Those that have changed since the last line of counts.
+    /// The totals that have changed since the last line of counts.
     pub unlogged: Totals,
     pub ports: Ports,
     pub journal: Journal,

@@ -36,7 +36,7 @@ pub fn from_parent() -> Result<()> {
     dup2_stderr(&nothing)?;
 
     let _ = std::env::set_current_dir("/");
-    // So that `pkill app` and `pkill fabwrap` each mean what they say.
+    // So that `pkill fabwrap` matches the agent, and `pkill app` does not.
     let _ = nix::sys::prctl::set_name(c"fabwrap-agent");
     // A rank that ignores SIGCHLD would otherwise keep the agent from waiting for its own children.
     // SAFETY: the default action is no handler.

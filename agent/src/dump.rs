@@ -15,7 +15,7 @@ const KILL_AFTER: Duration = Duration::from_secs(12);
 /// Requests beyond these are dropped while the first is being served.
 const MOST_QUEUED: usize = 4;
 
-/// Is given a dump that lacks only its stacks, for each process its pid and those of its descendants, and the
+/// A task is a dump that lacks only its stacks; for each process, its pid and those of its descendants; and the
 /// number of samples.
 pub type Dumper = Worker<(NodeDump, Vec<Vec<u32>>, u32), NodeDump>;
 

@@ -1,4 +1,4 @@
-//! Learns how a process ended that is not the agent's child and did not say goodbye.
+//! Finds the exit status of a process that is not the agent's child and sent no goodbye.
 //!
 //! No one way works on all kernels, so three are tried, and the answer may be none.
 

@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::sys::socket::{self, ControlMessageOwned, MsgFlags, SockFlag, sockopt};
 
 /// A process that connects and stays silent must not keep the agent alive.
-const SILENCE: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Inbox {
     listener: OwnedFd,
@@ -90,7 +90,9 @@ impl Inbox {
                     message,
                     attachment,
                 }),
-                Err(Errno::EAGAIN) if caller.since.elapsed() < SILENCE => self.callers.push(caller),
+                Err(Errno::EAGAIN) if caller.since.elapsed() < IDLE_TIMEOUT => {
+                    self.callers.push(caller)
+                }
                 _ => {}
             }
         }

@@ -103,8 +103,8 @@ impl Journal {
         }
     }
 
-    /// Writes the rest. Those who still wait are released by the agent's exit, so that it is
-    /// gone before they are.
+    /// Writes the rest. Ranks that still wait are released by the agent's exit, so that the agent
+    /// ends before they do.
     pub fn close(mut self) {
         if !self.writer.is_stuck() {
             std::mem::forget(take(&mut self.next.callers));

@@ -87,7 +87,7 @@ fn remote_hosts<'c>(
     }
 }
 
-/// By the system's own program: a static one cannot load the name services.
+/// Runs `getent`, since a static binary cannot load the NSS modules.
 fn with_addresses(hosts: BTreeSet<(String, bool)>) -> Vec<RemoteHost> {
     let all = hosts.into_iter().map(|(name, has_shell)| {
         let output = Command::new("getent").args(["ahosts", &name]).output();

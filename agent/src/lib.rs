@@ -66,8 +66,8 @@ impl Driver {
     fn serve(&mut self, notices: &Receiver<Notice>) {
         for notice in notices.try_iter() {
             match notice {
-                Notice::Request(request) => self.at(clock::now()).obey(request),
-                Notice::NoWrapper => self.dump_unasked(),
+                Notice::Request(request) => self.at(clock::now()).handle_request(request),
+                Notice::NoWrapper => self.enable_own_dumps(),
             }
         }
         self.at(clock::now()).tick();
@@ -85,7 +85,7 @@ pub fn run(nvml_program: &'static [u8]) -> Result<()> {
     let mut next_tick = clock::now() + TICK;
     loop {
         let woken = wait(&inbox, &driver, next_tick);
-        // Most wake-ups are for that alone.
+        // Most wake-ups are only for a glance.
         if driver.at(clock::now()).glance_if_due() && woken.is_none() && clock::now() < next_tick {
             continue;
         }

@@ -29,7 +29,7 @@ impl LogFile {
         })
     }
 
-    /// Leaves in `bytes` what did not fit, so that a full disk tears no line for good.
+    /// Leaves in `bytes` what did not fit, so that a line cut off by a full disk is completed later.
     pub fn write_some(&mut self, bytes: &mut Vec<u8>) {
         while !bytes.is_empty()
             && let Ok(written @ 1..) = self.file.write(bytes)

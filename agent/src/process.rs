@@ -57,7 +57,7 @@ pub struct Signs {
     /// A call has returned, or a queue pair was created, changed or destroyed.
     pub advanced: bool,
     pub in_call: bool,
-    /// A CUDA call has returned. That is work, but brings no other rank any further.
+    /// A CUDA call has returned. That is work, but no progress for other ranks.
     pub used_gpu: bool,
     /// A completion queue was polled without result.
     pub polled: bool,
@@ -91,7 +91,7 @@ impl Watched {
         now.since(self.last_progress)
     }
 
-    /// For `--stall`.
+    /// Whether it has made no progress for `--stall`.
     pub fn is_quiet(&self, cx: &Context) -> bool {
         self.quiet_for(cx.now) >= cx.thresholds.stall
     }

@@ -26,7 +26,7 @@ pub fn html(stage: &mut Stage) -> Result<()> {
     measure(stage, &mut browser, "all-to-all, 261,120", baseline)
 }
 
-/// Of the job folder `html`, which it removes.
+/// Measures the report on the job folder `html`, and removes that folder.
 fn measure(stage: &mut Stage, browser: &mut Browser, job: &str, baseline: f64) -> Result<()> {
     let (folder, page) = (stage.path("html"), stage.path("report.html"));
     let writing = timed(|| {

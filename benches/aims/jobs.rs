@@ -128,7 +128,7 @@ pub fn ping_pong(stage: &mut Stage) -> Result<()> {
     Ok(())
 }
 
-/// Two runs differ by more than the aim, so what is judged is the CPU time that the ranks cannot have.
+/// Two runs differ by more than the aim, so this judges the CPU time that agent and wrapper take from the ranks.
 /// That ignores cache effects.
 pub fn compute(stage: &mut Stage) -> Result<()> {
     const WATCHED: f64 = 15.0;

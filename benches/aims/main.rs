@@ -1,4 +1,4 @@
-//! Measures each cost beside its baseline, and holds it against its aim. Run it with `benches/run`.
+//! Measures each cost beside its baseline, and compares it with its aim. Run it with `benches/run`.
 
 mod html;
 mod jobs;

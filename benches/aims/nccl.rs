@@ -19,7 +19,7 @@ pub fn enqueue(stage: &mut Stage) -> Result<()> {
     real(stage)
 }
 
-/// The difference is too small to show among real enqueues, so this is what is judged.
+/// The difference is too small to show among real enqueues, so the callbacks are timed alone.
 fn callbacks(stage: &mut Stage) -> Result<()> {
     let source = "tests/nccl/programs/profiled.c";
     stage.build(source, "-O2 -DLIBRARY -shared -fPIC -ldl", "libnccl.so.2")?;

@@ -193,7 +193,8 @@ pub fn follow(stage: &mut Stage) -> Result<()> {
     follow_a_week(stage)
 }
 
-/// The wrapper holds what a log adds up to, as a report does, and starts afresh when it is thinned.
+/// The wrapper keeps as much of a log in memory as a report does, and starts afresh when the log is thinned.
+/// So a report on a full log gives its peak.
 fn follow_a_week(stage: &mut Stage) -> Result<()> {
     const COPIES: u32 = 8;
     let (mut first, mut last) = (None, Vec::new());

@@ -14,7 +14,7 @@ use crate::stage::*;
 const STEPS: usize = 30_000;
 /// The step whose loss is compared with that of a bare run.
 const COMPARED: usize = 200;
-/// Stretches of the run that each give a figure, to show how far chance moves it.
+/// The run is cut into this many parts, whose spread gives the error of the result.
 const PARTS: usize = 10;
 
 pub fn step(stage: &mut Stage) -> Result<()> {
@@ -57,7 +57,7 @@ pub fn step(stage: &mut Stage) -> Result<()> {
     pids?;
     ensure!(printed[0] == bare_loss, "the losses differ");
 
-    // The agent looks more often in a job's first two minutes.
+    // The agent samples more often in a job's first two minutes.
     let steps = Vec::from_iter(
         printed[1..]
             .chunks_exact(2)
@@ -90,10 +90,11 @@ fn mean(steps: &[[f64; 2]]) -> [f64; 2] {
     [0, 1].map(|index| steps.iter().map(|it| it[index]).sum::<f64>() / steps.len() as f64)
 }
 
-/// From each step's length and the watchers' CPU time in it. A delay may reach into the next step.
+/// The share of agent's and wrapper's CPU time that the steps lose, from each step's length and their CPU time
+/// in it. A delay may reach into the next step.
 ///
-/// A long step is more likely to meet them at all. So those in which they ran for long are held against those in
-/// which they only glanced at the job, and not against the rest.
+/// They are more likely to run during a long step. So steps in which they ran for long are compared with steps in
+/// which they ran briefly, and not with steps in which they did not run.
 fn share_lost(steps: &[[f64; 2]]) -> Option<f64> {
     let met = steps.windows(2).filter(|two| two[0][1] > 0.0);
     let both = Vec::from_iter(met.map(|two| [0, 1].map(|it| two[0][it] + two[1][it])));

@@ -1,5 +1,6 @@
 //! Judges a node without a job. The caller writes the logs that a job of one idle rank would leave
-//! there, with all the node's ports and GPUs, and the rules that need no comparison take it for one.
+//! there, with all the node's ports and GPUs. The rules that need no comparison then judge that
+//! job.
 
 use fabwrap_record::log::Time;
 use fabwrap_record::log::references::Subject;

@@ -40,7 +40,7 @@ pub struct Speed {
     pub words: String,
 }
 
-/// `summary` is of `good`, and `bad` has it as its baseline.
+/// `summary` is the summary of `good`, and is also the baseline of `bad`.
 pub fn diff(good: &Job, summary: &Baseline, bad: &Job) -> Diff {
     let (old, mut findings) = (judge(good), judge(bad));
     for finding in &mut findings {

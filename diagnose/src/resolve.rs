@@ -39,7 +39,7 @@ fn nest(job: &Job, findings: Vec<Finding>) -> Vec<Finding> {
                     _ => alone.push(other),
                 }
             }
-            // Of two that restate, the first that was emitted stands.
+            // Of two findings that restate each other, the one that was emitted first stays.
             if restates(symptom, fault) && (!fault.rule.restates || other < index) {
                 together.push(other);
             }
@@ -56,7 +56,7 @@ fn nest(job: &Job, findings: Vec<Finding>) -> Vec<Finding> {
         all.partition(|&(index, _)| parents[index].is_none());
     for (index, symptom) in symptoms {
         match faults.get_mut(&root(&parents, index)) {
-            Some(fault) if !is_beyond_guess(fault, &symptom) => adopt(fault, symptom),
+            Some(fault) if !outweighs_guess(fault, &symptom) => adopt(fault, symptom),
             _ => drop(faults.insert(index, symptom)),
         }
     }
@@ -67,7 +67,7 @@ fn nest(job: &Job, findings: Vec<Finding>) -> Vec<Finding> {
 }
 
 /// A guess at why ranks wait takes the place of other reasons for that, but hides no proved failure.
-fn is_beyond_guess(fault: &Finding, symptom: &Finding) -> bool {
+fn outweighs_guess(fault: &Finding, symptom: &Finding) -> bool {
     fault.rule.is_guess
         && fault.level != Level::Cause
         && symptom.level == Level::Cause
@@ -124,7 +124,7 @@ fn restates(second: &Finding, first: &Finding) -> bool {
         && touches(first, second)
 }
 
-/// A fault of the way between two hosts explains nothing on their ways to others.
+/// A fault of the path between two hosts explains nothing on their paths to other hosts.
 fn touches(fault: &Finding, symptom: &Finding) -> bool {
     match fault.blamed_path() {
         Some(path) if !symptom.paths.is_empty() => symptom.paths.contains(path),
@@ -150,7 +150,7 @@ fn covers<'f>(faults: impl Iterator<Item = &'f Finding> + Clone, symptom: &Findi
         && (!symptom.rule.restates || symptom.settings.iter().all(has_setting))
 }
 
-/// Harm that was seen makes a cause of its suspect.
+/// Nests `symptom` under `fault`. Harm that was seen raises a suspect to a cause.
 fn adopt(fault: &mut Finding, mut symptom: Finding) {
     let effect = symptom.shows();
     let is_harm = effect.is_some_and(Effect::is_harm) && symptom.is_above_note();

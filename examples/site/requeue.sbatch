@@ -12,7 +12,7 @@ status=$?
 
 at_fault=$(fabwrap report --format exclude "$folder")
 [[ -n $at_fault ]] && ((requeues < MOST_REQUEUES)) || exit $status
-# One task of an array has the id of the whole array.
+# In one task of an array, SLURM_JOB_ID is the id of the whole array.
 job=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
 job=${job:-$SLURM_JOB_ID}
 excluded=$(squeue --noheader --jobs "$job" --format %x)

@@ -19,12 +19,12 @@ const MOVED: [&str; 9] = [
     "pthread_key_delete",
     "pthread_setspecific",
 ];
-const FORMER_HOMES: &str =
+const OLD_LIBRARIES: &str =
     "-Wl,--push-state,--no-as-needed,-l:libdl.so.2,-l:libpthread.so.0,--pop-state";
 /// These have no old version. std needs them only for a panic's backtrace, after which it aborts anyway.
 /// So the programs must not ask for a file's metadata, as `fs::read` does.
 const FOR_BACKTRACES: [&str; 2] = ["fstat64", "stat64"];
-/// std does without these if they are undefined, as `--wrap` leaves them.
+/// std works without these if they are undefined, as `--wrap` leaves them.
 const OPTIONAL: [&str; 3] = ["__cxa_thread_atexit_impl", "gettid", "statx"];
 
 /// Leaves the program in `out`, under its package's name.
@@ -36,7 +36,7 @@ pub fn build(out: &Path, package: &str, folder: &str) -> PathBuf {
         .args([&program, &stubs, &archive(out, package, &[folder])])
         .args(OPTIONAL.map(|symbol| format!("-Wl,--wrap={symbol}")))
         .arg("-Wl,--gc-sections,--strip-debug,-z,now,-z,noexecstack")
-        .arg(FORMER_HOMES));
+        .arg(OLD_LIBRARIES));
     program
 }
 

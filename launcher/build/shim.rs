@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-/// On x86-64 these have an older version that behaves otherwise, whose callers must not get the
-/// shim's. All other exports have no version.
+/// On x86-64 these have an older version that behaves differently, and its callers must not bind to
+/// the shim. All other exports have no version.
 const VERSIONS_X86_64: &str = "GLIBC_2.15 { posix_spawn; posix_spawnp; };";
 const VERSIONS_AARCH64: &str = "GLIBC_2.17 { posix_spawn; posix_spawnp; };";
 

@@ -21,7 +21,7 @@ pub fn say(line: &str) {
     let _ = std::io::stderr().write_all(format!("fabwrap: {}\n", printable(line)).as_bytes());
 }
 
-/// A reader that has had enough, such as `head`, is no error.
+/// A reader that closes the pipe early, such as `head`, is not an error.
 pub fn print(text: &str) -> Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),

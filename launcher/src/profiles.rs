@@ -26,7 +26,7 @@ pub fn is_path(word: &OsStr) -> bool {
 }
 
 impl Source {
-    /// A name leads past the files in `chain`, so that a site's `roce` can extend the built-in one.
+    /// The search for a name skips the files in `chain`, so that a site's `roce` can extend the built-in one.
     fn find(word: &OsStr, chain: &[Self]) -> Result<Self> {
         if is_path(word) {
             return Ok(Self::File(word.into()));
@@ -82,7 +82,7 @@ impl Source {
         }
     }
 
-    /// What this one means by `word`.
+    /// The profile that `word` names in this one's `extends`.
     fn parent(&self, word: &str, chain: &[Self]) -> Result<Self> {
         let parent = match self {
             Self::BuiltIn(..) => Self::built_in(word).context("it is not built in")?,
@@ -126,7 +126,7 @@ impl Resolved {
         Ok(this)
     }
 
-    /// The last of `chain`, which the one before it extends.
+    /// Adds the last of `chain`, in which each profile extends the next.
     fn add(&mut self, chain: &[Source]) -> Result<()> {
         let Some(source) = chain
             .last()

@@ -33,7 +33,7 @@ pub struct References {
     pub is_baseline_flag: bool,
 }
 
-/// For the job's log. One that cannot be had costs a warning, and never the job.
+/// For the job's log. One that cannot be loaded gives a warning, and the job still runs.
 pub fn for_job(options: &References, warns: bool) -> Vec<JobEvent> {
     let mut events = Vec::new();
     if let Some(word) = &options.profile {

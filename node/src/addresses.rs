@@ -28,7 +28,7 @@ pub fn own(flag: InterfaceFlags) -> impl Iterator<Item = InterfaceAddress> {
     })
 }
 
-/// An address, or one like `10.0.1.0/24`. With the number of leading bits that count, of 128.
+/// Parses an address, or a network like `10.0.1.0/24`. The prefix length is that of the 128-bit GID.
 pub fn network(text: &str) -> Option<(Gid, u8)> {
     let (address, bits) = text.split_once('/').unzip();
     let (address, length) = match address.unwrap_or(text).parse().ok()? {

@@ -78,7 +78,7 @@ impl OomKills {
         }
     }
 
-    /// Whether there has been one since. `None` if that may have been another's, or nothing is counted.
+    /// Whether there has been a kill since. `None` if it may have hit another cgroup, or nothing is counted.
     pub fn any(&self) -> Option<bool> {
         let has_grown = |file: &Path| Some(Self::count(file)? > *self.at_start.get(file)?);
         let cgroups = self

@@ -33,7 +33,7 @@ pub fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(path).ok()?).trim().into())
 }
 
-/// Of a file that holds one.
+/// Parses a file that holds a single value.
 pub fn value<T: FromStr>(path: impl AsRef<Path>) -> Option<T> {
     read(path)?.parse().ok()
 }
@@ -63,12 +63,12 @@ pub fn field_in<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     Some(rests.find(|rest| rest.starts_with(GAP))?.trim_matches(GAP))
 }
 
-/// The same as a number, without its unit.
+/// Like [`field_in`], as a number without its unit.
 pub fn number_in(text: &str, key: &str) -> Option<u64> {
     field_in(text, key)?.split_whitespace().next()?.parse().ok()
 }
 
-/// The same of a file, which is read no further.
+/// Like [`field_in`], for a file. It stops reading at that line.
 pub fn field(path: impl AsRef<Path>, key: &str) -> Option<String> {
     let lines = BufReader::new(fs::File::open(path).ok()?).split(b'\n');
     let mut lines = lines.map_while(Result::ok);

@@ -36,7 +36,7 @@ const SEARCHED: [&str; 6] = [
     "libucp",
     "libfabric",
 ];
-/// Every node reads them from the shared file system. NCCL's have half a megabyte, MPICH's two.
+/// Bytes of `.rodata`, which every node reads from the shared file system. NCCL has half a megabyte, MPICH two.
 const MOST_CONSTANTS: u64 = 4 << 20;
 /// By the start of a string. Those that derive from MPICH come before it.
 const PRODUCTS: [(&str, &str); 5] = [

@@ -23,7 +23,7 @@ const DAEMONS: [(&str, &str); 11] = [
     ("conmon", "the container runtime"),
     ("condor_starter", "condor"),
 ];
-/// Those that jobs run into.
+/// The limits that jobs run into.
 const INHERITED: [&str; 6] = ["memlock", "nofile", "stack", "nproc", "as", "data"];
 
 /// Anyone may read these, also of another user's process.

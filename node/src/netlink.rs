@@ -30,7 +30,7 @@ impl Socket {
         let mut buffer = [0; 32 << 10];
         loop {
             let length = match socket::recv(self.0.as_raw_fd(), &mut buffer, MsgFlags::empty()) {
-                // Only a table has a message for its end, and without that it is not whole.
+                // Only a dump ends with `NLMSG_DONE`, and without that it is incomplete.
                 Err(Errno::EAGAIN) if flags & NLM_F_DUMP == 0 => return Ok(()),
                 received => received?,
             };

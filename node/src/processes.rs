@@ -43,7 +43,7 @@ pub fn alive(pid: u32) -> Option<Stat> {
     stat(pid).filter(|it| !has_ended(it))
 }
 
-/// Read and written through system calls, and through mappings.
+/// Bytes read and written, through system calls and through mappings.
 pub fn io_bytes(pid: u32) -> u64 {
     total_io(&host::read(format!("/proc/{pid}/io")).unwrap_or_default())
 }
@@ -138,7 +138,7 @@ pub fn of_launch(mark: &OsStr, roots: impl IntoIterator<Item = u32>) -> BTreeSet
 /// How long processes are given between SIGTERM and SIGKILL.
 pub const GRACE: std::time::Duration = std::time::Duration::from_secs(5);
 
-/// Also those that are stopped.
+/// SIGCONT follows SIGTERM, so that stopped processes end too.
 pub fn ask_to_end(pids: &BTreeSet<u32>) {
     for signal in [Signal::SIGTERM, Signal::SIGCONT] {
         signal_all(pids.iter().copied(), signal);
@@ -214,7 +214,7 @@ pub fn open_pidfd(pid: u32) -> Option<OwnedFd> {
     }
 }
 
-/// Those of `/proc/PID/environ` or `cmdline`.
+/// The NUL-separated strings of `/proc/PID/environ` or `cmdline`.
 pub fn strings(pid: u32, file: &str) -> Vec<Vec<u8>> {
     let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
     bytes.split(|&byte| byte == 0).map(Vec::from).collect()

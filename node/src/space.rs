@@ -13,8 +13,8 @@ use crate::host;
 
 /// Libraries open many sockets, and files come early.
 const MOST_DESCRIPTORS: usize = 256;
-/// File systems keep a little back, and a failed write may return some.
-const LITTLE: u64 = 4 << 20;
+/// Free bytes that still count as full: file systems keep a little back, and a failed write may free some.
+const NEARLY_FULL: u64 = 4 << 20;
 
 /// The folders of the files that it has open for writing. This does not touch their file systems.
 pub fn written_folders(pid: u32) -> BTreeSet<PathBuf> {
@@ -54,7 +54,13 @@ pub fn shortage(folder: &Path) -> Option<NoRoom> {
         limits.push((true, true, limit, limit.saturating_sub(quota.dqb_curinodes)));
     }
     let is_reached = |&(_, of_files, limit, free): &(bool, bool, u64, u64)| {
-        limit > 0 && free <= if of_files { 0 } else { LITTLE.min(limit / 16) }
+        limit > 0
+            && free
+                <= if of_files {
+                    0
+                } else {
+                    NEARLY_FULL.min(limit / 16)
+                }
     };
     let (is_quota, of_files, limit, free) = limits.into_iter().find(is_reached)?;
     // An image has no room by design.
@@ -78,7 +84,7 @@ pub fn shortage(folder: &Path) -> Option<NoRoom> {
     })
 }
 
-/// The user's, where the kernel keeps it. Needs Linux 5.14. A project's shows as the folder's size instead.
+/// The user's quota, where the kernel keeps it. Needs Linux 5.14. A project's quota shows in `statvfs` instead.
 fn quota(folder: &File) -> Option<libc::dqblk> {
     const QUOTACTL_FD: libc::c_long = 443;
     const USER_QUOTA: libc::c_int = 0;

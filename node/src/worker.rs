@@ -8,7 +8,7 @@ pub struct Worker<Task, Output> {
     outputs: Receiver<Output>,
     pending: usize,
     limit: usize,
-    /// Of the last output, or of the task that ended a rest.
+    /// When the last output was taken, or a task was given to the idle worker.
     active_at: Instant,
 }
 
@@ -47,7 +47,7 @@ impl<Task: Send + 'static, Output: Send + 'static> Worker<Task, Output> {
         Some(output)
     }
 
-    /// Drops the next output. `limit` counts from the start of its task.
+    /// Waits for the next output and drops it. `limit` counts from the start of its task.
     pub fn is_free_within(&mut self, limit: Duration) -> bool {
         self.take(limit.saturating_sub(self.active_at.elapsed()));
         !self.is_busy()

@@ -11,9 +11,9 @@ use super::links::{Link, Rail, Route};
 use super::plan::{self, CONGESTED, Schedule};
 use super::say;
 
-/// A host that falls behind gets this many chances.
+/// The all-to-all runs up to this many times while a host falls behind in it.
 const MOST_PASSES: usize = 3;
-/// A test is cut off at this many times its aim.
+/// A test is cut off at this many times its planned duration.
 const OVERTIME: u32 = 3;
 
 impl Rail<'_> {

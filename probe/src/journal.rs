@@ -46,7 +46,7 @@ impl Journal {
         self.add(ProbeEvent::Skipped(what));
     }
 
-    /// The one that is being tested.
+    /// The rail that is being tested.
     pub fn rail(&self) -> &RailLog {
         self.log.rails.last().expect("a rail is announced first")
     }

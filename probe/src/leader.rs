@@ -128,7 +128,7 @@ fn test(
     }
 }
 
-/// Returns the ports whose port is open.
+/// Has each port's rank open it, and returns the ports for which that worked.
 fn open<'a>(
     participants: &mut Participants,
     ports: &[RailPort<'a>],

@@ -51,7 +51,7 @@ pub struct Rail<'a> {
     pub ports: &'a [RailPort<'a>],
     pub send_timeout: Duration,
     pub message_bytes: u32,
-    /// Those whose queue pair a worker has given up.
+    /// The links that need new queue pairs, since theirs failed or were destroyed.
     pub broken: BTreeSet<Link>,
     pub echoes: u32,
 }

@@ -24,7 +24,7 @@ pub enum Task {
     Finish,
 }
 
-/// One for each order, unless there was no time for it. An error means that the worker is gone.
+/// One answer for each order, unless there was no time for it. An error means that the worker is gone.
 pub type Reply = Result<Vec<Option<Answer>>, String>;
 
 pub fn serve(

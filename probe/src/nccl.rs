@@ -49,7 +49,7 @@ impl Settings {
     }
 
     fn of(value: impl Fn(&str) -> Option<String>) -> Self {
-        // NCCL falls back to its default for what is no number, and cuts a large one down.
+        // NCCL falls back to its default for a value that is no number, and truncates a large one.
         let number = |name| integer(&value(name)?).filter(|&number| number >= 0);
         let wants_ipv6 = value("NCCL_IB_ADDR_FAMILY").is_some_and(|it| it == "AF_INET6");
         let is_range = |text: &String| text.contains('/') && text.contains(':') == wants_ipv6;
@@ -89,7 +89,7 @@ impl Settings {
         (is_listed || entries.is_empty()) != is_inverted
     }
 
-    /// The entry may be empty.
+    /// The table's entry at this index may be empty.
     pub fn gid_index(&self, port: &PortFacts) -> u8 {
         let for_roce = || {
             let is_roce = port.link == Some(Link::Ethernet);

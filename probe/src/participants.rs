@@ -12,7 +12,7 @@ use super::journal::Journal;
 use super::member::{CONNECTING, Reply, Task};
 use super::{say, worker};
 
-/// Beyond what its orders may take, after which a rank is left out.
+/// A rank that replies this much later than its orders can take is left out.
 const REPLY_MARGIN: Duration = Duration::from_secs(15);
 
 pub struct Participants {
@@ -53,7 +53,7 @@ impl Participants {
         replies.collect()
     }
 
-    /// Each rank carries out its own in turn. The answers are in the order of `orders`.
+    /// Each rank carries out its own orders one by one. The answers are in the order of `orders`.
     pub fn order(&mut self, orders: &[(Rank, Order)]) -> Vec<Option<Answer>> {
         let mut by_rank = BTreeMap::<Rank, Vec<Order>>::new();
         for &(rank, order) in orders {

@@ -7,7 +7,7 @@ use std::time::Duration;
 pub const CONGESTED: u32 = 4;
 /// With an odd number of hosts one sits out each round, so it takes two to cover all.
 pub const FEWEST_ROUNDS: usize = 2;
-/// The congested tests and their repeats, in durations.
+/// The time for the congested tests and their repeats, in multiples of a pair's duration.
 const AFTER_PAIRS: u32 = 8 * CONGESTED;
 const SHORTEST: Duration = Duration::from_millis(10);
 /// One more than it takes to tell a host's fault from a pair's.
@@ -69,7 +69,8 @@ impl Schedule {
     }
 }
 
-/// Of slow pairs, the worst first, those to measure again. One host's do not crowd out another's.
+/// Picks the slow pairs to measure again, from a list with the worst first. Each host gets only a few
+/// repeats, so that one slow host leaves time for another.
 pub fn repeats(slow: impl IntoIterator<Item = [usize; 2]>) -> Vec<[usize; 2]> {
     let mut turns = BTreeMap::<usize, usize>::new();
     let has_turn = |pair: &[usize; 2]| {

@@ -165,7 +165,7 @@ impl Contact {
 }
 
 impl Server {
-    /// Those of `size` ranks that come in time.
+    /// Waits for `size` ranks, and returns those that connect in time.
     pub fn gather(self, size: u32, wait: Duration) -> BTreeMap<Rank, (Hello, Connection)> {
         let (began, (sender, arrivals)) = (Instant::now(), channel());
         let mut ranks = BTreeMap::new();
@@ -193,7 +193,7 @@ fn random_word() -> Result<String> {
     Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
 }
 
-/// Those outside the fabric come first, since the fabric may be broken and will be congested.
+/// Addresses outside the fabric come first, since the fabric may be broken and will be congested.
 fn own_addresses() -> Vec<IpAddr> {
     let mut all = Vec::from_iter(addresses::own(InterfaceFlags::IFF_RUNNING));
     all.retain(|it| !it.address.is_loopback());
@@ -231,7 +231,7 @@ mod tests {
             let ranks = scope.spawn(|| server.gather(1, wait));
             let mut refused = stale.connect(&hello(1), &[]).unwrap();
             assert!(refused.receive::<String>(wait).is_err());
-            let _line = rendezvous.join(&hello(2), wait).unwrap();
+            let _connection = rendezvous.join(&hello(2), wait).unwrap();
             assert_eq!(ranks.join().unwrap()[&Rank(0)].0.pid, 2);
         });
     }

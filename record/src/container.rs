@@ -1,4 +1,4 @@
-//! Tells a command that starts its program in a container, which inherits `LD_PRELOAD` but not the
+//! Recognises a command that starts its program in a container, which inherits `LD_PRELOAD` but not the
 //! host's files. The shim asks this before an `exec`, so nothing here allocates or can panic.
 
 use crate::srun;

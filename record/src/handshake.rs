@@ -37,7 +37,7 @@ pub const LIMIT_NAMES: [&str; 16] = [
 pub enum Tag {
     /// Opens a registration. Words: [`VERSION`], and the pid whose claim was inherited.
     Hello = 1,
-    /// Opens a farewell. Word: the status given to `exit` or to an abort.
+    /// Opens a process's last message. Word: the status given to `exit` or to an abort.
     Goodbye,
     /// The process uses verbs, MPI, NCCL or Gloo. Its shared memory is attached if it got any.
     Communicates,
@@ -53,11 +53,11 @@ pub enum Tag {
     Variable,
     /// Something did not fit into the message.
     Truncated,
-    /// The process has registered before, and its MPI or NCCL library is now up.
+    /// The process has registered before, and its MPI, NCCL or Gloo library is now up.
     LibraryIsUp,
     /// Opens a message: the library is about to close its connections.
     Closing,
-    /// With a farewell or a closing: the latest that Python has written to standard error.
+    /// With `Goodbye` or `Closing`: the latest that Python has written to standard error.
     Errors,
     /// Opens a message: a handler is about to raise a fatal signal again.
     Crashing,

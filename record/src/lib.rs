@@ -1,4 +1,4 @@
-//! The formats that fabwrap's parts speak to each other.
+//! The formats in which fabwrap's parts exchange data.
 //!
 //! From shim to agent go [`handshake`] messages and [`shared`] memory. Both ends come from one
 //! build, so these may change freely. The job folder ([`log`]) is kept by users and is versioned.

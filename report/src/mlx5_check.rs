@@ -21,7 +21,7 @@ enum Needs {
     Any,
 }
 
-/// Whether a connection passes. `None` if it is no case for this check.
+/// Whether a connection passes. `None` if the check does not apply to it.
 type Test = fn(&Connection) -> Option<bool>;
 
 const CHECKS: [(&str, Needs, Test); 7] = [

@@ -32,7 +32,7 @@ struct Entry {
     /// Zero while the entry is free.
     handle: AtomicUsize,
     /// Calls so far that made communicators from this one.
-    offspring: AtomicU64,
+    children: AtomicU64,
     first: AtomicU32,
     step: AtomicU32,
 }
@@ -80,7 +80,7 @@ impl Communicator {
             .filter(|it| it.entry.handle.load(Relaxed) == handle && handle != 0)
     }
 
-    /// If it is the one that this thread found last.
+    /// Only if `handle` names the communicator that this thread found last.
     #[inline(always)]
     pub fn latest(session: &'static Session, handle: Handle) -> Option<Self> {
         Self::at_if(session, latest_position().get() % MAX_COMMUNICATORS, handle)
@@ -126,7 +126,7 @@ impl Communicator {
         };
         (board.communicators_used).fetch_max(position as u32 + 1, Release);
         let new = Self::at(session, position)?;
-        new.entry.offspring.store(0, Relaxed);
+        new.entry.children.store(0, Relaxed);
         new.cell.collectives.store(0, Relaxed);
         new.cell.locks.store(0, Relaxed);
         new.cell.is_exclusive.store(0, Relaxed);
@@ -158,7 +158,7 @@ impl Communicator {
         self.entry.handle.store(0, Release);
     }
 
-    /// Drops what is known under a handle that has just been handed out anew.
+    /// Drops the stale entry of a handle that the library has just reused.
     pub fn forget(session: &'static Session, handle: Handle) {
         if let Some(stale) = Self::find(session, handle) {
             stale.unlist(session);
@@ -177,8 +177,8 @@ impl Communicator {
         }
     }
 
-    pub fn count_offspring(self) -> u64 {
-        self.entry.offspring.fetch_add(1, Relaxed)
+    pub fn count_child(self) -> u64 {
+        self.entry.children.fetch_add(1, Relaxed)
     }
 
     pub fn size_and_rank(self) -> (u32, u32) {

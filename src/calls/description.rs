@@ -98,8 +98,8 @@ impl Description {
         }
     }
 
-    /// NCCL does a group's work at its end, which so waits for the peers and the collectives of the
-    /// calls before it.
+    /// NCCL does a group's work in `ncclGroupEnd`. So that call waits for the peers and the collectives
+    /// of all calls in the group.
     pub fn continue_group(&mut self, previous: &CallCell) {
         let before = Summary::unpack(previous.summary.load(Relaxed));
         self.summary.communicator = self.summary.communicator.or(before.communicator);

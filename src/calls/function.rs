@@ -38,7 +38,7 @@ pub enum Role {
     /// Of a send or a collective: how many elements of which type, and the stream that it runs on.
     Elements,
     Type,
-    /// What stands for those at the root.
+    /// At the root, these replace `Elements` and `Type`.
     RootElements,
     RootType,
     Root,
@@ -76,9 +76,9 @@ pub enum Action {
     /// A collective that makes a communicator with the same members in the same order.
     Duplicate,
     /// A collective that gives each member at most one communicator, of some of the members.
-    Divide,
+    Split,
     /// Makes a communicator, and only its members call it.
-    Gather,
+    CreateGroup,
     /// Makes a communicator that cannot be identified.
     Connect,
     Free,
@@ -162,7 +162,7 @@ impl Function {
             Action::Receive | Action::Peek => Kind::Receive,
             Action::Collective
             | Action::Duplicate
-            | Action::Divide
+            | Action::Split
             | Action::Connect
             | Action::Close => Kind::Collective,
             Action::Start | Action::Finish => Kind::SetUp,
@@ -221,10 +221,10 @@ macro_rules! role {
 
 macro_rules! watched {
     (Mpi) => {
-        Watched::Mpi { has_twin: false }
+        Watched::Mpi { large_count: false }
     };
     (Mpi _c) => {
-        Watched::Mpi { has_twin: true }
+        Watched::Mpi { large_count: true }
     };
     ($other:ident) => {
         Watched::Always

@@ -31,11 +31,11 @@ per_thread! {
     unsafe fn names() -> &Names
 }
 
-/// The body of the hooks that only tell about other calls. They never make a process a rank.
+/// The body of the hooks that only give a collective's name or failure. They never make a process a rank.
 ///
 /// # Safety
 /// `arguments` must be those of a call that is under way.
-pub unsafe fn observe_aside(arguments: Arguments) -> usize {
+pub unsafe fn observe_name_or_failure(arguments: Arguments) -> usize {
     if arguments.function.action == Action::Name {
         // SAFETY: up to the caller.
         unsafe { note_store(arguments) };

@@ -69,7 +69,7 @@ pub unsafe fn note_entry(
     }
 }
 
-/// Before the call is counted.
+/// Must run before the call is counted.
 ///
 /// # Safety
 /// `arguments` must be those of an MPI collective that is under way.
@@ -81,7 +81,7 @@ unsafe fn note_collective(board: &MpiBoard, arguments: Arguments, on: Communicat
     // Roles must be constants here, or no hook is compiled down to its own.
     let of_root = (arguments.int(Role::RootElements)).zip(arguments.word(Role::RootType));
     let of_rest = (arguments.int(Role::Elements)).zip(arguments.word(Role::Type));
-    // The latter may be anything at a root that works in place.
+    // With `MPI_IN_PLACE`, the root's `Elements` and `Type` may hold anything.
     let is_root = root == Some(on.size_and_rank().1 as i32);
     let size = match if is_root {
         of_root.or(of_rest)

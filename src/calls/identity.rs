@@ -1,7 +1,7 @@
-//! Gives MPI's communicators ids on which their members agree without a word between them.
+//! Gives MPI's communicators ids on which their members agree without any communication.
 //!
-//! All members of a communicator make its offspring in the same order, and those of one call have
-//! no member in common. So the parent, the call's place in that order and the first member suffice.
+//! All members of a communicator make its children in the same order, and the children of one call
+//! have no member in common. So the parent, the call's place in that order and the first member suffice.
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -13,7 +13,7 @@ use super::mpi::{self, Abi, Handle};
 use crate::session::Session;
 use crate::{index, sys};
 
-/// Open MPI may search all the world for each member. This many steps take some milliseconds.
+/// Open MPI may search all of `MPI_COMM_WORLD` for each member. This many steps take some milliseconds.
 const MAX_SEARCH: u64 = 1 << 24;
 
 /// How often `MPI_Comm_create_group` has been called with the same parent, tag and members.
@@ -59,7 +59,7 @@ pub unsafe fn note_start(session: &'static Session) -> Option<()> {
 
 /// # Safety
 /// The call must just have succeeded, and made `handle` from `parent`.
-pub unsafe fn note_offspring(
+pub unsafe fn note_child(
     session: &'static Session,
     arguments: Arguments,
     parent: Communicator,
@@ -67,8 +67,8 @@ pub unsafe fn note_offspring(
 ) -> Option<()> {
     let action = arguments.function.action;
     let mut id = parent.cell.id.load(Relaxed);
-    if action != Action::Gather {
-        id = mix(id, parent.count_offspring());
+    if action != Action::CreateGroup {
+        id = mix(id, parent.count_child());
     }
     // SAFETY: a parent is known, so MPI is running.
     let predefined = unsafe { Abi::current().predefined() };
@@ -89,7 +89,7 @@ pub unsafe fn note_offspring(
         let id = match arguments.int(Role::Tag) {
             Some(tag) => {
                 let key = mix(mix(id, tag as u64), members.all?);
-                mix(key, session.calls.gatherings.count(key)?)
+                mix(key, session.calls.create_group_counts.count(key)?)
             }
             None => mix(id, members.first.into()),
         };

@@ -1,7 +1,7 @@
 //! The watched functions.
 //!
-//! To add one, add a line: its [`Action`], its name, `[_c]` if MPI 4 has a large-count twin, and
-//! a [`Role`] or `_` for every parameter. None may be a float. A C++ function also gets a name for people.
+//! To add one, add a line: its [`Action`], its name, `[_c]` if MPI 4 has a large-count variant, and
+//! a [`Role`] or `_` for every parameter. None may be a float. A C++ function also gets a readable name.
 
 use fabwrap_record::shared::calls::{MAX_FUNCTIONS, NAME_BYTES};
 
@@ -103,15 +103,15 @@ functions! {
         Duplicate MPI_Comm_dup(Comm, NewComm);
         Duplicate MPI_Comm_dup_with_info(Comm, _, NewComm);
         Duplicate MPI_Comm_idup(Comm, NewComm, NewRequest);
-        Divide MPI_Comm_split(Comm, _, _, NewComm);
-        Divide MPI_Comm_split_type(Comm, _, _, _, NewComm);
-        Divide MPI_Comm_create(Comm, _, NewComm);
-        Divide MPI_Cart_create(Comm, _, _, _, _, NewComm);
-        Divide MPI_Cart_sub(Comm, _, NewComm);
-        Divide MPI_Graph_create(Comm, _, _, _, _, NewComm);
-        Divide MPI_Dist_graph_create(Comm, _, _, _, _, _, _, _, NewComm);
-        Divide MPI_Dist_graph_create_adjacent(Comm, _, _, _, _, _, _, _, _, NewComm);
-        Gather MPI_Comm_create_group(Comm, _, Tag, NewComm);
+        Split MPI_Comm_split(Comm, _, _, NewComm);
+        Split MPI_Comm_split_type(Comm, _, _, _, NewComm);
+        Split MPI_Comm_create(Comm, _, NewComm);
+        Split MPI_Cart_create(Comm, _, _, _, _, NewComm);
+        Split MPI_Cart_sub(Comm, _, NewComm);
+        Split MPI_Graph_create(Comm, _, _, _, _, NewComm);
+        Split MPI_Dist_graph_create(Comm, _, _, _, _, _, _, _, NewComm);
+        Split MPI_Dist_graph_create_adjacent(Comm, _, _, _, _, _, _, _, _, NewComm);
+        CreateGroup MPI_Comm_create_group(Comm, _, Tag, NewComm);
         Connect MPI_Intercomm_create(Comm, _, _, _, _, NewComm);
         Connect MPI_Intercomm_merge(Comm, _, NewComm);
         Free MPI_Comm_free(OldComm);
@@ -171,7 +171,7 @@ functions! {
         Start ncclCommInitRankConfig(NewComm, Size, UniqueId, Rank, _);
         Start ncclCommInitRankScalable(NewComm, Size, Rank, _, UniqueIds, _);
         Start ncclCommInitAll(NewComm, Count, _);
-        Divide ncclCommSplit(Comm, Color, _, NewComm, _);
+        Split ncclCommSplit(Comm, Color, _, NewComm, _);
         Wait ncclCommFinalize(Comm);
         Free ncclCommDestroy(Comm);
         Abort ncclCommAbort(Comm);

@@ -4,13 +4,13 @@
 
 #[macro_use]
 mod function;
+pub mod aborts;
 mod communicators;
 mod description;
 mod gloo;
 mod gpu;
 mod history;
 mod identity;
-pub mod last_words;
 mod list;
 mod moment;
 mod mpi;
@@ -27,6 +27,6 @@ pub use mpi::adopt as adopt_mpi;
 /// What a process needs to make sense of its own handles.
 pub struct Lookups {
     communicators: communicators::Lookup,
-    gatherings: identity::CreateGroupCounts,
+    create_group_counts: identity::CreateGroupCounts,
     requests: requests::Lookup,
 }

@@ -22,7 +22,7 @@ enum Query {
     CommF2c,
     RequestF2c,
     TypeF2c,
-    /// A variable: the request that stands for every send that was over at once.
+    /// A variable: the request that stands for every send that completed immediately.
     EmptyRequest,
 }
 
@@ -45,10 +45,10 @@ static IS_OPEN_MPI: AtomicBool = AtomicBool::new(false);
 static OPEN_MPI_NULL_REQUEST: AtomicUsize = AtomicUsize::new(0);
 static OPEN_MPI_NULL_TYPE: AtomicUsize = AtomicUsize::new(0);
 
-/// Succeeds if `library` is the process's one watched MPI. A profiling tool in front of it is none,
-/// and is seen by the calls that it makes in turn.
+/// Succeeds if `library` is the process's one watched MPI. A profiling tool in front of it is refused,
+/// and the tool's own calls of MPI are watched instead.
 pub fn adopt(library: &Object) -> Option<()> {
-    // The `mpi.h` of each ABI refers to its mark, so every library of that ABI has it. Builds for
+    // The `mpi.h` of each ABI refers to one of these symbols, so every library of that ABI has it. Builds for
     // the standard ABI of MPI 5 may have it too.
     let open_mpi = library.find(c"ompi_mpi_comm_world").is_some();
     let known = open_mpi || library.find(c"MPIR_Dup_fn").is_some();

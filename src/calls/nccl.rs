@@ -15,7 +15,7 @@ use crate::{loader, sys};
 /// `ncclInProgress`: a non-blocking communicator has accepted the call.
 pub const IN_PROGRESS: c_int = 7;
 
-/// Before the call is counted.
+/// Must run before the call is counted.
 pub fn note_call(
     board: &CallBoard,
     thread: &ThreadCalls,
@@ -91,7 +91,7 @@ pub unsafe fn note_split(
     parent: Communicator,
     handle: Handle,
 ) -> Option<()> {
-    let id = mix(parent.cell.id.load(Relaxed), parent.count_offspring());
+    let id = mix(parent.cell.id.load(Relaxed), parent.count_child());
     // Within a group the handle stays null until the group ends.
     if handle == 0 || !ready {
         return None;

@@ -1,4 +1,4 @@
-//! The body of every hook: describe the call, make it, and note how it went.
+//! The body of every hook in [`super::list`]: describe the call, make it, and note how it went.
 //!
 //! The real function is called exactly once, with the program's arguments. Each unsafe function
 //! here requires that `arguments` are those of a call that is under way.
@@ -13,7 +13,7 @@ use super::description::{Counterpart, Description, Peer};
 use super::function::{Action, Arguments, Family, Role};
 use super::mpi::{Abi, Handle};
 use super::requests::Awaited;
-use super::{gloo, gpu, history, identity, last_words, moment, nccl, threads, trail};
+use super::{aborts, gloo, gpu, history, identity, moment, nccl, threads, trail};
 use crate::session::{self, Moment, Session};
 use crate::{process, sys};
 
@@ -51,10 +51,12 @@ pub unsafe fn observe(arguments: Arguments) -> usize {
     let thread = match (function.action, function.family) {
         // SAFETY: see the top of the file.
         (_, Family::Cuda) => return unsafe { gpu::observe(arguments) },
+        (Action::Name | Action::Fail, _) => {
+            // SAFETY: see the top of the file.
+            return unsafe { gloo::observe_name_or_failure(arguments) };
+        }
         // SAFETY: see the top of the file.
-        (Action::Name | Action::Fail, _) => return unsafe { gloo::observe_aside(arguments) },
-        // SAFETY: see the top of the file.
-        (Action::Quit, _) => return unsafe { last_words::observe(arguments) },
+        (Action::Quit, _) => return unsafe { aborts::observe(arguments) },
         // A forked child that exits destroys its copies of the parent's contexts.
         (Action::Free, Family::Gloo) if session::own().is_none() => {
             // SAFETY: see the top of the file.
@@ -189,7 +191,7 @@ unsafe fn record(
         (Action::Receive, _) if arguments.position(Role::Found).is_some() => {
             history::note_message(&session.shared.head.mpi, other);
         }
-        // The message has left, so it does not wait for this.
+        // Noted after the call, so that this adds nothing to the message's latency.
         (Action::Send, _) => {
             if function.family == Family::Mpi {
                 history::note_message(&session.shared.head.mpi, other);
@@ -293,7 +295,7 @@ fn note_entry(
 #[inline(always)]
 fn accepted(arguments: Arguments, result: usize) -> bool {
     match arguments.function.family {
-        // It would have thrown.
+        // Gloo reports a failure by an exception.
         Family::Gloo => true,
         Family::Nccl => matches!(result as c_int, 0 | nccl::IN_PROGRESS),
         _ => result as c_int == 0,
@@ -322,7 +324,7 @@ unsafe fn note_creation(
         match (arguments.function.family, arguments.function.action) {
             (Family::Mpi, Action::Start) => {
                 identity::note_start(session);
-                last_words::note_handler(&session.shared.head.calls);
+                aborts::note_handler(&session.shared.head.calls);
                 process::describe_again(&MPI_IS_UP);
                 Some(())
             }
@@ -332,7 +334,7 @@ unsafe fn note_creation(
                     None => Abi::current().handle_in(place?, 0),
                 };
                 Communicator::forget(session, handle);
-                identity::note_offspring(session, arguments, parent?, handle)
+                identity::note_child(session, arguments, parent?, handle)
             }
             (Family::Nccl, Action::Start) => {
                 nccl::note_start(session, arguments, place?);

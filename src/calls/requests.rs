@@ -1,6 +1,6 @@
 //! Remembers whom MPI's requests are for, so that a wait can name them.
 //!
-//! This is a cache: a request that has lost its place only leaves a peer unnamed.
+//! This is a cache: a request that has been evicted only leaves a peer unnamed.
 
 use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -12,7 +12,7 @@ use super::mpi::{Abi, Handle};
 const CELLS: usize = 4096;
 /// How many live requests of one call are looked at.
 const MAX_FOLLOWED: usize = 32;
-/// Set beside the peer.
+/// The bit above the peer's rank that marks a receive.
 const RECEIVE: u32 = 1 << 31;
 const ANY_PEER: u32 = RECEIVE - 1;
 const UNKNOWN_PEER: u32 = RECEIVE - 2;

@@ -17,7 +17,7 @@ struct Local {
 }
 
 impl Local {
-    /// Aligned by hand. Under `LD_AUDIT` the loader refuses a preload whose variables of a thread
+    /// Aligned by hand. Under `LD_AUDIT` the loader refuses a preload whose thread-local variables
     /// need more alignment than its own, and the program does not start.
     fn spare(&self) -> &ThreadCalls {
         let start = self.spare.as_ptr();

@@ -43,7 +43,7 @@ unsafe fn with_variables(call: *mut Call, next: &Next, find: Find, at: [usize; 3
         let mut words = [0, 1, 2, 3, 4, 5].map(|it| *Call::argument(call, it));
         let [program, arguments, variables] = at.map(|it| *Call::argument(call, it));
         let variables = Words::at(variables);
-        if !must_go(find, program, Words::at(arguments).texts(), variables) {
+        if !must_drop_shim(find, program, Words::at(arguments).texts(), variables) {
             return Outcome::jump(next.address());
         }
         instead(next, next, variables, |variables| {
@@ -59,7 +59,7 @@ unsafe fn with_array(call: *mut Call, next: &Next, find: Find, general: &Next) -
     unsafe {
         let [program, arguments] = [0, 1].map(|it| *Call::argument(call, it));
         let variables = Words::at(environment::current() as usize);
-        if !must_go(find, program, Words::at(arguments).texts(), variables) {
+        if !must_drop_shim(find, program, Words::at(arguments).texts(), variables) {
             return Outcome::jump(next.address());
         }
         instead(next, general, variables, |variables| {
@@ -94,14 +94,15 @@ unsafe fn with_list(
                 Some([word(0), array as usize, variables, 0, 0, 0])
             }))
         };
-        must_go(find, word(0), arguments.clone().map(text), variables)
+        must_drop_shim(find, word(0), arguments.clone().map(text), variables)
             .then(|| sys::with_scratch((count + 1) * size_of::<usize>(), run))
             .flatten()
             .unwrap_or(Outcome::jump(next.address()))
     }
 }
 
-/// These take the process's own variables. One that has lost its way to the shim loses them for good.
+/// `system` and `popen` use the process's own environment. If the shim can no longer be loaded, it is
+/// removed from that environment permanently.
 unsafe fn with_shell(next: &Next) -> Outcome {
     // SAFETY: libc is about to read the same array.
     unsafe {
@@ -116,7 +117,7 @@ unsafe fn with_shell(next: &Next) -> Outcome {
     Outcome::jump(next.address())
 }
 
-unsafe fn must_go<'a>(
+unsafe fn must_drop_shim<'a>(
     find: Find,
     program: usize,
     arguments: impl Iterator<Item = &'a [u8]> + Clone,

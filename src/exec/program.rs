@@ -20,7 +20,7 @@ const PATH_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {
-    /// Or nothing shows otherwise.
+    /// Also when the file cannot be examined.
     Native,
     /// Built for 32 bits, or for another CPU.
     Foreign,
@@ -134,13 +134,13 @@ pub fn can_load(path: &[u8]) -> bool {
         }
     };
     // These are this process's shortages, which its child need not have.
-    let is_passing = |error| {
+    let is_transient = |error| {
         matches!(
             error,
             libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::EAGAIN | libc::EINTR
         )
     };
-    with_path(&[path], |path| try_it(path).err()).is_none_or(is_passing)
+    with_path(&[path], |path| try_it(path).err()).is_none_or(is_transient)
 }
 
 #[inline(never)]

@@ -42,7 +42,7 @@ pub fn shims(variables: Words<'_>) -> impl Iterator<Item = &[u8]> {
     preloads.flat_map(entries).filter(|it| is_shim(it))
 }
 
-/// An array of variables in a mapping of its own. After `vfork` and `exec` the parent keeps that.
+/// An array of variables in a mapping of its own. After `vfork` and `exec` the mapping leaks in the parent.
 pub struct Copy {
     start: *mut u8,
     size: usize,

@@ -10,16 +10,16 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*};
 
 use super::list::{self, Loaded};
 use super::{Call, Object, Outcome, divert, lazy, plugin};
-use crate::calls::last_words;
+use crate::calls::aborts;
 use crate::{environment, sys, traceback};
 
 const ANNOUNCEMENT: &CStr = c"__gmon_start__";
 /// Libraries that may let any process trace this one, for copies between ranks.
-const CHOOSE_A_TRACER: [&CStr; 4] = [c"PMPI_Init", c"uct_md_open", c"fi_getinfo", c"psm2_init"];
+const PTRACER_SETTERS: [&CStr; 4] = [c"PMPI_Init", c"uct_md_open", c"fi_getinfo", c"psm2_init"];
 
 static STARTED: AtomicBool = AtomicBool::new(false);
 static MAY_HAVE_CHOSEN_TRACER: AtomicBool = AtomicBool::new(false);
-/// The opened objects that have been taken in, in the order of the list. Only for comparing.
+/// The opened objects that have been hooked, in the order of the list. Only for comparing.
 static KNOWN: [AtomicPtr<Object>; 4096] = [const { AtomicPtr::new(core::ptr::null_mut()) }; 4096];
 static KNOWN_COUNT: AtomicUsize = AtomicUsize::new(0);
 
@@ -37,11 +37,11 @@ fn on_initialisation(caller: usize) -> Outcome {
     Outcome::jump(at_start.behind_shim().find_map(|it| it.find(ANNOUNCEMENT)))
 }
 
-/// Takes in what came with the program, as soon as libc has started.
+/// Hooks the objects that came with the program, as soon as libc has started.
 pub fn start() {
     if super::is_glibc() && environment::is_set_up() && !STARTED.swap(true, AcqRel) {
         let loaded = list::at_start();
-        sys::keeping_errno(|| loaded.all().for_each(|object| take_in(loaded, object)));
+        sys::keeping_errno(|| loaded.all().for_each(|object| hook_object(loaded, object)));
     }
 }
 
@@ -49,7 +49,7 @@ pub fn has_started() -> bool {
     STARTED.load(Acquire)
 }
 
-/// Not in a program that was built with `-pg`, which takes those calls itself.
+/// False in a program that was built with `-pg`, which defines `__gmon_start__` itself.
 pub fn are_announced() -> bool {
     let mut ahead = list::at_start().ahead_of_shim();
     !ahead.any(|it| it.defines(ANNOUNCEMENT))
@@ -59,7 +59,7 @@ pub fn may_have_chosen_tracer() -> bool {
     MAY_HAVE_CHOSEN_TRACER.load(Relaxed)
 }
 
-/// Takes in the opened objects that are new. One that is loaded again tends to get its old
+/// Hooks the opened objects that are new. One that is loaded again tends to get its old
 /// addresses, so the one that is `starting` counts as new in any case.
 pub fn catch_up(loaded: Loaded, starting: Option<&Object>) {
     let (known, mut compared, mut count) = (KNOWN_COUNT.load(Relaxed), 0, 0);
@@ -72,7 +72,7 @@ pub fn catch_up(loaded: Loaded, starting: Option<&Object>) {
         let place = KNOWN.get(count);
         if (distance.is_none() && place.is_some()) || starting == Some(object) {
             lazy::yield_to(loaded, object);
-            take_in(loaded, object);
+            hook_object(loaded, object);
         }
         if let Some(place) = place {
             place.store(pointer, Relaxed);
@@ -82,8 +82,8 @@ pub fn catch_up(loaded: Loaded, starting: Option<&Object>) {
     KNOWN_COUNT.store(count, Relaxed);
 }
 
-fn take_in(loaded: Loaded, object: &Object) {
-    if CHOOSE_A_TRACER.iter().any(|name| object.defines(name)) {
+fn hook_object(loaded: Loaded, object: &Object) {
+    if PTRACER_SETTERS.iter().any(|name| object.defines(name)) {
         MAY_HAVE_CHOSEN_TRACER.store(true, Relaxed);
     }
     divert::references_of(loaded, object);
@@ -91,11 +91,11 @@ fn take_in(loaded: Loaded, object: &Object) {
     if object.defines(traceback::MARK_OF_PYTHON) {
         let front = traceback::write as *const ();
         divert::one_name(loaded, object, c"write", &traceback::REAL, front);
-    } else if object.defines(last_words::MARK_OF_MPICH) {
-        let front = last_words::write as *const ();
-        divert::one_name(loaded, object, c"write", &last_words::REAL_WRITE, front);
-    } else if (last_words::CRASH_HANDLERS.iter()).any(|it| object.file_name().starts_with(it)) {
-        let front = last_words::raise as *const ();
-        divert::one_name(loaded, object, c"raise", &last_words::REAL_RAISE, front);
+    } else if object.defines(aborts::MARK_OF_MPICH) {
+        let front = aborts::write as *const ();
+        divert::one_name(loaded, object, c"write", &aborts::REAL_WRITE, front);
+    } else if (aborts::CRASH_HANDLERS.iter()).any(|it| object.file_name().starts_with(it)) {
+        let front = aborts::raise as *const ();
+        divert::one_name(loaded, object, c"raise", &aborts::REAL_RAISE, front);
     }
 }

@@ -57,8 +57,8 @@ pub fn one_name(
     Some(())
 }
 
-/// The word holds the loader's own answer, whatever the scopes. If it holds anything else, such as
-/// null or another tool's hook, it is left alone.
+/// For a word that the loader has already bound, so that scopes do not matter. One that holds anything
+/// but a library's definition, such as null or another tool's hook, is left alone.
 fn divert_bound(
     loaded: Loaded,
     hook: &Hook,

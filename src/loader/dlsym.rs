@@ -1,5 +1,5 @@
 //! The exported `dlsym` and `dlvsym`, which give entry points for watched functions, and `dladdr`,
-//! which takes those for the functions.
+//! which maps an entry point back to its function.
 
 use core::ffi::{CStr, c_char, c_void};
 use core::mem::transmute;
@@ -73,7 +73,7 @@ impl Question {
             if depends_on_caller && !is_like_shim {
                 // Another preload's `dlsym` may answer as it likes.
                 list::is_loaders_own(self.real as usize).then_some(())?;
-                return list::between_loads(|loaded| self.foresee(loaded, hook, name));
+                return list::between_loads(|loaded| self.predict(loaded, hook, name));
             }
             let found = (self.real)(self.handle, self.name, self.version) as usize;
             // A failure is repeated, so that `dlerror` names the true caller.
@@ -84,7 +84,7 @@ impl Question {
     }
 
     /// The entry point for what the loader would find, where that is certain.
-    unsafe fn foresee(&self, loaded: Loaded, hook: &Hook, name: &CStr) -> Option<usize> {
+    unsafe fn predict(&self, loaded: Loaded, hook: &Hook, name: &CStr) -> Option<usize> {
         let caller = loaded.around(self.caller)?;
         let library = if self.handle == libc::RTLD_DEFAULT {
             loaded.certain_source(caller, name)?

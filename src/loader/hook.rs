@@ -10,7 +10,7 @@ use crate::messaging::{libfabric, ucp};
 use crate::{calls, mlx5, verbs};
 
 /// How many real functions one hook can watch at a time: those of several copies of a library, or
-/// the `PMPI_` and large-count twins of one.
+/// the `PMPI_` and large-count variants of one.
 const BINDINGS: usize = 4;
 /// What makes a library the real libibverbs, and not a tool in front of it.
 const MARK_OF_VERBS: &CStr = c"ibv_query_port";
@@ -28,9 +28,9 @@ unsafe impl Sync for Hook {}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Watched {
-    /// Also as `PMPI_`, and with `_c` if it has a twin for large counts.
-    Mpi { has_twin: bool },
-    /// NCCL, CUDA and PMI, which keep their signatures, and C++, whose names hold them.
+    /// Also as `PMPI_`, and with `_c` if it has a large-count variant.
+    Mpi { large_count: bool },
+    /// NCCL, CUDA and PMI, which keep their signatures, and C++, whose mangled names include them.
     Always,
     /// With the symbol version whose signature the hook has.
     Verbs(&'static CStr),
@@ -100,9 +100,9 @@ impl Hook {
             _ => return None,
         };
         hooks.iter().find(|hook| {
-            let has_twin = hook.watched == Watched::Mpi { has_twin: true };
+            let has_large_count = hook.watched == Watched::Mpi { large_count: true };
             let rest = name.strip_prefix(hook.name.to_bytes());
-            rest.is_some_and(|rest| rest.is_empty() || (has_twin && rest == b"_c"))
+            rest.is_some_and(|rest| rest.is_empty() || (has_large_count && rest == b"_c"))
         })
     }
 

@@ -2,8 +2,8 @@
 //!
 //! That needs one library, and no other, to define the name. If it came with the program, nothing
 //! can come before it later. If it was opened, a library that is opened afterwards still can. So
-//! the word gets a stub of its own, which settles it at the first call as the loader would. Should
-//! a rival arrive before that, the word goes back to the loader.
+//! the word gets a stub of its own, which binds it at the first call as the loader would. If
+//! another library with that name is opened before then, the word goes back to the loader.
 
 use core::sync::atomic::{AtomicUsize, Ordering::*};
 
@@ -57,7 +57,7 @@ pub fn divert(loaded: Loaded, hook: &Hook, user: &Object, reference: Reference) 
     swap(reference, original, first_stub() + index * STUB_BYTES)
 }
 
-/// Gives the loader back each word that is not settled, and that `newcomer` might get.
+/// Gives the loader back each word that is still unbound, and that it might bind to `newcomer`.
 pub fn yield_to(loaded: Loaded, newcomer: &Object) {
     let mut last_user = 0;
     for pending in PENDING.iter().take(USED.load(Relaxed)) {
@@ -75,10 +75,10 @@ pub fn yield_to(loaded: Loaded, newcomer: &Object) {
 fn give_back(reference: Reference, newcomer: &Object) -> Option<()> {
     let stub = reference.value();
     let pending = PENDING.get(stub.checked_sub(first_stub())? / STUB_BYTES)?;
-    let is_rival = pending.place.load(Relaxed) == reference.place as usize
+    let may_bind_elsewhere = pending.place.load(Relaxed) == reference.place as usize
         && pending.library.load(Relaxed) != newcomer.id()
         && newcomer.defines(reference.name());
-    is_rival.then(|| swap(reference, stub, pending.original.load(Relaxed)))?
+    may_bind_elsewhere.then(|| swap(reference, stub, pending.original.load(Relaxed)))?
 }
 
 fn swap(reference: Reference, old: usize, new: usize) -> Option<()> {

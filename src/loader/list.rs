@@ -1,4 +1,4 @@
-//! The loader's list of objects, and when it stands still.
+//! The loader's list of objects, and when it is safe to read.
 //!
 //! glibc has two locks. `dlopen`, `dlclose` and `dlsym` hold the *load lock* throughout, also while
 //! constructors run, and a forked child gets it back free. `dl_iterate_phdr` takes the *list lock*,

@@ -109,7 +109,7 @@ pub enum Table {
 pub struct Reference<'a> {
     object: &'a Object,
     symbol: usize,
-    /// Not measured, since few names are of interest.
+    /// No `CStr`, which would take a `strlen`: few names are of interest.
     pub raw_name: *const c_char,
     pub place: *mut usize,
 }
@@ -135,7 +135,7 @@ impl<'a> Reference<'a> {
 pub struct Definition<'a> {
     object: &'a Object,
     symbol: usize,
-    /// `None` for an indirect function, of which only the loader knows it.
+    /// `None` for an indirect function, whose address only the loader knows.
     pub address: Option<usize>,
     pub is_default: bool,
 }

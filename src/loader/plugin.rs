@@ -1,4 +1,4 @@
-//! With `--nccl-events`, has NCCL find the shim when it looks for a profiler plugin in vain.
+//! With `--nccl-events`, gives NCCL the shim as its profiler plugin if it finds no other.
 //!
 //! NCCL opens its default plugin only if no setting names one, wherever and whenever that was made.
 //! So answering that one `dlopen` needs no variable, and displaces nothing.

@@ -31,13 +31,13 @@ pub fn rendezvous() -> Option<*const Rendezvous> {
     let glibc = _r_debug().map(|it| it.as_ptr().cast_const());
     // SAFETY: musl sets the pointer before any code runs.
     let musl = || Some(unsafe { _dl_debug_addr()?.read() });
-    glibc.or_else(musl).or_else(as_a_debugger_would)
+    glibc.or_else(musl).or_else(from_dt_debug)
 }
 
 /// For a call that comes before the loader has relocated the shim, from the resolver of a library's
 /// indirect function.
 #[cold]
-fn as_a_debugger_would() -> Option<*const Rendezvous> {
+fn from_dt_debug() -> Option<*const Rendezvous> {
     const DT_DEBUG: i64 = 21;
     let start = auxiliary(libc::AT_PHDR)?;
     // SAFETY: the kernel has mapped the program's headers there.

@@ -109,7 +109,7 @@ macro_rules! handler {
     };
 }
 
-/// Defines `$name`, at which an entry point for each of `$bindings` follows the other.
+/// Defines `$name`: one entry point for each of `$bindings`, [`ENTRY_BYTES`] apart.
 macro_rules! trampolines {
     ($name:ident => $handler:ident($bindings:ident)) => {
         #[unsafe(naked)]

@@ -19,7 +19,7 @@ impl RouteText {
         text
     }
 
-    /// A way that is there already, or does not fit, is left out.
+    /// A lane that is listed already, or does not fit, is left out.
     ///
     /// # Safety
     /// Each name must be null or a C string.

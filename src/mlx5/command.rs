@@ -98,7 +98,7 @@ impl Command<'_> {
     }
 }
 
-/// The opcode of a command that the library has not accepted, maybe for its address.
+/// The opcode of a command that the library has not accepted, so that `start` may be a bad pointer.
 pub fn unchecked_opcode(start: *const u8, size: usize) -> Option<u32> {
     if start.is_null() || size < 8 || !sys::is_readable(start as usize) {
         return None;

@@ -27,7 +27,7 @@ const IBV_LINK_LAYER_ETHERNET: u8 = 2;
 /// The type of the functions that modify or query an object.
 pub type Exchange<T> = unsafe extern "C" fn(*mut T, *const u8, usize, *mut u8, usize) -> c_int;
 
-/// Objects come from `malloc`, so neighbours stay neighbours.
+/// `malloc` aligns objects to 16 bytes. Those that are close in memory get close cells.
 pub fn hash(object: usize) -> u32 {
     (object >> 4) as u32
 }
@@ -158,7 +158,7 @@ pub unsafe fn modify_qp(
             ))
         });
         // The library rewrites `wr_complete` here too, and it is not hooked again.
-        found.inspect(|(_, slot)| crate::verbs::extended_send::doubt(slot));
+        found.inspect(|(_, slot)| crate::verbs::extended_send::mark_posts_unseen(slot));
         modify(
             found,
             library,

@@ -1,6 +1,6 @@
 //! Asks the adapter about a queue pair, if the user has allowed that.
 //!
-//! Each query is a firmware command, so they are rationed here whatever the agent wants. They are
+//! Each query is a firmware command, so their rate is limited here whatever the agent wants. They are
 //! made by the program's own threads, while those set up or have nothing to do.
 
 use core::mem::transmute;
@@ -26,7 +26,7 @@ const MOST_PER_POLL: usize = 4;
 const IBV_QPT_RC: u8 = 2;
 
 pub struct State {
-    /// When the ration will be whole again.
+    /// When a whole burst will be allowed again.
     spent_until: AtomicU64,
     failures: AtomicU32,
     /// The slot that a polling thread is querying, which another may want to destroy.
@@ -47,7 +47,7 @@ pub fn allowed() -> Queries {
 }
 
 impl State {
-    fn take_ration(&self) -> bool {
+    fn take_token(&self) -> bool {
         let now = sys::now();
         let spend =
             |until: u64| Some(until.max(now) + GAP).filter(|&next| next <= now + BURST * GAP);
@@ -65,7 +65,7 @@ fn ask<T>(session: &Session, slot: &QpSlot, read: impl FnOnce(Command) -> Option
         &session.mlx5.queries,
         slot.direct.query.load(SeqCst) as usize,
     );
-    if function == 0 || !state.take_ration() {
+    if function == 0 || !state.take_token() {
         return None;
     }
     let (question, mut answer) = (command::query(slot.number.load(Relaxed)), [0; ANSWER_BYTES]);
@@ -96,7 +96,7 @@ fn read_numbers(session: &Session, slot: &QpSlot) -> Option<()> {
     Some(())
 }
 
-/// Reads the class of a queue pair that this thread has just connected, and allows later queries.
+/// Reads the traffic class of a queue pair that this thread has just connected, and allows later queries.
 pub fn at_connection(
     session: &Session,
     slot: &QpSlot,
@@ -130,7 +130,7 @@ pub fn at_end(session: &Session, slot: &QpSlot) {
     }
 }
 
-/// Answers some of the agent's questions. If another thread is at it, this one goes on polling.
+/// Answers some of the agent's questions. If another thread is already answering, this one goes on polling.
 pub fn answer_questions(session: &Session) {
     const SEARCHING: usize = 1;
     let (status, in_use) = (&session.shared.head.status, &session.mlx5.queries.in_use);

@@ -81,7 +81,7 @@ pub unsafe fn create_qp(
     unsafe {
         let qp = set_up::created_ex(real(context, init, vendor), init);
         // The vendor's own builders are not hooked.
-        slot_of(qp).inspect(|slot| extended_send::doubt(slot));
+        slot_of(qp).inspect(|slot| extended_send::mark_posts_unseen(slot));
         if let Some(slot) = slot_of(qp)
             && vendor
                 .as_ref()
@@ -125,7 +125,7 @@ pub fn inherit(old: &QpSlot) -> impl FnOnce(&QpSlot) + use<> {
     }
 }
 
-/// After `ibv_modify_qp`, since the vendor's driver may have replaced the class.
+/// After `ibv_modify_qp`, since the vendor's driver may have replaced the traffic class.
 ///
 /// # Safety
 /// `qp` must be live, and `slot` its own.

@@ -48,7 +48,7 @@ pub unsafe fn open(place: usize, mask: *mut c_int, (size, rank): (u32, u32)) -> 
     let claim = |it: &Entry| (it.place.compare_exchange(0, place, Acquire, Relaxed)).is_ok();
     let index = ENTRIES.iter().position(claim);
     let Some(index) = index.filter(|&last| board.queues.get(..=last).is_some_and(sys::back)) else {
-        // It could not be told when to switch off for this communicator.
+        // Without a queue, the shim would not see when this communicator needs events switched off.
         switch_off(board, mask, EventTrust::NoRoom);
         return None;
     };
@@ -117,7 +117,7 @@ impl Context {
         }
     }
 
-    /// How many the program has made on the communicator, if that is known.
+    /// How many the program has made on the communicator, or zero if that is unknown.
     #[inline(always)]
     pub fn collective_calls(self) -> u64 {
         if !self.entry.has_searched.load(Relaxed) {

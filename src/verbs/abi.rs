@@ -1,4 +1,4 @@
-//! The parts of libibverbs' structures that the shim reads. A test holds them against the header.
+//! The parts of libibverbs' structures that the shim reads. A test checks them against the header.
 //!
 //! Structures that end early do so before a pthread type, whose size differs between
 //! architectures, or before fields that an older library may not have.

@@ -1,7 +1,7 @@
 //! Counts completions that are read field by field, after `ibv_start_poll` or `ibv_next_poll`.
 //!
 //! Only the fields that the program asked for at creation can be read. A queue that does not name
-//! the queue pair is given up on, and its queue pairs say so.
+//! the queue pair is unhooked, and its queue pairs get `COMPLETIONS_UNSEEN`.
 
 use core::ffi::{c_int, c_void};
 use core::mem::zeroed;
@@ -15,7 +15,7 @@ use super::{context, poll, set_up};
 use crate::session::{self, Session};
 use crate::sys;
 
-/// The queues that have been given up on, until another is made at the same address.
+/// The queues that have been unhooked, until another is made at the same address.
 static ANONYMOUS: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
 
 pointer_hooks! {
@@ -85,7 +85,7 @@ fn address_of(cq: &CqEx) -> u64 {
     core::ptr::from_ref(cq) as u64
 }
 
-/// The provider must stand at a completion.
+/// The queue must have a current completion, from a poll that has just succeeded.
 #[inline(always)]
 unsafe fn count_current(session: &Session, cq: &CqEx) {
     // SAFETY: up to the caller. A reader only looks at the entry, and is null unless it was asked for.

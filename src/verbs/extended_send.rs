@@ -236,8 +236,8 @@ pub unsafe fn flags_for(init: *const QpInitEx) -> u32 {
         | with(IBV_QP_EX_WITH_FLUSH, flag::HAS_FLUSH)
 }
 
-/// Has a queue pair, if it is extended, say that its counts may be incomplete.
-pub fn doubt(slot: &QpSlot) {
+/// Notes that the counts of an extended queue pair may be incomplete.
+pub fn mark_posts_unseen(slot: &QpSlot) {
     if slot.flags.load(Relaxed) & flag::EXTENDED != 0 {
         slot.flags.fetch_or(flag::POSTS_UNSEEN, Relaxed);
         slot.revision.fetch_add(1, Release);
@@ -313,7 +313,7 @@ pub unsafe fn keeping_hooks<T>(qp: *mut Qp, library: Library, change: impl FnOnc
     result
 }
 
-/// A provider may ignore the wish for an extended queue pair, so the library is asked.
+/// A provider may ignore the request for an extended queue pair, so the library is asked.
 unsafe fn extended(qp: *mut Qp, library: Library) -> Option<(&'static QpSlot, *const QpEx)> {
     // SAFETY: up to the caller.
     let base = unsafe { qp.as_ref() }?;

@@ -1,4 +1,4 @@
-//! Observes memory registration, and the forks that may undermine it.
+//! Observes memory registration, and the forks that may corrupt registered memory.
 //!
 //! As in [`super::set_up`], each function makes the real call once with the program's arguments.
 

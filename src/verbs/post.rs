@@ -60,7 +60,7 @@ pub fn is_signalled(request_flags: u32, slot_flags: u32) -> bool {
     (request_flags & IBV_SEND_SIGNALED) | (slot_flags & flag::SIGNAL_ALL) != 0
 }
 
-/// The first large send is, and so are those up to the next signalled one once the agent wants one timed.
+/// True for the first large send. Once the agent wants one timed, also for all large ones up to the next signalled one.
 #[inline(always)]
 fn is_noteworthy(bytes: u64, flags: u32) -> bool {
     bytes >= LARGE && flags & (flag::ARMED | flag::SENT_LARGE) != flag::SENT_LARGE

@@ -176,7 +176,7 @@ pub unsafe fn created_ex(qp: *mut Qp, init: *mut QpInitEx) -> *mut Qp {
     }
 }
 
-/// Contexts that were opened behind the shim's back are watched from their first queue pair on.
+/// Contexts whose opening the shim did not see are watched from their first queue pair on.
 pub unsafe fn key_of(session: &Session, qp: &Qp) -> Option<Key> {
     // SAFETY: a live queue pair's context is open.
     Some(Key::new(unsafe { watch(session, qp.context) }?, qp.number))

@@ -16,7 +16,7 @@ const REUSE_TRIES: u32 = 16;
 const SHORTCUTS: usize = 8192;
 
 pub struct Lookup {
-    /// The newest slot for each hash, which spares most calls the index.
+    /// The newest slot for each hash, so that most calls need not search the index.
     shortcuts: [AtomicPtr<QpSlot>; SHORTCUTS],
     index: Index<{ 2 * MAX_QUEUE_PAIRS }>,
     reuse_cursor: AtomicU32,

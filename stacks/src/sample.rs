@@ -11,16 +11,16 @@ use crate::task::{self, Task};
 use crate::unwind::{Places, Search, Trace, unwind};
 
 /// A thread must get a CPU in order to be sampled, which takes a while on a crowded node.
-const PATIENCE: Duration = Duration::from_millis(500);
-const RING_PATIENCE: Duration = Duration::from_millis(100);
-const NAP: Duration = Duration::from_micros(500);
+const THREAD_TIMEOUT: Duration = Duration::from_millis(500);
+const RING_TIMEOUT: Duration = Duration::from_millis(100);
+const RETRY_GAP: Duration = Duration::from_micros(500);
 /// A thread that polls MPI is between two calls in some samples, and is best seen in one.
 const SAMPLES_FOR_A_CALL: u32 = 16;
 
 pub struct Sampler<'a> {
     pub places: Places<'a>,
     deadline: Instant,
-    /// Not worth waiting for again.
+    /// Threads that gave no stack in time. Later samples wait only briefly for them.
     given_up: BTreeSet<Task>,
     /// Where the threads' stacks begin. Read when first needed in a sample.
     tops: Option<Vec<u64>>,
@@ -83,7 +83,7 @@ impl<'a> Sampler<'a> {
             if pending.is_empty() {
                 return traces;
             }
-            thread::sleep(NAP);
+            thread::sleep(RETRY_GAP);
         }
     }
 
@@ -127,7 +127,7 @@ impl<'a> Sampler<'a> {
                 (one.method, one.since) = (Method::Profile(profiler), Instant::now());
                 return Ok(());
             }
-            Ok(None) if one.since.elapsed() < RING_PATIENCE => return Ok(()),
+            Ok(None) if one.since.elapsed() < RING_TIMEOUT => return Ok(()),
             Ok(None) => "too many ran at once for perf_event_open's buffers".to_owned(),
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Err(error),
             Err(error) => crate::problems::no_profiler(&error),
@@ -147,7 +147,7 @@ impl<'a> Sampler<'a> {
 
     fn is_worth_waiting_for(&self, one: &Pending) -> bool {
         let is_hopeless = self.given_up.contains(&one.task) && one.samples > 2 * SAMPLES_FOR_A_CALL;
-        !is_hopeless && Instant::now() < self.deadline.min(one.since + PATIENCE)
+        !is_hopeless && Instant::now() < self.deadline.min(one.since + THREAD_TIMEOUT)
     }
 
     /// The call that a thread is in can be seen even if it gets no CPU.

@@ -1,4 +1,4 @@
-//! Finds an installed copy of a file that the binary carries, or lays one where the job's nodes can
+//! Finds an installed copy of a file that the binary carries, or writes one where the job's nodes can
 //! load it.
 //!
 //! The file is named by its content and never overwritten: a library that changes under a running
@@ -164,7 +164,8 @@ fn write_new(path: &Path, contents: &[u8]) -> io::Result<()> {
     file.sync_all()
 }
 
-/// A link does not replace a good copy that a racing job has just laid, which on NFS would go stale.
+/// Tries a hard link first. A rename would replace a good copy that another job has just written, and on NFS
+/// that job's handle would go stale.
 fn put_in_place(draft: &Path, path: &Path, contents: &[u8]) -> io::Result<()> {
     if fs::hard_link(draft, path).is_ok() || fs::read(path).is_ok_and(|bytes| bytes == contents) {
         return Ok(());

@@ -35,7 +35,7 @@ pub fn is_job_folder(path: &Path) -> bool {
 }
 
 /// Those in `root` and in its subfolders, without links and hidden folders such as the shim's cache.
-/// Of a shared root, a user gets the own ones.
+/// In a shared root that cannot be listed, only this user's.
 pub fn list(root: &Path) -> io::Result<Listing> {
     let own = folder::own_part(root);
     let top = subfolders(root);
@@ -57,7 +57,7 @@ pub fn list(root: &Path) -> io::Result<Listing> {
             if is_job_folder(&path) {
                 listing.folders.push(path);
             } else {
-                // Only to learn whether it is closed.
+                // Only to learn whether it is unreadable.
                 listing.inside(path);
             }
         }

@@ -247,7 +247,7 @@ impl Nodes {
     }
 }
 
-/// A process that started after it was first seen only has the same number.
+/// A process that started after the rank was first seen has only reused its pid.
 fn has_rank_here(agent: &Agent, node: &NodeLog) -> bool {
     let mut open = node.processes.values().filter(|it| it.exit.is_none());
     agent.host == host::name()

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::each_mpi;
 use crate::job::Fixture;
 
-/// Open MPI leaves UCX to the adapters that it knows, unless told.
+/// By default Open MPI uses UCX only with adapters that it knows.
 const ON_UCX: &str = "OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any";
 const ON_LIBFABRIC: &str = "OMPI_MCA_pml=cm OMPI_MCA_mtl=ofi OMPI_MCA_mtl_ofi_provider_include='tcp;ofi_rxm' \
                             FI_PROVIDER=tcp FI_TCP_IFACE=lo";

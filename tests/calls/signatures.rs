@@ -1,4 +1,4 @@
-//! Holds the shim's list of functions against the real headers. One parameter too few would
+//! Checks the shim's list of functions against the real headers. One parameter too few would
 //! corrupt a call.
 
 use crate::each_mpi;

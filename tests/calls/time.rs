@@ -13,7 +13,7 @@ fn run(fixture: &Fixture, arguments: &str) -> Option<Report> {
     })
 }
 
-/// Its own findings and their symptoms, since other tests may take its CPUs.
+/// Also searches the symptoms: other tests may take the job's CPUs, and that is then the cause.
 fn finding<'r>(report: &'r Report, rule: &str) -> Option<&'r Value> {
     let all = report.list("findings").iter();
     let mut all = all.flat_map(|it| {

@@ -96,7 +96,7 @@ fn a_pyxis_step_fails_without_the_mounts_and_is_recorded_with_them() {
 
 #[test]
 fn a_pyxis_step_runs_unwatched_whatever_its_container_lacks() {
-    // An older C library, to the shim: its programs end if they are given a preload.
+    // Stands in for a C library that is too old for the shim: its programs fail under a preload.
     let refuses_preloads = r#"mv image/bin/sh image/bin/real
         echo '#include <stdlib.h>
               #include <unistd.h>

@@ -64,7 +64,7 @@ fn dump_busy_job(mpi: &str, perf: Perf, count: usize) {
         assert!(perf != Perf::Refused || problems.contains("perf_event"));
         polling += usize::from(ranks_in(dump, "polls") == ["2"]);
     }
-    // Between two polls, and without a CPU for the length of a dump, it has no stack.
+    // The rank has no stack if it is between two polls and gets no CPU during the dump.
     assert!(polling > count / 2, "{polling} of {count}");
     let calls = output.out.lines().last().unwrap();
     println!("{mpi}: {count} dumps, {polling} with the polling rank's stack; {calls}");

@@ -1,4 +1,4 @@
-//! The binary as a user meets it, on this machine alone and without root.
+//! The binary as a user meets it, on one host. Tests that need root are skipped without it.
 
 mod attach;
 mod containers;

@@ -6,7 +6,7 @@ use std::path::Path;
 use fabwrap_testing::Sandbox;
 use fabwrap_testing::jobs::incidents;
 
-/// A terminal's lines, for all that comes before the job's particulars.
+/// A terminal's lines. All that comes before the job's details must fit in them.
 const SCREEN: usize = 24;
 
 /// With the folder `job`, which `write` makes.

@@ -1,4 +1,4 @@
-//! Holds the verdict on every recorded and simulated job against verdicts.txt.
+//! Compares the verdict on every recorded and simulated job with verdicts.txt.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};

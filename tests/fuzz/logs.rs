@@ -17,7 +17,7 @@ use serde_json::Value;
 /// Names a folder of job folders to start from, in place of the stored ones.
 const SAMPLES: &str = "FABWRAP_FUZZ_FOLDERS";
 const STORED: &str = "tests/cli/folders";
-/// Stands in all texts that are replaced, and must not reach a terminal.
+/// One of the replacement texts has it, and it must not reach a terminal.
 const ESCAPE: char = '\x1b';
 
 /// The lines of each log, with its name.

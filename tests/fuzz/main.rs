@@ -1,4 +1,4 @@
-//! Fuzzes what crosses crates. Targets for a crate's private parsers stand beside those.
+//! Fuzzes the crates' public readers. Targets for private parsers are in the parsers' own crates.
 
 mod logs;
 mod parsers;

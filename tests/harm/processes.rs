@@ -1,4 +1,4 @@
-//! What a rank does to itself, and what befalls fabwrap's own processes.
+//! What a rank does to itself, and what happens to fabwrap's own processes.
 
 use crate::{Fixture, assert_has};
 

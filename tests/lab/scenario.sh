@@ -62,7 +62,7 @@ cancel() {
   finish
 }
 
-# abandon: ends the job in the quickest way. The next reset would take many times as long.
+# abandon: as `cancel`, for a job that may have ended. Leaving it to the next reset would take many times as long.
 abandon() {
   kill -TERM "$WRAPPER" 2>/dev/null || true
   finish

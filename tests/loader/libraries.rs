@@ -13,7 +13,7 @@ fn a_library_with_local_scope_is_found_only_by_those_who_need_it() {
             "2 2 2",
         )
         .had_ranks(1);
-    // With a rival, only the loader knows what a plug-in's look-up finds.
+    // With a second copy loaded, only the loader knows what a plug-in's look-up finds.
     for (rival, ranks) in [("", 1), ("now:./lib1.so", 0)] {
         let command = format!("./host {rival} now:./uses2.so call:looked_up");
         programs.prints(&command, "2").had_ranks(ranks);

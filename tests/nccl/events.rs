@@ -21,19 +21,19 @@ fn assert_unseen(sandbox: &Sandbox, why: &str) {
     assert!(said.starts_with(why), "'{why}' does not start: {said}");
 }
 
-/// The fronts in each process's last line about being quiet that has any, by host and process.
-fn fronts(sandbox: &Sandbox) -> Vec<Value> {
+/// The kernel states in each process's last `quiet` event that has any, by host and process.
+fn kernel_states(sandbox: &Sandbox) -> Vec<Value> {
     let mut last = std::collections::BTreeMap::new();
     let lines = sandbox.run(r#"grep -H '"kernels":\[' job/nodes/*"#).out;
     for (file, line) in lines.lines().filter_map(|it| it.split_once(':')) {
         let quiet = serde_json::from_str::<Value>(line).unwrap()["event"]["quiet"].take();
         last.insert((file, quiet["process"].as_u64()), quiet);
     }
-    let fronts = last.into_values().map(|quiet| {
-        let fronts = quiet["kernels"].as_array().unwrap().iter();
-        Value::from_iter(fronts.map(|it| json!([it["state"], it["operation"]])))
+    let each = last.into_values().map(|quiet| {
+        let states = quiet["kernels"].as_array().unwrap().iter();
+        Value::from_iter(states.map(|it| json!([it["state"], it["operation"]])))
     });
-    fronts.collect()
+    each.collect()
 }
 
 fn in_all_reduce(state: &str, number: u64) -> Value {
@@ -93,7 +93,7 @@ fn the_log_shows_which_gpu_never_started_under_both_interfaces() {
             rig.launch(&train)
         ));
         let expected = ["running", "queued", "running"].map(|it| json!([in_all_reduce(it, 4)]));
-        assert_eq!(fronts(&rig), expected, "{preload}");
+        assert_eq!(kernel_states(&rig), expected, "{preload}");
     }
 }
 
@@ -130,7 +130,7 @@ fn communicators_of_one_shape_are_kept_apart() {
     rig.train(HANG, "-a 3 -r 1 --two-communicators gpu-hang");
     let [running, queued] = ["running", "queued"].map(|it| in_all_reduce(it, 4));
     assert_eq!(
-        fronts(&rig),
+        kernel_states(&rig),
         [json!([running, queued]), json!([queued, queued])]
     );
 }
@@ -144,7 +144,7 @@ fn a_gpu_that_may_wait_in_a_broadcast_is_not_called_late() {
         json!([in_all_reduce("running", 4)]),
         json!([["idle", null]]),
     ];
-    assert_eq!(fronts(&rig), expected);
+    assert_eq!(kernel_states(&rig), expected);
 }
 
 /// With the events left on, NCCL's proxy waits for the broadcast's, and `ncclCommDestroy` hangs.
@@ -246,7 +246,7 @@ fn a_stand_in_is_followed_through_many_communicators_and_a_fork() {
         wait_until("the rank is quiet", || {
             sandbox.run("grep -q quiet job/nodes/*").status.success()
         });
-        fronts(&sandbox)
+        kernel_states(&sandbox)
     };
     assert_eq!(
         hang("come-and-go fork"),

@@ -5,7 +5,7 @@ use fabwrap_testing::report::Report;
 
 const HANG: &str = "--stall 2s --idle 4s --max-idle 6s";
 const SPARE: &str = "--stall 2s --idle 3s --on-hang kill";
-/// Ranks that spin share two cores, which other rules rightly remark on.
+/// Only these rules must stay quiet. Spinning ranks may share few cores, which others rightly report.
 const OF_RANKS: [&str; 6] = [
     "gpu-stuck",
     "rank-stuck",

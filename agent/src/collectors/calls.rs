@@ -10,7 +10,7 @@ use crate::collector::{Collector, Event, Stage};
 use crate::context::Context;
 use crate::process::{Processes, Watched};
 
-/// Of a rank that ends. Its own wrong call may go through, and leave only its peers hanging.
+/// Collectives logged for a rank that ends. Its own wrong call may complete, and leave only its peers hanging.
 const LAST_FEW: usize = 32;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub struct Calls {
 
 #[derive(Default)]
 struct Followed {
-    /// Its last progress before the log got its recent collectives, of NCCL and of MPI.
+    /// Its `last_progress` when its recent collectives were last logged: NCCL's here, MPI's below.
     described: Option<Time>,
     mpi_described: Option<Time>,
     /// The most that it has had mapped while its library starts.
@@ -109,7 +109,7 @@ impl Calls {
         self.followed.entry(process.pid).or_default()
     }
 
-    /// A library that starts loads others and makes buffers, which is all that shows of its progress.
+    /// While a library starts, its only visible progress is that it maps more libraries and buffers.
     fn is_start_moving(&mut self, process: &Watched) -> bool {
         let is_starting = process.calls.current().any(Call::is_start);
         let Some(stat) = is_starting.then(|| processes::stat(process.pid)).flatten() else {
@@ -131,7 +131,7 @@ impl Calls {
         Some(cx.log(NodeEvent::Mpi(Box::new(history))))
     }
 
-    /// Once for each time without progress. Says whether the process is in one.
+    /// Logs its recent NCCL collectives, once for each quiet period. Returns whether the process is quiet.
     fn log_recent(&mut self, process: &Watched, cx: &mut Context) -> bool {
         let (is_quiet, since) = (process.is_quiet(cx), process.last_progress);
         if is_quiet && self.of(process).described.replace(since) != Some(since) {
@@ -141,7 +141,8 @@ impl Calls {
     }
 }
 
-/// Says whether it has changed. It stays when the communicator is freed, unless the process proves to be several ranks.
+/// Records its rank and size in its largest communicator, and returns whether they have changed. They stay when the
+/// communicator is freed, unless the process proves to be several ranks.
 fn note_place(process: &mut Watched) -> bool {
     let (known, place) = (process.record.place, process.calls.place());
     let is_larger = place.map(|it| it.1) > known.map(|it| it.1);

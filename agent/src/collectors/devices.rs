@@ -74,7 +74,7 @@ impl Mapped {
     }
 }
 
-/// The name of the fabric device that a mapping is of.
+/// The name of the fabric device in a mapping's path, if there is one.
 pub fn device(mapping: &str) -> Option<&str> {
     let (_, below) = mapping.rsplit_once("/dev/")?;
     let name = below.strip_prefix("infiniband/").unwrap_or(below);

@@ -16,9 +16,9 @@ use crate::context::Context;
 use crate::process::{Processes, Watched};
 
 const CHECK_EVERY: Duration = Duration::from_secs(2);
-/// Since it registered, the last first. One that hangs while its library starts never says that it is up.
+/// Delays after registration, longest first. A process that hangs while its library starts never reaches `LibraryUp`.
 const SCAN_AFTER: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(2)];
-/// Only a hung file system lets this many pile up.
+/// Scans pile up to this many only on a hung file system.
 const MOST_PENDING: usize = 4096;
 
 pub struct Environment {

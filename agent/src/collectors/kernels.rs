@@ -17,7 +17,7 @@ use crate::process::{Processes, Watched};
 const SHORTEST_GAP: Duration = Duration::from_secs(2);
 const LONGEST_GAP: Duration = Duration::from_secs(60);
 /// How many of a total's largest steps are left out.
-const PAUSES: usize = 3;
+const OUTLIERS: usize = 3;
 
 pub struct Kernels {
     /// By pid.
@@ -28,10 +28,10 @@ pub struct Kernels {
 #[derive(Default)]
 struct Followed {
     steps: u64,
-    /// The last progress before the fronts were read.
-    fronts_after: Option<Time>,
+    /// The process's `last_progress` when its kernels' states were read.
+    states_read_after: Option<Time>,
     first_finish: Option<Time>,
-    /// In collectives, in transfers and unfed.
+    /// Time in collectives, in sends and receives, and with no operation enqueued.
     totals: [Trimmed; 3],
     times: KernelTimes,
     logged: Option<KernelTimes>,
@@ -44,7 +44,7 @@ struct Trimmed {
     last: u64,
     sum: u64,
     /// In rising order.
-    largest: [u64; PAUSES],
+    largest: [u64; OUTLIERS],
 }
 
 impl Default for Kernels {
@@ -106,11 +106,13 @@ impl Followed {
         let has_moved = std::mem::replace(&mut self.steps, steps) != steps;
         process.signs.advanced |= has_moved;
 
-        // Read once and early, so that they outlast an abort, which takes the queues away.
+        // The states are read once and early, since an abort frees the queues.
         let is_quiet = process.quiet_for(cx.now) >= cx.thresholds.stall / 2;
         if has_moved || !is_quiet || self.times.trust != EventTrust::Trusted {
-            (self.fronts_after, process.kernels) = (None, Vec::new());
-        } else if self.fronts_after.replace(process.last_progress) != Some(process.last_progress) {
+            (self.states_read_after, process.kernels) = (None, Vec::new());
+        } else if self.states_read_after.replace(process.last_progress)
+            != Some(process.last_progress)
+        {
             process.kernels = queues
                 .iter()
                 .filter_map(|it| kernel_state(head, it))

@@ -20,7 +20,7 @@ const MOST_FOLDERS: usize = 16;
 const MOST_PENDING: usize = 256;
 const FRESH: Duration = Duration::from_secs(2);
 
-/// Each with whether it is known to be written to.
+/// Each folder with whether the process is known to write to it.
 type Folders = Vec<(PathBuf, bool)>;
 
 pub struct Space {

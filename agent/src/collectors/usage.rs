@@ -62,7 +62,7 @@ impl ResourceUsage {
         }
     }
 
-    /// At first, and whenever a quarter of the least that was free has gone. The agent has the
+    /// Logs at first, and whenever the free space has fallen by a quarter. The agent has the
     /// `/dev/shm` of the rank that started it.
     fn log_shared_memory(&mut self, cx: &mut Context) {
         if let Some(space) = limits::shared_memory("/dev/shm")

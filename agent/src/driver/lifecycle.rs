@@ -17,8 +17,8 @@ use crate::{registration, traceback};
 
 /// A rank's script may run any number of commands that each look like a new rank.
 const MOST_CANDIDATES_PER_RANK: u32 = 16;
-/// The launcher kills all ranks when the first fails. That one is held for this long, so that those
-/// which are about to fail alike are seen to.
+/// The launcher kills all ranks when the first fails. That one is held for this long, so that others
+/// that are about to fail in the same way are recorded too.
 const FAILING_TOGETHER: Duration = Duration::from_millis(200);
 
 impl Driver {

@@ -135,7 +135,7 @@ impl Driver {
         self.cx.glance_at.map_or(due, |it| it.min(due))
     }
 
-    /// Says whether it was due. What is urgent gets its turn a millisecond later.
+    /// Returns whether a glance was due. The loop may then skip its other work, which delays urgent work by a millisecond.
     pub fn glance_if_due(&mut self) -> bool {
         let is_due = self.cx.glance_at.take_if(|at| *at <= self.cx.now).is_some();
         if is_due {
@@ -174,7 +174,7 @@ impl Driver {
         is_done
     }
 
-    pub fn obey(&mut self, request: Request) {
+    pub fn handle_request(&mut self, request: Request) {
         let (name, config) = (&self.cx.log_name, &self.config);
         let own_token = config.token.as_ref().unwrap_or(&config.id);
         match request {
@@ -182,7 +182,7 @@ impl Driver {
                 Some(None) => {}
                 wanted => self.dump(id, reason, wanted.flatten()),
             },
-            // That wrapper has given its launcher time already.
+            // No grace period: that wrapper has already waited for its launcher.
             Request::End { token, .. } if token.as_ref() == Some(own_token) => self.kill(),
             Request::End { logs, .. } if logs.contains(name) && self.kill_at.is_none() => {
                 processes::ask_to_end(&self.members());

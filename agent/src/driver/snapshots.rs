@@ -12,7 +12,7 @@ use crate::collector::{Event, TICK};
 use crate::process::Watched;
 
 const COUNT_EVERY: Duration = Duration::from_secs(1);
-/// A process and those of its descendants whose stacks are taken.
+/// Stacks are taken of a process and its descendants, up to this many in all.
 const FAMILY: usize = 33;
 const SAMPLES: u32 = 3;
 /// Without the shim only the samples tell one long call from many short ones.
@@ -55,7 +55,7 @@ impl Driver {
     }
 
     /// From now on the agent decides by itself when to dump.
-    pub fn dump_unasked(&mut self) {
+    pub fn enable_own_dumps(&mut self) {
         self.own_dumps = Some(Backoff::new(self.cx.thresholds.stall));
     }
 
@@ -78,7 +78,8 @@ impl Driver {
         Some(())
     }
 
-    /// Whether ranks of a parallel job have rested since before the last dump, so that only their stacks can tell.
+    /// Whether a parallel job's ranks may wait in a call that no hook sees, which only their stacks can show.
+    /// It holds once none has changed what it does for `--idle`, and until the next dump.
     fn may_wait_unseen(&self) -> bool {
         let has_peers = |it: &Watched| {
             let mut sizes = SCHEMES.iter().flat_map(|it| it.sizes);

@@ -1,4 +1,4 @@
-//! What a launch's container has of the host's files.
+//! Which of the host's paths are mounted in a launch's containers.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -55,7 +55,7 @@ fn enters<'a>(
     is_entered_by(words.into_iter(), entries.iter().map(String::as_bytes))
 }
 
-/// `length` is the number of the part's words. An option beats its variable.
+/// `length` is the number of the part's words. An option overrides its variable.
 fn pyxis_mounts(
     words: &[OsString],
     part: &Part,
@@ -99,7 +99,7 @@ fn pyxis_mounts(
         let source = ends.next()?;
         (ends.next().is_none_or(|target| target == source)).then_some(source)
     });
-    // For one who is root in the container, enroot mounts the home folder on /root.
+    // If the user is root in the container, enroot mounts the home folder on /root.
     let is_root = || switch("container-remap-root").unwrap_or_else(|| enroot_remaps(variables));
     let has_home = switch("container-mount-home") == Some(true) && !is_root();
     let home = variables.get("HOME").filter(|_| has_home).map(Path::new);

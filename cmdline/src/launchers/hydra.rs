@@ -1,5 +1,5 @@
 //! Hydra, the `mpiexec` of MPICH, MVAPICH and Intel MPI, passes on the whole environment unless told
-//! otherwise. `-genv` beats an inherited variable, and a program's `-env` beats both.
+//! otherwise. `-genv` overrides an inherited variable, and a program's `-env` overrides both.
 //!
 //! Ranks on the launcher's own host inherit its environment in spite of any filter.
 

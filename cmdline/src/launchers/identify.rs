@@ -1,4 +1,4 @@
-//! Tells launchers apart by their contents. Four of them are called `mpirun`, under any links.
+//! Tells launchers apart by their contents. Four are called `mpirun`, and a link may have any name.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -15,9 +15,9 @@ use super::contains;
 const LARGEST: u64 = 12 << 20;
 pub const TORCHRUN: [&str; 2] = ["torch.distributed.run", "torch.distributed.launch"];
 
-/// Texts that the launcher's binary has, all of them. The first match holds.
+/// Strings that must all be in the launcher's binary. The first match wins.
 const BINARIES: &[(Launcher, &[&str])] = &[
-    // fabwrap itself has this table.
+    // fabwrap's own binary contains this table, and so all the strings below.
     (Launcher::Other, &[launch::CLAIM]),
     (Launcher::Srun, &["Usage: srun"]),
     (Launcher::OpenMpi4, &["orte_submit_init"]),

@@ -34,9 +34,9 @@ pub struct Injection {
     pub variables: Vec<(OsString, OsString)>,
     /// The command's own `LD_PRELOAD`, or `None` to leave it unset.
     pub preload: Option<OsString>,
-    /// `None` if it has to stay out, and only the variables go to the ranks.
+    /// `None` if the shim must not be loaded, so that only the variables go to the ranks.
     shim: Option<PathBuf>,
-    /// As it would be without fabwrap.
+    /// `LD_PRELOAD` as it would be without fabwrap.
     users_preload: Option<OsString>,
 }
 

@@ -68,8 +68,8 @@ pub fn adapt(injection: &mut Injection) -> Result<(), Ambiguity> {
     Ok(())
 }
 
-/// It takes one word for each rank as a host if there are enough, and the first has no `=`. Words
-/// added at the returned index leave that guess as it was.
+/// `mpirun_rsh` takes one word for each rank as a host, if there are enough and the first has no `=`.
+/// Words added at the returned index do not change that guess.
 pub fn after_hosts(words: &[OsString], part: &Part) -> Option<usize> {
     let first = part.end_of_flags();
     let is_setting = words.get(first)?.as_bytes().contains(&b'=');

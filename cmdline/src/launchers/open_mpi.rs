@@ -12,9 +12,9 @@ use fabwrap_record::log::Launcher;
 use super::grammar::{self, is_among};
 use super::{Ambiguity, Injection, PRELOAD, mentions};
 
-/// With this setting, Open MPI 4 takes any `-x` for a fatal error.
+/// With this setting, Open MPI 4 treats any `-x` as a fatal error.
 const VARIABLE_LIST: &str = "mca_base_env_list";
-/// These name further files, in which that setting may stand.
+/// These name further files, which may contain that setting.
 const FILE_PARAMETERS: &[&str] = &[
     "mca_base_param_files",
     "mca_param_files",
@@ -25,8 +25,8 @@ const FILE_PARAMETERS: &[&str] = &[
 /// These set a command that Open MPI 4 and 5 put in front of each rank.
 const FORK_AGENT: &str = "OMPI_MCA_orte_fork_agent";
 const EXEC_AGENT: &str = "PRTE_MCA_odls_base_exec_agent";
-/// Makes a variable one of Open MPI's own.
-pub const CARRIER: &str = "OMPI_";
+/// Open MPI forwards variables with this prefix to all ranks.
+pub const FORWARDED_PREFIX: &str = "OMPI_";
 pub const SHIM: &str = "FABWRAP_SHIM";
 pub const OWN_VARIABLES: [&str; 3] = [launch::LAUNCH, launch::AGENT, launch::CLAIM];
 
@@ -66,7 +66,7 @@ pub fn adapt(
         .map(|path| (SHIM.into(), path.into()));
     injection.variables.extend(shim);
     for (name, _) in &mut injection.variables {
-        *name = OsString::from_iter([CARRIER.as_ref(), name.as_os_str()]);
+        *name = OsString::from_iter([FORWARDED_PREFIX.as_ref(), name.as_os_str()]);
     }
     let command = OsString::from_iter([own_path.as_os_str(), " __rank".as_ref()]);
     injection.variables.push((agent.into(), command));

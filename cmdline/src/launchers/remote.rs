@@ -22,7 +22,7 @@ pub fn is_mpi_launcher(words: &[OsString]) -> bool {
     runs(words, &LAUNCHERS)
 }
 
-/// Also behind its interpreter.
+/// Also as `python torchrun` or `python -m torch.distributed.run`.
 pub fn is_torchrun(words: &[OsString]) -> bool {
     let is_module = |word: &OsString| super::identify::TORCHRUN.iter().any(|it| word == it);
     runs(words, &["torchrun", "python", "python3"])
@@ -30,14 +30,14 @@ pub fn is_torchrun(words: &[OsString]) -> bool {
             .any(|at| runs(&words[at..], &["torchrun"]) || is_module(&words[at]))
 }
 
-/// If it can be nothing else, also to a shell or as an argument.
+/// `None` unless `word` is a plain host name, which cannot be misread as shell syntax or an option.
 pub fn host_name(word: &str) -> Option<String> {
     let fits = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
     let is_name = (1..=255).contains(&word.len()) && word.chars().all(fits);
     (is_name && !word.starts_with('-')).then(|| word.into())
 }
 
-/// Where a remote shell's command leads, if it starts a daemon there.
+/// The destination of an ssh or rsh command, if that starts an MPI daemon there.
 pub fn daemon_host(words: &[OsString]) -> Option<String> {
     runs(words, &SHELLS).then_some(())?;
     let mut words = words[1..].iter().map(|it| it.to_string_lossy());
@@ -55,7 +55,7 @@ pub fn daemon_host(words: &[OsString]) -> Option<String> {
     host_name(destination.rsplit('@').next()?).filter(|_| starts_daemon)
 }
 
-/// Those on a launcher's command line, as in `-H n1:4,n2:4`.
+/// The hosts on a launcher's command line, as in `-H n1:4,n2:4`.
 pub fn listed_hosts(words: &[OsString]) -> Vec<String> {
     if !is_mpi_launcher(words) {
         return Vec::new();
@@ -63,7 +63,7 @@ pub fn listed_hosts(words: &[OsString]) -> Vec<String> {
     // The program may have such an option too, and its value may be a secret.
     let roles = roles(words, Launcher::Hydra);
     let is_list = |&at: &usize| {
-        roles[at] == Role::Launchers && HOST_OPTIONS.iter().any(|it| words[at - 1] == *it)
+        roles[at] == Role::LauncherArgument && HOST_OPTIONS.iter().any(|it| words[at - 1] == *it)
     };
     let list = (1..words.len())
         .find(is_list)

@@ -21,14 +21,14 @@ const TORCHRUN_WITHOUT_VALUE: &str = "m module no-python run-path standalone use
 const TORCHRUN_WITH_VALUE: &str = "local-addr log-dir master-addr master-port max-restarts
     monitor-interval nnodes node-rank nproc-per-node r rdzv-backend rdzv-conf rdzv-endpoint rdzv-id
     redirects role start-method t tee";
-/// Their values are whatever the user likes.
+/// Options whose values are free text, and so may hold a secret.
 const FREE_TEXT: &str = "bb comment extra gtool rdzv-conf rdzv_conf";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Role {
     Program,
     /// One of the launcher's options, or a value that only the launcher reads.
-    Launchers,
+    LauncherArgument,
     /// Has a list of variables, after the `=` if it is an option too.
     Exports,
     /// The value of this variable.
@@ -48,7 +48,7 @@ pub fn kind_by_name(name: &str) -> Launcher {
     }
 }
 
-/// Whether it is an option of some `mpirun`. These are words behind one dash.
+/// Whether it is an option of some `mpirun`. Their long options may have a single dash.
 pub fn is_mpi_option(word: &str) -> bool {
     word.starts_with('-') && !word.contains('=') && mpi(&[word.into(), "".into()]).is_some()
 }
@@ -108,7 +108,7 @@ pub fn roles(words: &[OsString], kind: Launcher) -> Vec<Role> {
         let mut program = part.end_of_flags();
         if kind == Launcher::MpirunRsh {
             let hosts = program..mpirun_rsh::after_hosts(words, &part).unwrap_or(program);
-            roles[hosts.clone()].fill(Role::Launchers);
+            roles[hosts.clone()].fill(Role::LauncherArgument);
             let is_setting = |word: &&OsString| word.as_bytes().contains(&b'=');
             program = hosts.end + words[hosts.end..].iter().take_while(is_setting).count();
         }
@@ -122,7 +122,7 @@ pub fn roles(words: &[OsString], kind: Launcher) -> Vec<Role> {
 
 /// `words` are a known option and its values.
 fn of_option(words: &[OsString], name: &str, kind: Launcher) -> Vec<Role> {
-    let mut roles = vec![Role::Launchers; words.len()];
+    let mut roles = vec![Role::LauncherArgument; words.len()];
     let last = words.len() - 1;
     let text = |index: usize| words[index].to_string_lossy();
     if kind == Launcher::Srun {

@@ -14,7 +14,7 @@ pub fn values(words: &[OsString]) -> Option<usize> {
     fabwrap_record::srun::takes_next_word(word).map(usize::from)
 }
 
-/// Any unique start of an option's name will do.
+/// srun accepts any unique prefix of an option's name.
 pub fn is_export(name: &str) -> bool {
     name.len() >= "exp".len() && "export".starts_with(name)
 }
@@ -90,7 +90,7 @@ fn add_to_exports(
     Ok(())
 }
 
-/// Those that count: srun stops reading at `NONE`. A comma between quotes does not separate.
+/// The entries before `NONE`, where srun stops reading. A comma between quotes does not separate.
 fn entries(list: &[u8]) -> Vec<&[u8]> {
     let mut quote = None;
     let all = list.split(|&byte| {

@@ -5,7 +5,7 @@ use fabwrap_record::settings::is_setting;
 
 use crate::launchers;
 
-/// Kept in any letter case. The rules look for `env`.
+/// Kept in any letter case. Rules look for `env` in a recorded command.
 const WORDS: [&str; 10] = [
     "",
     "-",
@@ -18,7 +18,7 @@ const WORDS: [&str; 10] = [
     "true",
     "false",
 ];
-/// A number with more is no count or size.
+/// A longer number is not a count or a size, and may be a secret.
 const MOST_DIGITS: usize = 15;
 /// Where a password is as likely as a number: after `-p`, or attached to a short option.
 const MOST_DOUBTFUL_DIGITS: usize = 3;
@@ -68,7 +68,7 @@ pub fn judge(word: &str, masked: &str, before: &str) -> Judgement {
     match setting {
         _ if masked != word => Judgement::Shown(otherwise),
         _ if is_plain_value => Judgement::Shown(word.into()),
-        // A rank's settings are recorded anyway. With other signs it may be a script.
+        // A rank's settings are recorded anyway. With other characters it may be a script.
         Some(setting) if is_made_of(value, "_-.,:/=^+%") => {
             Judgement::Shown(format!("{name}{}", secrets::mask_variable(setting, value)))
         }
@@ -96,7 +96,7 @@ pub fn is_one_name(word: &str) -> bool {
     !word.contains(char::is_whitespace) && !first.contains('=')
 }
 
-/// The name of an option or a variable. One in small letters is shown only with its value.
+/// The name of an option or a variable. A lower-case name is shown only with its value.
 fn is_shown_alone(first: char) -> bool {
     first == '-' || first.is_ascii_uppercase()
 }

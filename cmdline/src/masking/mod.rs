@@ -22,7 +22,7 @@ use harmless::Judgement;
 const TIMEOUT: Duration = Duration::from_millis(500);
 /// Each costs a metadata server one request.
 const MOST_PATHS: usize = 128;
-/// As in `env A=1 numactl -l python`. Each costs one request for each folder of `PATH`.
+/// Words that are looked up in `PATH`, as in `env A=1 numactl -l python`. Each costs a request per folder.
 const MOST_PROGRAMS: usize = 4;
 
 /// A command as it may be recorded before any file system has been asked.
@@ -66,7 +66,7 @@ impl Draft {
                 Role::Program if harmless::is_one_name(word) => {
                     Judgement::Shown(own_secrets_masked(word))
                 }
-                Role::Launchers if !word.contains(char::is_whitespace) => {
+                Role::LauncherArgument if !word.contains(char::is_whitespace) => {
                     Judgement::Shown(own_secrets_masked(word))
                 }
                 Role::Value(name) if is_setting(name.as_bytes()) => {
@@ -98,7 +98,7 @@ impl Draft {
         !self.candidates.is_empty()
     }
 
-    /// Both questions go to a file system, which may hang.
+    /// Both callbacks access a file system, which may hang.
     pub fn with_paths(
         mut self,
         exists: impl Fn(&Path) -> bool,
@@ -148,7 +148,7 @@ fn roles(words: &[OsString], texts: &[String], kind: Launcher) -> Vec<Role> {
     roles
 }
 
-/// Without its dashes, since `-pA100` is a partition here.
+/// The dashes are set aside first, since `-pA100` is a partition here and not a password.
 fn own_secrets_masked(word: &str) -> String {
     let rest = word.trim_start_matches('-');
     word[..word.len() - rest.len()].to_owned() + &secrets::mask_text(rest)

@@ -67,7 +67,7 @@ pub struct Finding {
     pub step: Option<usize>,
     /// The job cannot go on, or has failed, because of it.
     pub stops_job: bool,
-    /// The blamed, never those who only wait.
+    /// The ranks that are blamed, never those that only wait.
     pub ranks: BTreeSet<RankId>,
     pub hosts: BTreeSet<String>,
     /// Where the rule can tell which RDMA ports of those hosts are at fault.
@@ -75,7 +75,7 @@ pub struct Finding {
     /// The ports at which it shows, if they are not to blame.
     pub affected_ports: BTreeSet<Port>,
     pub gpus: BTreeSet<GpuName>,
-    /// The pairs of hosts, each in order, between which it shows. Not both need be to blame.
+    /// The pairs of hosts between which it shows, each sorted by name. It may blame only one of a pair.
     pub paths: BTreeSet<[String; 2]>,
     /// The variables, limits, libraries and port settings that it is about.
     pub settings: BTreeSet<Subject>,
@@ -189,7 +189,7 @@ impl Finding {
         [self].into_iter().chain(&self.symptoms)
     }
 
-    /// The two hosts, if it blames the way between them and neither by itself.
+    /// The two hosts, if it blames the path between them and neither host by itself.
     pub fn blamed_path(&self) -> Option<&[String; 2]> {
         let is_blamed = |path: &&[String; 2]| self.hosts.iter().eq(path.iter());
         self.paths.first().filter(is_blamed)
@@ -199,8 +199,8 @@ impl Finding {
         self.level < Level::Note
     }
 
-    /// Whether it is held against its hosts, ports, GPUs and pair, wherever jobs are counted. Ask
-    /// it of no symptom: that is its cause's fault, and may show on innocent hosts.
+    /// Whether it counts against its hosts, ports, GPUs and pair in statistics over many jobs. Do
+    /// not call this on a symptom, which may show on healthy hosts.
     pub fn counts_against_hosts(&self) -> bool {
         let has_no_host_in_common = self.paths.len() > 1 && self.hosts.len() > 1;
         self.is_above_note() && self.domain().is_of_cluster() && !has_no_host_in_common
@@ -211,15 +211,15 @@ impl Finding {
         members.all(|it| self.hosts.contains(it.node.host))
     }
 
-    /// For a flaw that a job can bring along itself, in its script, its image or its libraries.
-    /// Only a host that is free of it shows that the others are at fault.
+    /// For a fault that may come from the job's script, image or libraries. The nodes are blamed
+    /// only if some host of the job does not have it.
     pub(crate) fn may_be_jobs_own(&mut self, job: &Job) {
         if self.domain() == Domain::Node && self.names_every_host(job) {
             self.rule.domain = Domain::Unknown;
         }
     }
 
-    /// Whether the job has failed or still stands because of it, as far as can be told.
+    /// Whether the job has failed or still hangs because of it, as far as can be told.
     pub fn has_stopped_job(&self) -> bool {
         self.stops_job && self.is_above_note() && self.state == State::Ongoing
     }

@@ -13,8 +13,8 @@ pub enum Avoid {
 }
 
 impl Avoid {
-    /// None of a fault that has passed without harm. Where something else has stopped the job, a
-    /// rerun would fail again, so a host that was merely slow or at risk is no reason for one.
+    /// A fault that has passed without harm gives none. If a fault outside the cluster has stopped
+    /// the job, a rerun would fail again, so hosts that were only slow or at risk are left out.
     pub fn after(job: &Job, findings: &[Finding]) -> BTreeSet<Self> {
         let is_own_failure = |it: &Finding| it.has_stopped_job() && !it.domain().is_of_cluster();
         let would_fail_again = findings.iter().any(is_own_failure);

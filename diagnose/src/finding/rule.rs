@@ -21,7 +21,7 @@ pub struct Rule {
     pub(crate) causes: &'static [Causes],
     /// It measures or compares in a way of its own what another rule may have found already.
     pub(crate) restates: bool,
-    /// It is a guess at why the job stands, which the waiting that it explains does not prove.
+    /// It is a guess at why the job hangs. The waits that it explains do not prove it.
     pub(crate) is_guess: bool,
 }
 
@@ -195,7 +195,7 @@ impl Rule {
 }
 
 impl Domain {
-    /// Whether it is the site's to mend, and would hit another job in that place too.
+    /// Whether the site must fix it, and it would hit another job in that place too.
     pub fn is_of_cluster(self) -> bool {
         matches!(self, Self::Node | Self::Fabric)
     }
@@ -207,7 +207,7 @@ impl Domain {
 }
 
 impl Effect {
-    /// Whether the job stands or fails, rather than crawls or is at risk.
+    /// Whether the job hangs or fails, and is not only slow or at risk.
     pub fn stops_job(self) -> bool {
         self.is_harm()
             && !matches!(
@@ -216,7 +216,7 @@ impl Effect {
             )
     }
 
-    /// Whether it makes a cause of the suspect that explains it.
+    /// Whether it raises the suspect that explains it to a cause.
     pub(crate) fn is_harm(self) -> bool {
         !matches!(
             self,

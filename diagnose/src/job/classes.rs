@@ -143,7 +143,7 @@ pub fn class<'a>(job: &Job<'a>, connection: &Connection<'a>) -> Option<Class<'a>
     let (rank, remote) = (connection.from.rank, connection.remote);
     let qp = &connection.from.qp.description;
     let requested = remote.dscp(qp.local.link).and(remote.traffic_class)?;
-    // DEVX commands hold only the DSCP, and pass the driver's override by.
+    // DEVX commands hold only the DSCP, and bypass the driver's override.
     let is_devx = qp.direct.is_some_and(|direct| direct.devx);
     let overridden = overridden(connection).filter(|_| !is_devx);
     let inferred = overridden.map_or(requested, |(class, _)| class);
@@ -164,7 +164,8 @@ pub fn class<'a>(job: &Job<'a>, connection: &Connection<'a>) -> Option<Class<'a>
     })
 }
 
-/// The global value beats all. Rules apply to RoCE v2, the most specific first. Datagrams escape both.
+/// The global value has priority. Rules apply to RoCE v2, the most specific first. Neither applies
+/// to datagrams.
 fn overridden(connection: &Connection) -> Option<(u8, Origin<'static>)> {
     let from = connection.from;
     let facts = from

@@ -9,7 +9,7 @@ use super::{Job, Member, RankId, limits};
 use crate::settings::is_per_rank;
 use crate::text;
 
-/// Those that jobs run into. Others follow the size of a host's memory.
+/// The limits that jobs run into. Others follow the size of a host's memory.
 const LIMITS: [&str; 4] = ["memlock", "stack", "as", "data"];
 
 /// A rank's facts by name.

@@ -37,7 +37,7 @@ impl<'a> Imposer<'a> {
     }
 }
 
-/// Who set the value that binds, which is the soft one.
+/// Who set the soft limit, which is the one that is enforced.
 pub fn imposer<'a>(job: &Job, rank: &Member<'a>, name: &str) -> Imposer<'a> {
     let Some(own) = rank.limit(name) else {
         return Imposer::Unknown;
@@ -54,7 +54,7 @@ pub fn imposer<'a>(job: &Job, rank: &Member<'a>, name: &str) -> Imposer<'a> {
     }
 }
 
-/// The limit on locked memory that binds it, if any does.
+/// The limit on locked memory that is enforced for the rank, if any.
 pub fn memlock(rank: &Member) -> Option<u64> {
     let soft = rank.limit("memlock")?.soft;
     soft.filter(|_| !rank.record().may_exceed_memlock)

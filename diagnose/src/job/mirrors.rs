@@ -1,8 +1,8 @@
 //! Finds the peers of queue pairs that have no address for them, as the kernel lists them.
 //!
-//! A peer has the same two queue-pair numbers, swapped. Like hosts give out like numbers, so several may have.
-//! Among those, the ends of a connection with nothing on its way also mirror each other's sequence numbers. Those
-//! that are left over belong together.
+//! A peer has the same two queue-pair numbers, swapped. Identical hosts give out the same numbers,
+//! so several queue pairs may match. Among those, the ends of a connection with no packets in
+//! flight also mirror each other's sequence numbers. Those that are left over belong together.
 
 use fabwrap_record::log::QpNumber;
 use foldhash::HashMap;
@@ -77,7 +77,7 @@ impl<'a> Mirrors<'a> {
         let exact = key.into_iter().flat_map(|key| self.exact(key));
         let left_over = key.filter(|&key| self.is_left_over(key));
         let left_over = left_over.and_then(|key| self.left_over.get(&swapped(key.0)));
-        // Between two that each mirror themselves, one would have got more than the other sent.
+        // Two that each mirror themselves cannot be peers: one would have received more than the other sent.
         let is_loop = may_be_loop(end);
         let left_over = left_over
             .into_iter()

@@ -154,7 +154,7 @@ impl<'a> Job<'a> {
         &self.ranks[step.ranks.clone()]
     }
 
-    /// In rank time.
+    /// By its duration times its number of ranks.
     pub fn longest_step(&self) -> Option<&Step> {
         let length =
             |it: &&Step| it.last_heard.since(it.started).as_millis() * it.ranks.len() as u128;

@@ -27,9 +27,9 @@ pub struct UsedPort<'a> {
     pub bytes: u64,
     /// Blocks that it posted straight to the adapter, whose bytes are not counted.
     pub posts: u64,
-    /// Some of its queue pairs show neither.
+    /// For some of its queue pairs, neither bytes nor posts are counted.
     pub is_blind: bool,
-    /// Not so under DC and EFA.
+    /// False under DC and EFA.
     pub has_connections: bool,
 }
 

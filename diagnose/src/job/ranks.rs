@@ -149,7 +149,7 @@ impl<'a> Member<'a> {
 
     /// Whether it is for a library that the rank has shown not to use, as when a site's profile sets it for all jobs.
     pub fn ignores(&self, name: &str) -> bool {
-        // Until then it may load more.
+        // Until MPI has started or the rank has ended, it may load more libraries.
         let is_settled = self.record().mpi_world.is_some() || self.exit().is_some();
         self.communicates()
             && is_settled
@@ -254,8 +254,8 @@ pub fn gather<'a>(
     (steps, members)
 }
 
-/// Whether two processes had one place in their libraries at the same time, as those of two jobs do.
-fn has_namesakes(node: Node) -> bool {
+/// Whether two processes had the same rank and communicator size at the same time, as those of two jobs do.
+fn has_duplicate_ranks(node: Node) -> bool {
     let all = node.log.processes.values();
     let by_place = all.filter_map(|it| Some((it.record.place?, it))).grouped();
     let overlap = |two: &[&ProcessLog]| two[0].exit.is_none_or(|(at, _)| at > two[1].first_seen);
@@ -263,7 +263,7 @@ fn has_namesakes(node: Node) -> bool {
 }
 
 fn candidates<'a>(node: Node<'a>, inherited: &BTreeMap<String, String>) -> Vec<Candidate<'a>> {
-    let is_one_job = !has_namesakes(node);
+    let is_one_job = !has_duplicate_ranks(node);
     let all = node.log.processes.values().map(|process| Candidate {
         node,
         process,

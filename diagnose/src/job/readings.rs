@@ -75,7 +75,7 @@ impl<'a> Sample<'a> {
         sample
     }
 
-    /// All that like runs have in common.
+    /// The subjects that comparable runs should agree on.
     pub fn subjects(&self) -> BTreeSet<Subject> {
         let (mut variables, mut libraries, mut traits) =
             (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());

@@ -11,7 +11,7 @@ use super::ranks::Owners;
 use super::{Job, Node, RankId};
 use crate::logs::SocketLog;
 
-/// For clocks that differ, and for sockets that were seen a look late.
+/// For clocks that differ, and for sockets that were seen one reading late.
 const LIFETIME_SLACK: Duration = Duration::from_secs(5);
 
 /// A socket and its owner.

@@ -101,7 +101,7 @@ impl<'a> Whereabouts<'a> {
         thread.python.map_or(Vec::new(), |it| self.dump.frames(it))
     }
 
-    /// The outermost function that is such, of each sample that has one.
+    /// For each sample, the outermost function that satisfies `is_such`, if any.
     fn found(&self, thread: &Thread, is_such: impl Fn(&str) -> bool) -> Vec<&'a str> {
         let find = |&stack: &u32| {
             let names = self.dump.frames(stack).into_iter().map(name);

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fabwrap_record::log::{CLOCK_WINDOW, Gpu, GpuClock, GpuCounter, GpuEvent, GpuId, Time};
 
-/// An Xid that comes again within this time is part of the same trouble.
-const SAME_TROUBLE: Duration = Duration::from_secs(60);
+/// An Xid that comes again within this time belongs to the same incident.
+const SAME_INCIDENT: Duration = Duration::from_secs(60);
 const MOST_CLOCKS: usize = 32;
 
 /// Something happened after the first time, and was last seen at the second.
@@ -57,7 +57,7 @@ impl GpuLogs {
             GpuEvent::UnknownUsers(id) => self.of(id).has_unknown_users = true,
             GpuEvent::Xid(id, xid) => {
                 let [first, last] = self.of(id).xids.entry(xid).or_insert([at; 2]);
-                if at > *last + SAME_TROUBLE {
+                if at > *last + SAME_INCIDENT {
                     *first = at;
                 }
                 *last = at;
@@ -104,13 +104,14 @@ impl GpuLog {
         self.gpu = gpu;
     }
 
-    /// Since it was first read. A growing counter is logged as that doubles, so it may be up to twice this.
+    /// Since it was first read. A counter is logged each time its growth doubles, so the true
+    /// growth may be twice this.
     pub fn growth(&self, counter: GpuCounter) -> Option<u64> {
         let first = self.first_counts.get(&counter)?;
         Some(self.gpu.counts.get(&counter)?.saturating_sub(*first))
     }
 
-    /// When that part of its health last did.
+    /// When that part of its health last changed.
     pub fn changed(&self, part: GpuPart) -> Option<Between> {
         self.changes.get(&part).copied()
     }
@@ -119,7 +120,7 @@ impl GpuLog {
         Some(self.clocks.last()?.1)
     }
 
-    /// Its first stands for the time before that too.
+    /// The first reading also stands for the time before it.
     pub fn clock_at(&self, at: Time) -> Option<GpuClock> {
         let known = self.clocks.partition_point(|it| it.0 <= at);
         Some(self.clocks.get(known.saturating_sub(1))?.1)

@@ -23,7 +23,7 @@ impl KernelLog {
         }
     }
 
-    /// The last five to ten minutes, in which a fault shows that a long run would drown.
+    /// The last five to ten minutes. The totals of a long run would hide a recent fault.
     pub fn recent(&self) -> KernelTimes {
         let (whole, before) = (self.whole, self.marks[0]);
         KernelTimes {

@@ -15,7 +15,7 @@ use super::{
 use crate::settings::{self, Settings};
 use crate::text;
 
-/// The medians get as much room as one of so many queue pairs.
+/// The node's medians keep as many windows as one queue pair does on a node with this many.
 const FEW_SERIES: usize = 64;
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub struct NodeLog {
     pub resumed: Time,
     pub placement: PlacementLog,
     pub ended: bool,
-    /// How many lines were other than those that a healthy job writes all the time.
+    /// The number of lines, without those that a healthy job writes all the time.
     pub notable_lines: u64,
     pub lost_lines: u64,
     /// What could not be read of it, in words.

@@ -6,7 +6,7 @@ use fabwrap_record::log::{Counter, Gid, GidEntry, PortCounts, PortFacts, Time};
 
 /// Bytes. Management and the set-up of connections send less.
 const BUSY: u64 = 1 << 20;
-/// Those for which a long calm would hide a bad spell.
+/// The counters for which an average over a long run would hide a burst.
 const BURSTY: [Counter; 3] = [
     Counter::SymbolErrors,
     Counter::ReceiveErrors,

@@ -21,7 +21,7 @@ pub struct QpLog {
     history: Option<Box<History>>,
 }
 
-/// That from which a stall can be told even after it has cleared. A busy queue pair has none.
+/// The records that show a stall even after it has cleared. A busy queue pair has none.
 #[derive(Default)]
 pub struct History {
     /// Once its doorbell record has moved: at least how many blocks were posted, and when the last.

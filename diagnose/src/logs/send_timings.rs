@@ -45,7 +45,7 @@ impl Window {
 pub struct TimingLog(SmallVec<[(Traffic, Vec<Window>); 1]>);
 
 impl TimingLog {
-    /// The node has so many `queue_pairs`.
+    /// `queue_pairs` is how many the node has.
     pub(super) fn add(&mut self, traffic: Traffic, window: Window, queue_pairs: usize) {
         let found = self.0.binary_search_by_key(&traffic, |(known, _)| *known);
         let place = found.unwrap_or_else(|place| {

@@ -45,8 +45,9 @@ impl StepLog {
     }
 }
 
-/// How far the totals in the middle are from growing evenly, beside what chance does at their age.
-fn bend([before, mark, after]: [&Mark; 3], now: Time) -> f64 {
+/// How far the middle mark is from the straight line between its neighbours. It is divided by the
+/// square root of its age, to allow for random variation.
+fn deviation([before, mark, after]: [&Mark; 3], now: Time) -> f64 {
     let part =
         mark.at.since(before.at).as_secs_f64() / after.at.since(before.at).as_secs_f64().max(0.001);
     let kinds = |it: &Spent| {
@@ -70,8 +71,8 @@ impl TimeLog {
         }
         if self.marks.len() == MOST_MARKS {
             let older = self.marks[..=MOST_MARKS - LATEST_MARKS].windows(3);
-            let bends = older.map(|it| bend([&it[0], &it[1], &it[2]], at));
-            let straightest = bends.position_min_by(f64::total_cmp);
+            let deviations = older.map(|it| deviation([&it[0], &it[1], &it[2]], at));
+            let straightest = deviations.position_min_by(f64::total_cmp);
             self.marks.remove(1 + straightest.unwrap_or(0));
         }
         if self.marks.len() == self.marks.capacity() {

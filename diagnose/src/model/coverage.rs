@@ -260,16 +260,16 @@ fn rank_gaps(job: &Job) -> Vec<Gap> {
             "neither a verbs queue pair nor bulk TCP to other hosts was seen, and other transports are not counted",
         ),
     ];
-    // These would all be for want of the shim.
-    let is_said = |signal| job.is_attached() && matches!(signal, Signal::Calls | Signal::Traffic);
-    let gaps =
-        kinds
-            .into_iter()
-            .filter(|it| !is_said(it.1))
-            .filter_map(|(applies, signal, what)| {
-                let ranks = Vec::from_iter(job.ranks.iter().filter(|rank| applies(rank)));
-                (!ranks.is_empty()).then(|| signal.gap(format!("{}: {what}", job.placed(ranks))))
-            });
+    // In an attached job these are all due to the missing shim, which `attach_gaps` reports.
+    let is_reported =
+        |signal| job.is_attached() && matches!(signal, Signal::Calls | Signal::Traffic);
+    let gaps = kinds
+        .into_iter()
+        .filter(|it| !is_reported(it.1))
+        .filter_map(|(applies, signal, what)| {
+            let ranks = Vec::from_iter(job.ranks.iter().filter(|rank| applies(rank)));
+            (!ranks.is_empty()).then(|| signal.gap(format!("{}: {what}", job.placed(ranks))))
+        });
     gaps.collect()
 }
 

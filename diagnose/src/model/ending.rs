@@ -1,4 +1,4 @@
-//! When a step came apart: by a rank's death, or because it was told to end.
+//! When a step began to end: by a rank's death, or because it was told to.
 
 use std::time::Duration;
 
@@ -37,7 +37,7 @@ pub fn ending(job: &Job, step: &Step) -> Option<Time> {
 /// When a rank's watchdog gave up waiting for NCCL: it aborted a communicator, or the process.
 pub fn gave_up(job: &Job, rank: &Member) -> Option<Time> {
     let death = abnormal_end(rank);
-    // A wait in CUDA that is not seen spins.
+    // An unobserved wait in CUDA spins, and so looks like computing.
     let may_wait = |it: &Span| it.activity.is_waiting() || it.activity == Activity::Computing;
     let before = |at: Time| {
         rank.timeline()
@@ -61,7 +61,7 @@ pub fn gave_up(job: &Job, rank: &Member) -> Option<Time> {
     })
 }
 
-/// The exception that it ended of. One that it has caught and logged may be followed by any end.
+/// The exception that ended it. One that it has caught and logged may be followed by any exit status.
 pub fn raised<'a>(rank: &Member<'a>) -> Option<&'a Raised> {
     let ((at, raised), (died, exit)) = (rank.process.raised.as_ref()?, rank.exit()?);
     // Python exits with 1, unless the launcher or a failed clean-up ends it first.
@@ -111,7 +111,7 @@ pub fn deserters<'j, 'a>(job: &'j Job<'a>, step: &Step) -> Vec<(Time, &'j Member
     gone.filter(|it| Some(it.0) <= first).collect()
 }
 
-/// When the first rank's wait ran into its library's timeout, which it then failed of.
+/// When the first rank's wait ran into its library's timeout, which then ended that rank.
 pub fn timed_out(job: &Job, step: &Step) -> Option<Time> {
     let victims = job.members(step).iter().filter(|it| lost_peer(it));
     let waits = victims.filter_map(|rank| {
@@ -125,7 +125,7 @@ pub fn timed_out(job: &Job, step: &Step) -> Option<Time> {
     waits.min().filter(|_| deserters(job, step).is_empty())
 }
 
-/// When the first of its watchdogs or timeouts did.
+/// When the first of the step's watchdogs or timeouts fired.
 pub fn first_gave_up(job: &Job, step: &Step) -> Option<Time> {
     let watchdogs = job
         .members(step)
@@ -143,7 +143,7 @@ pub fn collapse(job: &Job, step: &Step) -> Option<Time> {
     deaths.map(|(at, _)| at).chain(others).min()
 }
 
-/// The last moment before the step began to come apart, or else the latest that is known.
+/// The last moment before the step's [`collapse`], or else the latest that is known.
 pub fn moment(job: &Job, step: &Step) -> Time {
     collapse(job, step).map_or(step.last_heard, |at| step.last_heard.min(at - TIE))
 }

@@ -28,8 +28,9 @@ pub fn idle_time(job: &Job) -> Option<Time> {
     idle.max()
 }
 
-/// Whether only a new dump can tell if the job waits: its ranks, or the launchers that have yet to start
-/// them, have long done the same, and some of them rest. `dumped` is when the last one was taken.
+/// Whether only a new dump can tell if the job waits: its ranks, or the launchers that have yet to
+/// start them, have long done the same, and some of them are idle. `dumped` is when the last dump
+/// was taken.
 pub fn may_wait_unseen(job: &Job, dumped: Option<Time>) -> bool {
     let is_due = |since: Time, now| {
         let due = since + job.thresholds.idle;

@@ -45,7 +45,7 @@ impl<'a> Member<'a> {
     }
 }
 
-/// The ranks on which the option has come to nothing, in words.
+/// The ranks on which `--nccl-events` shows nothing, in words.
 pub(super) fn gaps(job: &Job) -> impl Iterator<Item = String> {
     let ranks = job.ranks.iter();
     let ranks = ranks.filter_map(|rank| Some((why_unseen(rank)?, rank)));

@@ -1,5 +1,5 @@
 //! What the rules read: what each rank is doing, what moves on each link, and what was not seen.
-//! Each source of observations is lowered to these once.
+//! Each source of observations is converted to these once.
 
 pub mod attached;
 pub mod coverage;

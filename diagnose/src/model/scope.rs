@@ -42,7 +42,7 @@ pub struct Scope<'a> {
     /// The TCP pairs that carry data between hosts.
     pub bulk: Vec<TcpPair<'a>>,
     pub departures: Departures<'a>,
-    /// The last moment before it came apart, or else the latest that is known.
+    /// The last moment before the step began to end, or else the latest that is known.
     pub moment: Time,
     pub standstill: Option<Standstill<'a>>,
     /// If some rank waits for NCCL in that standstill.

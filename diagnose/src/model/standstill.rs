@@ -241,7 +241,7 @@ impl<'a> Still<'a> {
         let in_doubt = (may_work && works.is_none()) || activity != span.activity;
         let may_work_alone = match span.activity {
             Activity::Waiting => false,
-            // It began well into the silence, so others came before it.
+            // This wait began long after the last progress, so other waits came before it.
             Activity::WaitingForGpu => {
                 let Thresholds { stall, idle } = job.thresholds;
                 span.since > span.last_progress + stall * 2 && at < span.since + idle

@@ -144,7 +144,7 @@ impl Activity {
         matches!(self, Self::Waiting | Self::WaitingForGpu)
     }
 
-    /// It may be work.
+    /// Whether it may be work.
     pub fn is_work(self) -> bool {
         self.is_heavy_work() || self == Self::Intermittent
     }

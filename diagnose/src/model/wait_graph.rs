@@ -9,7 +9,7 @@ use super::standstill::{Standstill, Still};
 use crate::grouping::Grouping;
 use crate::job::{Member, RankId};
 
-/// More than these are one fault, as when all ranks deadlock in pairs.
+/// More cycles than this count as one fault, as when all ranks deadlock in pairs.
 const MOST_CYCLES: usize = 8;
 
 /// Whole groups are waited for through one vertex, so that edges grow with ranks and not with their square.

@@ -95,7 +95,7 @@ impl RailLog {
     /// Those that were behind in every all-to-all, the worst first.
     ///
     /// A slow sender makes all of its receivers late, and the other way round. So the side with
-    /// fewer such hosts is the guilty one.
+    /// fewer such hosts is at fault.
     pub fn laggards(&self) -> Vec<Laggard<'_>> {
         let [senders, receivers] = [Side::Sending, Side::Receiving].map(|side| {
             let mut hosts = self.ranking(side);

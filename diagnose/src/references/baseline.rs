@@ -22,7 +22,7 @@ pub struct Change<'a> {
     pub departure: Departure<'a>,
 }
 
-/// All that later runs are held against.
+/// All that later runs are compared with.
 pub fn summary(name: &str, job: &Job) -> Baseline {
     let ports = used_ports(job);
     let sample = Sample::whole(job, &ports);

@@ -1,5 +1,5 @@
-//! A majority cannot see a fault that all hosts share. So a job is also held against a profile, and
-//! against an earlier good run. A departure from either tells the rules which side of a difference
+//! A majority cannot see a fault that all hosts share. So a job is also compared with a profile,
+//! and with an earlier good run. A departure from either tells the rules which side of a difference
 //! is wrong.
 
 pub mod baseline;

@@ -79,7 +79,7 @@ impl<'p, 'a> Judge<'p, 'a> {
                 continue;
             };
             let it = self.entries[index].0;
-            if it.wanted == Wanted::Any || self.is_beside_rails(it, &reading) {
+            if it.wanted == Wanted::Any || self.is_exempt_port(it, &reading) {
                 continue;
             }
             let holds = |values: &Vec<String>| holds(subject, &it.wanted, values);
@@ -149,7 +149,7 @@ impl<'p, 'a> Judge<'p, 'a> {
     }
 
     /// No job shows which of an idle node's ports are meant, and slower ones serve storage or logins.
-    fn is_beside_rails(&self, it: &Expectation, reading: &Reading) -> bool {
+    fn is_exempt_port(&self, it: &Expectation, reading: &Reading) -> bool {
         let (Some(port), Some(_)) = (reading.port, self.idle) else {
             return false;
         };
@@ -340,7 +340,8 @@ fn wanted_words(subject: &Subject, wanted: &Wanted) -> String {
     }
 }
 
-/// The least that the profile wants of an idle port, or of their number. To lift that counts as the most.
+/// The least that the profile wants of an idle port, or of the number of ports. A value of `any`
+/// gives `u64::MAX`.
 pub fn stated_for<'p>(
     expectations: impl Iterator<Item = &'p Expectation>,
     subject: &Subject,

@@ -1,5 +1,5 @@
-//! Holds each pair's speed against that in a good run: the least that its sends take now against
-//! the most that they took then, so that late polls feign nothing.
+//! Compares each pair's speed with that in a good run: the lower bound of its send times now with
+//! their upper bound then, so that late polls cannot make it look slow.
 
 use std::collections::{BTreeMap, BTreeSet};
 

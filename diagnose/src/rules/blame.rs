@@ -1,11 +1,11 @@
-//! How a rule starts a finding of its step, and names whom that blames.
+//! Helpers that start a finding for a step, and name the ranks and hosts that it blames.
 
 use super::prelude::*;
 use crate::job::ports::UsedPort;
 use crate::model::ending::{gave_up, lost_peer};
 
 impl Scope<'_> {
-    /// One that has held since the step began.
+    /// A finding that has held since the step began.
     pub(super) fn finding(
         &self,
         rule: Rule,

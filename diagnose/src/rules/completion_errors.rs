@@ -111,14 +111,15 @@ fn gave_up(job: &Job, place: Place, failures: &[Failed]) -> Option<Finding> {
     Some(finding)
 }
 
-/// Only the first one's rank is blamed for access errors, since a failed request often fails at both ends.
+/// An access error blames only the rank that failed first, since a request often fails at both ends.
 fn refused(job: &Job, failures: &[Failed]) -> Option<Finding> {
     let &(link, failure) = failures.first()?;
     let (connection, error) = (link.rdma()?, failure.completion?);
     let (sender, receiver) = (connection.from.rank, connection.to.map(|to| to.rank));
     let who = job.placed([sender]);
     if failure.kind == FailureKind::NoBuffers {
-        let mut finding = stalled_pair::refusing(job, receiver.unwrap_or(sender), failure.at);
+        let mut finding =
+            stalled_pair::receiver_not_ready(job, receiver.unwrap_or(sender), failure.at);
         if receiver.is_none() {
             let peer = connection.address();
             finding.summary =

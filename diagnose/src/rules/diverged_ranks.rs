@@ -40,7 +40,8 @@ pub fn dispute<'a>(standstill: &Standstill<'a>, cycle: &BTreeSet<RankId>) -> Opt
     let disputes = entered.into_values().filter_map(|it| {
         different_calls(standstill, it).or_else(|| different_counts(standstill, cycle, it))
     });
-    // A rank that waits in one group is absent from the next, but the one that began it is odd in all of its own.
+    // A rank that waits in one communicator is missing from the next too. The rank that caused the
+    // hang differs in all of its communicators.
     let by_odd = disputes.grouped_by(|it| it.odd.clone()).into_iter();
     let (_, alike) = by_odd.min_by_key(|(odd, alike)| (odd.len(), Reverse(alike.len())))?;
     alike
@@ -100,7 +101,7 @@ fn judge(scope: &Scope, standstill: &Standstill, cycle: &BTreeSet<RankId>) -> Op
     Some(finding)
 }
 
-/// For what ranks have enqueued with NCCL, and no longer wait in.
+/// For NCCL calls that have returned after enqueuing, so that no rank waits in them.
 fn enqueued(scope: &Scope) -> Option<Finding> {
     match (&scope.holdup, &scope.standstill) {
         (Some(Holdup::Disagreement(it)), Some(standstill)) => {

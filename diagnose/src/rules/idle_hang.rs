@@ -1,4 +1,4 @@
-//! `idle-hang`: ranks wait for each other, agree on their collectives, and nothing is on its way.
+//! `idle-hang`: ranks wait for each other, agree on their collectives, and no message is in flight.
 
 use fabwrap_record::log::Blocked;
 
@@ -51,7 +51,8 @@ fn judge(scope: &Scope, cycle: &Cycle) -> Option<Finding> {
         finding.level = Level::Suspect;
     }
 
-    // One rank may be left in a call that its only partner has finished. That one did no wrong, but the pair is the place.
+    // One rank may be left in a call that its only partner has finished. The partner is not at
+    // fault, but both hosts are named.
     let concerned = if standstill.ranks.len() == 2 {
         standstill.ranks.keys().copied().collect()
     } else {
@@ -142,7 +143,7 @@ fn on_gpus(scope: &Scope) -> Option<Finding> {
     Some(finding)
 }
 
-/// What is known of whether the fabric has done its part.
+/// A line that says whether all RDMA sends of these ranks are known to have arrived.
 fn delivery(scope: &Scope, ranks: &BTreeSet<RankId>) -> String {
     let theirs = scope.rdma().filter(|it| ranks.contains(&it.from.rank));
     let connections = Vec::from_iter(theirs.filter(|it| it.datagrams.is_none() && it.to.is_some()));
@@ -165,7 +166,7 @@ fn delivery(scope: &Scope, ranks: &BTreeSet<RankId>) -> String {
     }
 }
 
-/// For ranks that wait for each other: whether TCP has done its part, if it is what they depend on.
+/// The same for TCP, if these ranks depend on it.
 fn tcp_delivery(job: &Job, ranks: &BTreeSet<RankId>) -> Option<String> {
     let is_theirs =
         |it: &TcpConnection| ranks.contains(&it.from.rank) || ranks.contains(&it.to.rank);

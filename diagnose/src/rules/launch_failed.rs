@@ -1,4 +1,4 @@
-//! `launch-failed`: the job's command has failed, and no rank was seen to.
+//! `launch-failed`: the job's command has failed, and no rank was seen to fail.
 
 use fabwrap_record::log::{Launcher, Status};
 

@@ -7,7 +7,7 @@ use crate::job::whereabouts::Whereabouts;
 use crate::model::launch::{Starter, starters};
 use obstacle::Obstacle;
 
-/// Those who did get through wait for the rest.
+/// The processes that did connect wait for the rest.
 const AWAITED: Causes = causes(&[Absence, Deadlock, Abort], Anywhere, Always);
 pub const RULE: Rule = Rule::new("launch-stuck", Domain::Unknown, 22, Signal::Stacks)
     .shows(NoConnect)
@@ -23,7 +23,7 @@ struct Held<'a> {
     since: Time,
 }
 
-/// Those whose obstacle is not explained by what the others do.
+/// The processes whose obstacle is not explained by what the others do.
 fn held<'a>(model: &Model<'a>, starters: &'a [Starter<'a>]) -> Vec<Held<'a>> {
     let job = model.job;
     // A spare node waits at the rendezvous of a job that runs.
@@ -49,7 +49,7 @@ fn held<'a>(model: &Model<'a>, starters: &'a [Starter<'a>]) -> Vec<Held<'a>> {
         })
     });
     let mut all = Vec::from_iter(all);
-    all.retain(|it| it.obstacle.is_seen() || !has_other_reason);
+    all.retain(|it| it.obstacle.is_independent() || !has_other_reason);
     all
 }
 
@@ -57,7 +57,7 @@ fn judge(model: &Model) -> Option<Finding> {
     let job = model.job;
     let starters = (!job.succeeded()).then(|| starters(job))?;
     let held = held(model, &starters);
-    let Some(first) = held.iter().min_by_key(|it| it.obstacle.clarity()) else {
+    let Some(first) = held.iter().min_by_key(|it| it.obstacle.precedence()) else {
         return unexplained(model, &starters);
     };
     let lasted = first.starter.moment.since(first.since);

@@ -10,7 +10,7 @@ pub const RULE: Rule = Rule::new("missing-ranks", Domain::Unknown, 20, Signal::P
     .shows(Absence)
     .causes(&[AWAITED])
     .guess();
-// The probe knows itself who has come.
+// Needing `Traffic` leaves out the probe, which reports its own missing ranks.
 pub const CHECK: Check = Check::single(&[RULE], &[Signal::Traffic], judge);
 
 fn judge(scope: &Scope) -> Option<Finding> {
@@ -26,7 +26,7 @@ fn judge(scope: &Scope) -> Option<Finding> {
         .iter()
         .flat_map(|it| it.ranks.values())
         .filter_map(Still::whereabouts);
-    // Nor are they waited for by a rank that has not even reached the store.
+    // A rank that has not even reached the store does not wait for them.
     let level =
         Level::suspect_or_note(standstill.is_some() && !stacks.any(|it| it.connects_to_store()));
     let mut finding = scope.finding(RULE, level, NO_RANKS);

@@ -1,4 +1,4 @@
-//! A rule is a pure function from the model to findings, in a file with what it declares of them.
+//! A rule is a pure function from the model to findings. Its file also declares its id and properties.
 //! It never sees another rule's findings: the resolver relates them afterwards.
 
 mod blame;
@@ -95,7 +95,7 @@ enum Run {
     Step(&'static [Signal], fn(&Scope) -> Vec<Finding>),
     /// The same, where a step has one finding at most.
     Single(&'static [Signal], fn(&Scope) -> Option<Finding>),
-    /// Once, for what is not bound to one step. It says itself which step a finding is of.
+    /// Once, for what is not bound to one step. It sets each finding's step itself.
     Job(fn(&Model) -> Vec<Finding>),
 }
 

@@ -81,7 +81,7 @@ fn unmatched(job: &Job, all: &[Mismatch], standstill: &Standstill) -> Finding {
     finding
 }
 
-/// A member that gets more than it expects fails, where one that gets less hangs.
+/// A rank that receives more data than it expects fails, while one that receives less hangs.
 fn fatal_disagreement(scope: &Scope) -> Option<Finding> {
     let deaths = scope
         .members

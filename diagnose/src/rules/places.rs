@@ -148,7 +148,7 @@ impl Place<'_> {
     }
 }
 
-/// A test is of hosts, so all its ranks there are named. It goes on, whatever it finds.
+/// The probe tests hosts, so all its ranks on a blamed host are named. No finding stops the probe.
 pub fn blame_testers(job: &Job, finding: &mut Finding) {
     let members = finding.step_members(job).iter();
     let there = members.filter(|rank| finding.hosts.contains(rank.node.host));

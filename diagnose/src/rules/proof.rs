@@ -22,7 +22,7 @@ pub fn proved_hangs<'f>(job: &Job, findings: &'f [Finding]) -> Vec<&'f Finding> 
     let links = model.links.iter();
     let stalls = links.filter_map(|link| link.rdma().zip(link.open_stall()));
     let open = stalls.filter(|(connection, _)| connection.from.gone().is_none());
-    let (spent, retrying): (Vec<_>, Vec<_>) = open.partition(|it| is_spent(job, it));
+    let (spent, retrying): (Vec<_>, Vec<_>) = open.partition(|it| is_out_of_retries(job, it));
 
     // A rank may wait for one of another step, as after MPI_Comm_spawn.
     let runs = |step: &&Step| !job.are_over(job.members(step));
@@ -56,7 +56,7 @@ pub fn proved_hangs<'f>(job: &Job, findings: &'f [Finding]) -> Vec<&'f Finding> 
             _ if cause.rule.source == Signal::Gpus => {
                 (any_blamed(has_failed) || any_blamed(has_lost_gpu)) && has_halted_all()
             }
-            // A job may live with a limit, which takes in what else is found on its hosts.
+            // A job may run on under a limit, and a limit's finding absorbs the other findings on its hosts.
             _ if cause.settings.iter().any(is_limit) => false,
             _ if cause.rule == scarcity::SHM_SMALL => false,
             _ => has_dead_connection() || has_halted_all(),
@@ -81,8 +81,8 @@ fn has_lost_gpu(job: &Job, rank: RankId) -> bool {
     job[rank].gpus().any(|it| it.gpu.is_lost)
 }
 
-/// Whether its connection has given up, or should have. One that never does gets `--idle`.
-fn is_spent(job: &Job, (connection, stall): &Stalled) -> bool {
+/// Whether the connection has used up its retries, or should have by now. With endless retries, `--idle` is the limit.
+fn is_out_of_retries(job: &Job, (connection, stall): &Stalled) -> bool {
     let from = connection.from;
     // The library resends datagrams, and a receiver's refusals use up no transport retry.
     let has_budget = !matches!(stall.proof, Proof::Datagrams(_)) && !stall.is_refused;
@@ -108,7 +108,7 @@ fn is_deadlock(job: &Job, standstill: &Standstill) -> bool {
         && ranks.all(|(&rank, still)| still.is_held(job[rank].record().pid))
 }
 
-/// A job that has worked on for long after a failure has got over it, and so may one that works now.
+/// A job that kept working long after a failure has recovered from it, and one that works now may yet recover.
 fn follows_from(job: &Job, standstill: &Standstill, cause: &Finding) -> bool {
     let mut ranks = standstill.ranks.values();
     standstill.since <= cause.since + job.thresholds.idle

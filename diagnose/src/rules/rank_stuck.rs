@@ -43,7 +43,7 @@ fn stopped(scope: &Scope) -> Vec<Finding> {
                 && rank.timeline().at(at).is_some_and(is_long)
         })
     };
-    // The ranks of a suspended job go on at a few times, and each is worth one search.
+    // The ranks of a suspended job resume at only a few distinct times, so the search is cached by time.
     let mut any_waits = BTreeMap::new();
     let mut by_state = BTreeMap::<State, Vec<(&Member, Time, Time)>>::new();
     for rank in scope.members {

@@ -34,7 +34,7 @@ pub const SPEEDS: Check = Check::step(&[], &[Signal::Ports, Signal::Traffic], sp
 const MOST_GROUPS: usize = 3;
 const MOST_TOLD: usize = 4;
 
-/// Subjects that one fault tends to spoil together.
+/// Subjects that one fault tends to change together.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Topic {
     Qos,
@@ -44,7 +44,7 @@ enum Topic {
     Software,
 }
 
-/// With the rule that finds the same difference between hosts, and what to do if it is a change.
+/// The subject's topic, the rule that finds the same difference between hosts, and what to do if it is a change.
 fn classify(subject: &Subject) -> (Topic, Rule, &'static str) {
     const QOS: &str =
         "apply the host's QoS set-up, and see that the job sets the class that it did";

@@ -10,7 +10,7 @@ pub const CHECK: Check = Check::step(&[RULE], &[Signal::Calls], |scope| {
 
 /// The share of the job's time from which a steady imbalance, or a slowdown that has passed, is more than a note.
 pub(super) const COSTLY: f64 = 0.25;
-/// Beside the good run: how many times as long the steps are, and how far what they send may differ.
+/// Compared with the good run: how many times as long the steps must be, and how far what they send may differ.
 const SLOWER: f64 = 1.15;
 const SAME_WORK: f64 = 0.1;
 
@@ -74,7 +74,7 @@ impl Part {
 
 /// Each part's nanoseconds in a step before and since, the one that has grown most first.
 pub(super) fn parts(scope: &Scope, slowdown: &Slowdown) -> Option<Vec<(Part, [f64; 2])>> {
-    // A rank that makes no CUDA call that is seen waits for its GPU in what passes for work.
+    // If none of a rank's CUDA calls is seen, its waits for the GPU look like its own work.
     let waits_unseen = |it: &Member| {
         it.node.log.calls.as_ref().is_some_and(|it| it.uses_nccl)
             && it.shares(&ALWAYS).is_some_and(|it| it.gpu == 0.0)
@@ -118,7 +118,7 @@ pub(super) fn was_costly(scope: &Scope, slowdown: &Slowdown) -> bool {
     slowdown.lost() >= whole.mul_f64(COSTLY)
 }
 
-/// With the word that a comparison would go on with.
+/// As in `20% longer` with `than`, or `2.5 times as long` with `as`.
 fn longer(times: f64) -> (String, &'static str) {
     match times < 2.0 {
         true => (format!("{} longer", text::percent(times - 1.0)), "than"),
@@ -197,7 +197,7 @@ fn beside_good_run(scope: &Scope) -> Option<Finding> {
     let times = now.nanoseconds as f64 / then.nanoseconds.max(1) as f64;
     let is_same_work = now.ranks == then.ranks
         && now.elements.abs_diff(then.elements) as f64 <= then.elements as f64 * SAME_WORK;
-    // A run that is still warming up is slower than one that was over.
+    // A run that is still warming up is slower than one that has finished.
     let is_settled = scope.is_over() || steps.windows.len() >= 15;
     (is_same_work && is_settled && times >= SLOWER).then_some(())?;
     let mut finding = scope.finding(RULE, Level::suspect_or_note(then.elements > 0), NO_RANKS);

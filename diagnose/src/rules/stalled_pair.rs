@@ -145,7 +145,7 @@ fn cite_receiver(job: &Job, finding: &mut Finding, link: &Link) {
 
 fn not_ready(job: &Job, receiver: RankId, stalls: &[Stalled]) -> Finding {
     let since = stalls.iter().map(|(_, stall)| stall.since).min();
-    let mut finding = refusing(job, receiver, since.unwrap_or_default());
+    let mut finding = receiver_not_ready(job, receiver, since.unwrap_or_default());
     let open = stalls.iter().filter(|(_, stall)| !stall.is_cleared);
     let at = moment(job, job.step_of(receiver));
     match open.map(|(_, stall)| stall.lasted()).max() {
@@ -171,8 +171,8 @@ fn not_ready(job: &Job, receiver: RankId, stalls: &[Stalled]) -> Finding {
     finding
 }
 
-/// Yet to be given its evidence.
-pub fn refusing(job: &Job, receiver: RankId, since: Time) -> Finding {
+/// A `receiver-not-ready` finding. The caller adds the evidence.
+pub fn receiver_not_ready(job: &Job, receiver: RankId, since: Time) -> Finding {
     Finding {
         summary: format!("{} posts no receive buffers for what it is sent", job.placed([receiver])),
         fix: "look at the receiver, not the fabric: have it post receives sooner or more of them, or have senders wait for credit".into(),

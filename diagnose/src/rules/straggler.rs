@@ -14,7 +14,7 @@ pub const RULE: Rule = Rule::new("straggler", Domain::Unknown, 94, Signal::Calls
     .causes(&[causes(&[LateSteps], Anywhere, Always)]);
 pub const CHECK: Check = Check::single(&[RULE], &[Signal::Calls], judge);
 
-/// Until then it may be warming up, and its stacks have yet to be sampled.
+/// A rank that has been late for less than this may be warming up, and its stacks are not yet sampled.
 const SETTLED: Duration = Duration::from_secs(15);
 
 fn judge(scope: &Scope) -> Option<Finding> {
@@ -26,7 +26,7 @@ fn judge(scope: &Scope) -> Option<Finding> {
     let onset = scope.slowdown.as_ref().filter(is_by_late_ranks);
     let since_onset =
         onset.and_then(|it| Some((Some(it), Waits::of(scope.members, &it.period)?.lateness()?)));
-    // A slowdown that has yet to last must neither make a steady straggler nor unmake one.
+    // A slowdown that has not yet lasted long enough must not change who counts as a steady straggler.
     let pending = (scope.slowdown.as_ref()).filter(|it| !slowdown::counts(scope, it));
     let until = pending.map_or(ALWAYS.end, |it| it.period.start);
     let steady = || {

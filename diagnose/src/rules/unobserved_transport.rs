@@ -13,7 +13,7 @@ const USE_RC: &str =
 const NO_OTHER_WAY: &str =
     "nothing is known to be wrong; for the fabric itself, use its vendor's tools";
 
-/// Its name, the sign of it, what is covered beside the usual, and what to do.
+/// A transport's name, how it was detected, what is still covered beyond the usual, and what to do.
 type Words<'a> = (&'a str, &'a str, Option<&'a str>, &'a str);
 
 fn words(stack: Stack) -> Words<'static> {

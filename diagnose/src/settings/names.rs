@@ -99,7 +99,7 @@ const LOCAL: &[&str] = &[
 /// Ends of the names of what says to which group a host belongs, such as an NVLink clique.
 const LABELS: &[&str] = &["_ID", "_DOMAIN", "_RACK", "_PARTITION"];
 
-/// Parts of the names of what peers must agree on, although one of those two lists has a part of it.
+/// Parts of the names of what peers must agree on. These override `PER_RANK`, `LOCAL` and `LABELS`.
 const SHARED: &[&str] = &[
     "_HCA_TYPE",
     "_NUM_HCAS",

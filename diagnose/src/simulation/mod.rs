@@ -76,7 +76,7 @@ pub fn address(rank: usize) -> Option<Gid> {
     ))
 }
 
-/// Numbers repeat across hosts, as they do in life.
+/// Numbers repeat across hosts, as they do on real clusters.
 fn toward(peer: usize) -> QpId {
     QpId(peer as u32)
 }
@@ -394,7 +394,7 @@ impl Simulation {
         judge(&Job::new(&self.logs))
     }
 
-    /// The ids of the first finding's.
+    /// The rule ids of the first finding's symptoms.
     pub fn symptoms(&self) -> String {
         Vec::from_iter(self.findings()[0].symptoms.iter().map(|it| it.rule.id())).join(" ")
     }

@@ -37,7 +37,7 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// Traffic: to the byte while single messages can be told in it, and as a [`size`] beyond.
+/// Traffic: exact bytes while single messages still show in the total, and a [`size`] beyond that.
 pub fn volume(bytes: u64) -> String {
     if bytes < 10_000_000 {
         count(bytes, "byte")

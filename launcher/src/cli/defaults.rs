@@ -1,5 +1,5 @@
-//! Defaults for options, from the site's file, the user's file and the variables. Whatever is wrong
-//! with one of them costs one warning, and only the values that are wrong.
+//! Defaults for options, from the site's file, the user's file and the variables. A faulty source
+//! gives one warning, and only its wrong values are ignored.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -92,7 +92,7 @@ fn default(
     let value: OsString = match key {
         "profile" if profiles::is_path(written.as_ref()) => beside(file, written).into(),
         "baseline" if !is_none => beside(file, written).into(),
-        // Its shell expands it.
+        // The shell that runs the command expands `~`.
         "on-finding" => written.into(),
         _ => in_home(written).into(),
     };

@@ -1,4 +1,4 @@
-//! The command line. Scripts are written against it, so it only grows.
+//! The command line. Scripts depend on it, so options are added and never removed.
 
 mod defaults;
 
@@ -116,7 +116,7 @@ pub fn parse() -> Command {
         Some(name) => {
             let definition = Command::augment_subcommands(clap::Command::new("fabwrap"));
             let matches = definition.mut_subcommand(name, with_defaults).get_matches();
-            Command::from_arg_matches(&matches).map(|command| noting_flags(command, &matches))
+            Command::from_arg_matches(&matches).map(|command| with_flag_sources(command, &matches))
         }
         None => RunOptions::from_arg_matches(&with_defaults(Cli::command()).get_matches())
             .map(Command::Run),
@@ -132,7 +132,7 @@ pub fn parse() -> Command {
     command
 }
 
-fn noting_flags(mut command: Command, matches: &ArgMatches) -> Command {
+fn with_flag_sources(mut command: Command, matches: &ArgMatches) -> Command {
     let is_flag = |option| {
         let source = matches
             .subcommand()
@@ -151,7 +151,7 @@ fn noting_flags(mut command: Command, matches: &ArgMatches) -> Command {
 }
 
 /// Each option that has a variable is also a key of the config files. Both give it a new default,
-/// and a wrong one costs only a warning: the user who meets it may not be the one who set it.
+/// and a wrong one gives only a warning, since someone other than the user may have set it.
 fn with_defaults(definition: clap::Command) -> clap::Command {
     fn keys(command: &clap::Command) -> impl Iterator<Item = &str> {
         let options = command
@@ -177,7 +177,7 @@ fn with_defaults(definition: clap::Command) -> clap::Command {
         warnings.iter().for_each(|warning| say(warning));
     }
     definition.mut_args(|mut option| {
-        // One that is unset stays, for the help.
+        // `defaults` has handled the variables that are set. The others stay, so that the help names them.
         if option.get_env().and_then(std::env::var_os).is_some() {
             option = option.env(None);
         }

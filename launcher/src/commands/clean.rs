@@ -32,7 +32,7 @@ pub struct Options {
     log_root: PathBuf,
 }
 
-/// What is kept of a folder between two visits, since there may be too many to hold open.
+/// What is kept of a folder between listing and removal, since there may be too many to hold open.
 struct Candidate {
     path: PathBuf,
     age: Duration,

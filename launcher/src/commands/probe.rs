@@ -97,7 +97,7 @@ pub fn run(given: Options) -> Result<ExitCode> {
     Ok(status.unwrap_or(ExitCode::SUCCESS))
 }
 
-/// With no wrapper around the launcher, `fabwrap exec` finds the ranks one folder. Returns only on failure.
+/// With no wrapper around the launcher, `fabwrap exec` gives the ranks a common folder. Returns only on failure.
 fn relaunch() -> anyhow::Error {
     if env::var_os(RELAUNCHED).is_some() || crate::wrapper::is_disabled() {
         return anyhow!(

@@ -21,19 +21,19 @@ pub struct Announcer {
     history: History,
     on_finding: Option<OnFinding>,
     /// Where no closing line will name the folder, the first finding does.
-    untold_folder: Option<PathBuf>,
+    folder_to_name: Option<PathBuf>,
 }
 
 impl Announcer {
-    pub fn new(on_finding: Option<OnFinding>, untold_folder: Option<PathBuf>) -> Self {
+    pub fn new(on_finding: Option<OnFinding>, folder_to_name: Option<PathBuf>) -> Self {
         Self {
             history: History::default(),
             on_finding,
-            untold_folder,
+            folder_to_name,
         }
     }
 
-    /// When a finding that is held back wants another verdict.
+    /// When the job must be judged again for a finding that is held back.
     pub fn due(&self) -> Option<Instant> {
         self.history.steady.due()
     }
@@ -41,24 +41,24 @@ impl Announcer {
     /// Of a job that `is_ending`, findings need not be steady.
     pub fn announce(&mut self, job: &Job, findings: &[Finding], is_dumping: bool, is_ending: bool) {
         let findings = Vec::from_iter(findings.iter().filter(|it| it.is_above_note()));
-        let claims = Vec::from_iter(findings.iter().map(|it| Claim::of(job, it)));
-        let news = self
+        let candidates = Vec::from_iter(findings.iter().map(|it| Candidate::of(job, it)));
+        let changes = self
             .history
-            .update(&claims, is_dumping, is_ending, Instant::now());
-        for index in news.arisen {
+            .update(&candidates, is_dumping, is_ending, Instant::now());
+        for index in changes.new {
             report::text::announce(job, findings[index]);
-            if let Some(folder) = self.untold_folder.take() {
+            if let Some(folder) = self.folder_to_name.take() {
                 let folder = text::quoted(&folder.to_string_lossy());
                 say(&format!("for more: fabwrap report {folder}"));
             }
         }
-        for Key { rule, hosts, .. } in news.cleared {
+        for Key { rule, hosts, .. } in changes.cleared {
             let hosts = host_list::fold(hosts.iter().map(String::as_str));
             let on = if hosts.is_empty() { "" } else { " on " };
             say(&format!("{}{on}{hosts} no longer holds", rule.id()));
         }
         if let Some(on_finding) = &mut self.on_finding {
-            on_finding.deliver(job, findings.into_iter().zip(news.is_ready));
+            on_finding.deliver(job, findings.into_iter().zip(changes.is_ready));
         }
     }
 
@@ -70,7 +70,7 @@ impl Announcer {
     }
 }
 
-/// What a finding is announced again for when it changes.
+/// A finding is announced again when any of these changes.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
     rule: Rule,
@@ -82,14 +82,14 @@ struct Key {
 }
 
 /// All of a finding that decides when it is announced.
-struct Claim {
+struct Candidate {
     key: Key,
     ranks: BTreeSet<Rank>,
     /// It will quote source lines once the dump that is under way is done.
     awaits_dump: bool,
 }
 
-impl Claim {
+impl Candidate {
     fn of(job: &Job, finding: &Finding) -> Self {
         let key = Key {
             rule: finding.rule,
@@ -121,39 +121,41 @@ impl Claim {
 struct History {
     steady: Steady<(BTreeSet<String>, BTreeSet<Rank>)>,
     /// Announced, and not yet withdrawn.
-    standing: BTreeSet<Key>,
+    announced: BTreeSet<Key>,
     times: BTreeMap<Key, u32>,
 }
 
 #[derive(Default)]
-struct News {
-    /// Of each claim.
+struct Changes {
+    /// Of each candidate.
     is_ready: Vec<bool>,
-    /// Indices of the claims to announce.
-    arisen: Vec<usize>,
+    /// Indices of the candidates to announce.
+    new: Vec<usize>,
     cleared: Vec<Key>,
 }
 
 impl History {
     fn update(
         &mut self,
-        claims: &[Claim],
+        candidates: &[Candidate],
         is_dumping: bool,
         is_ending: bool,
         now: Instant,
-    ) -> News {
-        let blame = |it: &Claim| (it.key.rule, (it.key.hosts.clone(), it.ranks.clone()));
-        let is_steady =
-            self.steady
-                .update(&Vec::from_iter(claims.iter().map(blame)), is_ending, now);
+    ) -> Changes {
+        let blame = |it: &Candidate| (it.key.rule, (it.key.hosts.clone(), it.ranks.clone()));
+        let is_steady = self.steady.update(
+            &Vec::from_iter(candidates.iter().map(blame)),
+            is_ending,
+            now,
+        );
 
-        let (mut news, mut before) = (News::default(), std::mem::take(&mut self.standing));
+        let (mut changes, mut before) = (Changes::default(), std::mem::take(&mut self.announced));
         let mut held_hosts = BTreeSet::new();
-        for (index, claim) in claims.iter().enumerate() {
-            let is_ready = is_steady[index] && !(is_dumping && claim.awaits_dump);
-            news.is_ready.push(is_ready);
-            let mut key = claim.key.clone();
-            while self.standing.contains(&key) {
+        for (index, candidate) in candidates.iter().enumerate() {
+            let is_ready = is_steady[index] && !(is_dumping && candidate.awaits_dump);
+            changes.is_ready.push(is_ready);
+            let mut key = candidate.key.clone();
+            while self.announced.contains(&key) {
                 key.serial += 1;
             }
             if !before.remove(&key) {
@@ -163,26 +165,27 @@ impl History {
                 }
                 let times = self.times.entry(key.clone()).or_default();
                 *times += 1;
-                news.arisen
+                changes
+                    .new
                     .extend((*times <= MOST_REPEATS).then_some(index));
             }
-            self.standing.insert(key);
+            self.announced.insert(key);
         }
 
-        // What a held finding may replace stands until that is announced or gone.
+        // A finding that a held one may replace is not withdrawn until that one is announced or gone.
         let (undecided, gone): (Vec<_>, Vec<_>) = before
             .into_iter()
             .partition(|key| !key.hosts.is_disjoint(&held_hosts));
         let is_replaced = |key: &Key| {
-            self.standing
+            self.announced
                 .iter()
                 .any(|it| !it.hosts.is_disjoint(&key.hosts))
         };
-        news.cleared = Vec::from_iter(gone.into_iter().filter(|key| {
+        changes.cleared = Vec::from_iter(gone.into_iter().filter(|key| {
             key.state == State::Ongoing && !is_replaced(key) && self.times[key] <= MOST_REPEATS
         }));
-        self.standing.extend(undecided);
-        news
+        self.announced.extend(undecided);
+        changes
     }
 }
 
@@ -214,8 +217,8 @@ mod tests {
             }
         }
 
-        fn news(&mut self, milliseconds: u64, verdict: &str) -> News {
-            let claims = Vec::from_iter(verdict.split_whitespace().map(|hosts| Claim {
+        fn changes(&mut self, milliseconds: u64, verdict: &str) -> Changes {
+            let candidates = Vec::from_iter(verdict.split_whitespace().map(|hosts| Candidate {
                 key: Key {
                     rule: Rule::all().next().unwrap(),
                     hosts: hosts.split(',').map(String::from).collect(),
@@ -228,21 +231,21 @@ mod tests {
             }));
             let now = self.start + Duration::from_millis(milliseconds);
             self.history
-                .update(&claims, self.is_dumping, self.is_ending, now)
+                .update(&candidates, self.is_dumping, self.is_ending, now)
         }
 
         /// Returns what is announced, with `-` in front of what no longer holds.
         fn at(&mut self, milliseconds: u64, verdict: &str) -> String {
-            let (news, findings) = (
-                self.news(milliseconds, verdict),
+            let (changes, findings) = (
+                self.changes(milliseconds, verdict),
                 Vec::from_iter(verdict.split(' ')),
             );
-            let arisen = news.arisen.iter().map(|&index| findings[index].into());
-            let cleared = news
+            let new = changes.new.iter().map(|&index| findings[index].into());
+            let cleared = changes
                 .cleared
                 .into_iter()
                 .map(|key| format!("-{}", Vec::from_iter(key.hosts).join(",")));
-            Vec::from_iter(arisen.chain(cleared)).join(" ")
+            Vec::from_iter(new.chain(cleared)).join(" ")
         }
 
         fn due(&self) -> Option<u128> {
@@ -256,10 +259,10 @@ mod tests {
         assert_eq!(run.at(0, "n1,n2"), "");
         assert_eq!(run.at(750, "n2"), "");
         assert_eq!(run.due(), Some(1750));
-        assert_eq!(run.news(1500, "n2").is_ready, [false]);
+        assert_eq!(run.changes(1500, "n2").is_ready, [false]);
         assert_eq!(run.at(1750, "n2"), "n2");
         assert_eq!(run.due(), None);
-        assert_eq!(run.news(2000, "n2").is_ready, [true]);
+        assert_eq!(run.changes(2000, "n2").is_ready, [true]);
         assert_eq!(run.at(3000, "n2"), "");
         assert_eq!(run.at(4000, ""), "-n2");
     }

@@ -22,7 +22,7 @@ use nix::sys::signal::SigSet;
 use nix::unistd::{ForkResult, dup2_stderr, fork, pipe2, setsid};
 
 use super::monitor::End;
-use super::options::Outlets;
+use super::options::FindingOutputs;
 use super::ownership::Ownership;
 use super::watch;
 use crate::output::say;
@@ -40,16 +40,16 @@ pub struct Options {
     #[arg(long)]
     task: Option<u32>,
     #[command(flatten)]
-    outlets: Outlets,
+    outputs: FindingOutputs,
 }
 
 /// `task` is the pid of the task that is about to start.
-pub fn start(config: &LaunchConfig, task: Option<u32>, outlets: &Outlets) {
+pub fn start(config: &LaunchConfig, task: Option<u32>, outputs: &FindingOutputs) {
     let options = [
         ("--launch", Some(config.value())),
         ("--task", task.map(|it| it.to_string().into())),
-        ("--on-finding", outlets.on_finding.clone()),
-        ("--metrics-dir", outlets.metrics_dir.clone()),
+        ("--on-finding", outputs.on_finding.clone()),
+        ("--metrics-dir", outputs.metrics_dir.clone()),
     ];
     let word =
         |(name, value): (&str, _)| Some([name.into(), value?].join(OsStr::new("=")) as OsString);
@@ -86,7 +86,7 @@ pub fn run(options: Options) -> Result<()> {
     let messages = File::from(messages);
     let mut tasks = Tasks::new(&config, options.task);
     let ownership = Ownership::Host(host::name());
-    let monitor = watch::start(config, ownership, options.outlets, Default::default())?;
+    let monitor = watch::start(config, ownership, options.outputs, Default::default())?;
     while tasks.wait_a_moment(&messages) {
         let used = host::number_in(&processes::status(std::process::id()), "RssAnon");
         let is_too_large = used > Some(MOST_KIBIBYTES);
@@ -105,7 +105,7 @@ pub fn run(options: Options) -> Result<()> {
 /// The launch's tasks on this host.
 struct Tasks {
     mark: OsString,
-    /// What has started them. A daemon that a task has left behind is no task.
+    /// The process that started them. It tells them from daemons that a task has left behind.
     parent: Option<u32>,
     known: BTreeSet<u32>,
     awaited_until: Option<Instant>,

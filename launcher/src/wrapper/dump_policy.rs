@@ -9,8 +9,8 @@ use fabwrap_store::backoff::Backoff;
 
 pub struct DumpPolicy {
     backoff: Backoff,
-    /// For dumps that only look whether the job waits, so that they delay no other.
-    look_backoff: Backoff,
+    /// For dumps that only check whether the job waits, so that they delay no dump of a stall.
+    check_backoff: Backoff,
     dumped: Option<Time>,
     /// Each new fault that stops the job gets one dump, whatever the back-off.
     causes: BTreeSet<(Rule, BTreeSet<String>)>,
@@ -20,7 +20,7 @@ pub struct DumpPolicy {
 }
 
 fn is_stall(finding: &Finding) -> bool {
-    // What shows no effect itself, such as a fault of a link or a limit, has the stall as a symptom.
+    // A finding with no effect of its own, such as a fault of a link or a limit, has the stall as a symptom.
     let is_stall = |it| {
         matches!(
             it,
@@ -34,7 +34,7 @@ impl DumpPolicy {
     pub fn new(Thresholds { stall, idle }: Thresholds) -> Self {
         Self {
             backoff: Backoff::new(stall),
-            look_backoff: Backoff::new(stall.min(idle / 6)),
+            check_backoff: Backoff::new(stall.min(idle / 6)),
             dumped: None,
             causes: BTreeSet::new(),
             stall_lasts: false,
@@ -67,10 +67,10 @@ impl DumpPolicy {
         }
         self.dumped_for_the_end = false;
         if stalls.is_empty() && idle_time(job).is_none() {
-            if !self.look_backoff.is_due(now) || !may_wait_unseen(job, self.dumped) {
+            if !self.check_backoff.is_due(now) || !may_wait_unseen(job, self.dumped) {
                 return None;
             }
-            self.look_backoff.note_dump(now);
+            self.check_backoff.note_dump(now);
             self.dumped = Some(now);
             return Some((reason, None));
         }

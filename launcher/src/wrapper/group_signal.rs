@@ -2,8 +2,8 @@
 //!
 //! The terminal, `kill -- -PGID` and Slurm signal whole groups. Passing such a signal on would
 //! deliver it twice, and a second SIGINT makes srun end the step. No field of a signal says how it
-//! was sent, so an idle child stands beside the job and is asked whether it got one too. A second
-//! one, outside the group, tells a signal that went to every process.
+//! was sent, so an idle child in the job's group is asked whether it got one too. A second
+//! one, outside the group, detects a signal that went to every process.
 //!
 //! It also wakes a wrapper that has stopped with its command, should only the command be continued.
 
@@ -35,7 +35,7 @@ impl GroupSignalDetector {
         Self::start(Command::new("/proc/self/exe").process_group(0))
     }
 
-    /// The same holds.
+    /// All signals must be blocked here too.
     pub fn in_wrappers_group() -> Option<Self> {
         Self::start(&mut Command::new("/proc/self/exe"))
     }
@@ -62,7 +62,7 @@ impl GroupSignalDetector {
         Some(answer == [1])
     }
 
-    /// Calls `stop`, which stops this process, and has it continued when `child` goes on or ends.
+    /// Calls `stop`, which stops this process. The detector continues it when `child` resumes or ends.
     pub fn wake_with(&mut self, child: i32, stop: impl FnOnce()) {
         self.tell(&[&[WATCH], &child.to_ne_bytes()[..]].concat());
         stop();

@@ -1,4 +1,4 @@
-//! Finds a launch its folder, which is never that of another.
+//! Makes or joins a launch's folder, and never takes that of another launch.
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -21,7 +21,7 @@ use crate::output::say;
 const FIRST_LINE_TIMEOUT: Duration = Duration::from_secs(5);
 const ATTEMPTS: u32 = 10_000;
 
-/// How several processes come to one folder.
+/// How several processes agree on one folder.
 pub struct Sharing {
     pub key: JobKey,
     pub locks: JoinLocks,

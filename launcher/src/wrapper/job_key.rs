@@ -23,7 +23,7 @@ pub struct JobKey {
     /// For the folder's name.
     label: String,
     digest: u64,
-    /// A launcher has made it up for one launch. What a person chose may also be another job's.
+    /// A launcher generated it for one launch. A key that a person chose may also be another job's.
     pub is_unique: bool,
 }
 

@@ -21,10 +21,10 @@ use super::job_key::JobKey;
 const CREATOR: &str = "maker";
 
 pub struct JoinLocks {
-    /// A plain wrapper's, since a job has one of them for each host and task.
+    /// Not taken under `exec`. A job has at most one other wrapper for each host and task.
     host: Option<String>,
-    /// It counts only if this process or the folder's creator may end the job. Otherwise a rank that
-    /// is restarted does better to join its peers.
+    /// Enforced only if this process or the folder's creator may end the job. Otherwise a restarted
+    /// rank should join its peers.
     rank: Option<String>,
     size: String,
     may_end_job: bool,

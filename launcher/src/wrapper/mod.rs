@@ -122,7 +122,7 @@ pub fn run(mut options: RunOptions, form: Form) -> ExitCode {
 /// `None` if the command can take this process's place.
 fn monitor(options: &RunOptions, prepared: &Prepared) -> Result<Option<Monitor>> {
     let watches = prepared.leads && prepared.config.has_wrapper;
-    // The leader may end first, so each of the others keeps the time as well.
+    // The leader may end first, so each of the others enforces `--timeout` as well.
     let keeps_time = options.timeout.is_some() && !prepared.has_outer_wrapper;
     if !watches && !keeps_time && std::process::id() != 1 {
         return Ok(None);
@@ -135,7 +135,7 @@ fn monitor(options: &RunOptions, prepared: &Prepared) -> Result<Option<Monitor>>
             max_idle: options.max_idle,
         };
         let (config, ownership) = (prepared.config.clone(), prepared.ownership.clone());
-        watch::start(config, ownership, options.outlets(), limits)?
+        watch::start(config, ownership, options.outputs(), limits)?
     } else {
         follower::start(prepared.config.clone())?
     }))

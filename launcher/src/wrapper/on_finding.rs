@@ -36,7 +36,7 @@ const MOST_WAITING: usize = 256;
 /// has had this long.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// The last part tells apart findings that are alike in the rest.
+/// The last part tells apart findings that are otherwise equal.
 type Key = (Rule, Level, Option<String>, BTreeSet<String>, usize);
 
 #[derive(Default)]

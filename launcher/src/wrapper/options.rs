@@ -85,8 +85,8 @@ impl RunOptions {
         self.timeout.is_some() || self.max_idle.is_some() || self.on_hang == OnHang::Kill
     }
 
-    pub fn outlets(&self) -> Outlets {
-        Outlets {
+    pub fn outputs(&self) -> FindingOutputs {
+        FindingOutputs {
             on_finding: unless_none(&self.on_finding),
             metrics_dir: unless_none(&self.metrics_dir),
         }
@@ -95,7 +95,7 @@ impl RunOptions {
 
 /// Who is told of findings, beside the job's standard error.
 #[derive(Args, Default)]
-pub struct Outlets {
+pub struct FindingOutputs {
     #[arg(long)]
     pub on_finding: Option<OsString>,
     #[arg(long)]

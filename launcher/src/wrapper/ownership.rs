@@ -92,7 +92,7 @@ fn is_one_job<'a>(mut ranks: impl Iterator<Item = &'a Member<'a>>) -> bool {
     ranks.all(|rank| {
         let place = numbering::place_of(rank.record(), &BTreeMap::new());
         jobs.insert((launch(rank), place.size));
-        // Namesakes on one host are taken for one rank with several processes.
+        // Ranks with the same number on one host are read as one rank with several processes.
         let processes = rank.processes.iter().map(|(_, process)| process);
         let outermost = processes.filter(|it| it.exit.is_none() && it.record.claimant.is_none());
         place.number.is_some_and(|number| numbers.insert(number))

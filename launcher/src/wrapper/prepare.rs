@@ -43,17 +43,17 @@ pub struct Prepared {
     pub config: LaunchConfig,
     pub ownership: Ownership,
     pub injection: Injection,
-    /// Of the processes that share a launch, the one that made its folder speaks for all.
+    /// Of the processes that share a launch, only the one that made its folder prints messages.
     pub leads: bool,
-    /// The launch was started further out, and the options given there hold.
+    /// An outer wrapper started the launch, and its options apply.
     pub has_outer_wrapper: bool,
 }
 
 /// Whether a process must stay beside the command. The first process of a container cannot have
 /// an agent beside it, but its child can.
 fn needs_supervisor(options: &RunOptions) -> bool {
-    let outlets = options.outlets();
-    let tells_others = outlets.on_finding.or(outlets.metrics_dir).is_some();
+    let outputs = options.outputs();
+    let tells_others = outputs.on_finding.or(outputs.metrics_dir).is_some();
     options.may_end_job() || tells_others || std::process::id() == 1
 }
 
@@ -106,7 +106,7 @@ pub fn prepare(options: &RunOptions, form: Form, references: Vec<JobEvent>) -> R
     let variables = variables.map(|(name, value)| (name.into(), value));
     let preload = env::var_os(launchers::PRELOAD);
     let mut injection = Injection::new(&options.command, variables.into(), &shim, preload);
-    // Of many ranks under `exec`, only one speaks.
+    // Of many ranks under `exec`, only one warns.
     if let Some(warning) = injection.check_containers(kind, &own_path, &config.folder)
         && leads
     {

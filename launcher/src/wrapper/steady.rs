@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use fabwrap_diagnose::Rule;
 
 const STEADY_FOR: Duration = Duration::from_secs(1);
-/// A rule that keeps changing its blame must still be heard.
+/// A finding whose hosts or ranks keep changing must still be announced.
 const LONGEST_HOLD: Duration = Duration::from_secs(10);
 
 #[derive(Default)]

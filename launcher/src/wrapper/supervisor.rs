@@ -41,7 +41,7 @@ struct Supervisor<'a> {
     status: Option<Status>,
     monitor: &'a Monitor,
     in_group: Option<GroupSignalDetector>,
-    /// Stands for a command that has left the wrapper's process group.
+    /// Tells whether a command that has left the wrapper's process group got a signal too.
     outside_group: Option<GroupSignalDetector>,
     /// The wrapper has got a signal to stop, which it obeys once the child has.
     stop_asked: bool,
@@ -144,7 +144,7 @@ impl Supervisor<'_> {
     }
 
     /// A shell gives the prompt back only when the wrapper stops. But in a batch job a command that
-    /// someone else has stopped is a fault, which the wrapper must stay awake for.
+    /// someone else has stopped is a fault, and the wrapper must keep running to report it.
     fn stop_with_child(&mut self) {
         let Some(signal) = self.child_stop else {
             return;

@@ -24,13 +24,13 @@ use crate::output::say;
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn run(mut options: RunOptions) -> ExitCode {
-    // A batch script's variables would reach all of its steps, and a wrapped job is served already.
+    // A batch script's variables would reach all of its steps, and a wrapped job is watched already.
     let is_wrapped = LaunchConfig::inherited().is_some();
     if super::is_disabled() || JobKey::of_slurm_step().is_none() || is_wrapped {
         return ExitCode::SUCCESS;
     }
-    // No process can stay in front of the task, so none may end it, and a detached one tells others.
-    let outlets = options.outlets();
+    // No wrapper can supervise the task, so nothing may end it. The detached watcher serves the outputs.
+    let outputs = options.outputs();
     (options.on_finding, options.metrics_dir) = (None, None);
     (options.timeout, options.max_idle) = (None, None);
     if options.on_hang == OnHang::Kill {
@@ -50,7 +50,7 @@ pub fn run(mut options: RunOptions) -> ExitCode {
                 let _ = std::io::stdout().write_all(&Vec::from_iter(lines));
                 if prepared.leads {
                     let task = variables::number("SLURM_TASK_PID");
-                    detached::start(&prepared.config, task, &outlets);
+                    detached::start(&prepared.config, task, &outputs);
                 }
             }
         }
@@ -66,7 +66,7 @@ fn prepare(mut options: RunOptions) -> Result<Prepared> {
         "Slurm enters the task's container after this prolog, and the shim is not in it"
     );
     let mounts = Mounts::of("self");
-    if !mounts.are_a_containers() {
+    if !mounts.belong_to_container() {
         return super::prepare_in_time(&options, Form::Rank);
     }
     fit_to_container(&mut options.folder, &mounts)?;
@@ -123,9 +123,9 @@ impl Mounts {
         root.map(|(source, _)| source.as_str())
     }
 
-    /// enroot leaves the host's first process in sight, unless /proc hides other users' processes.
-    /// Then a user namespace has to do as the sign.
-    fn are_a_containers(&self) -> bool {
+    /// Under enroot the host's pid 1 is visible, unless /proc hides other users' processes.
+    /// In that case a user namespace is taken to mean a container.
+    fn belong_to_container(&self) -> bool {
         match Self::of("1").root() {
             Some(hosts) => self.root() != Some(hosts),
             None => host::read("/proc/self/uid_map").is_some_and(|it| !it.contains("4294967295")),

@@ -10,7 +10,7 @@ use fabwrap_record::numbering::SLURM_JOB;
 
 /// Time enough for a dump before the limit.
 const LEAD: Duration = Duration::from_secs(20);
-/// Short jobs never trouble the controller.
+/// So that short jobs never query the controller.
 const FIRST_QUERY: Duration = Duration::from_secs(10);
 
 pub enum TimeLimit {
@@ -28,7 +28,7 @@ impl TimeLimit {
         Self::Ask(Instant::now() + left.map_or(FIRST_QUERY, |left| left.saturating_sub(LEAD)))
     }
 
-    /// True once.
+    /// Returns true at most once.
     pub fn is_near(&mut self, job: &Job) -> bool {
         match self {
             Self::Ask(at) if Instant::now() >= *at => {

@@ -29,7 +29,7 @@ use super::launch_watch::LaunchWatch;
 use super::metrics_file::MetricsFile;
 use super::monitor::{End, Flags, Monitor, Order};
 use super::on_finding::OnFinding;
-use super::options::Outlets;
+use super::options::FindingOutputs;
 use super::ownership::Ownership;
 use super::pacing::Pacing;
 use super::time_limit::TimeLimit;
@@ -48,15 +48,15 @@ pub struct Limits {
 pub fn start(
     config: LaunchConfig,
     ownership: Ownership,
-    outlets: Outlets,
+    outputs: FindingOutputs,
     limits: Limits,
 ) -> std::io::Result<Monitor> {
     let flags = Arc::<Flags>::default();
     let on_finding =
-        (outlets.on_finding).map(|command| OnFinding::new(&command, config.folder.clone()));
-    let untold_folder = (!config.has_wrapper).then(|| config.folder.clone());
+        (outputs.on_finding).map(|command| OnFinding::new(&command, config.folder.clone()));
+    let folder_to_name = (!config.has_wrapper).then(|| config.folder.clone());
     let watch = Watch {
-        metrics: (outlets.metrics_dir)
+        metrics: (outputs.metrics_dir)
             .map(|folder| MetricsFile::start(folder.into(), &config.id))
             .transpose()?,
         reader: folder::Reader::new(&config.folder),
@@ -68,7 +68,7 @@ pub fn start(
         resumed: None,
         flags: flags.clone(),
         clocks: Clocks::default(),
-        announcer: Announcer::new(on_finding, untold_folder),
+        announcer: Announcer::new(on_finding, folder_to_name),
         time_limit: TimeLimit::new(),
         asked: BTreeMap::new(),
         ordered: None,
@@ -93,7 +93,7 @@ struct Watch {
     policy: DumpPolicy,
     hotspots: HotspotPolicy,
     time_limit: TimeLimit,
-    /// The sequence questions that have been put.
+    /// The queue pairs whose sequence numbers were asked for, each with the time of its post.
     asked: BTreeMap<(String, QpId), Time>,
     /// A dump that the supervisor wants and that has yet to be requested.
     ordered: Option<DumpReason>,
@@ -105,7 +105,7 @@ struct Watch {
 }
 
 /// Without a wrapper, the probe prints its findings itself.
-fn speaks(config: &LaunchConfig, job: &Job) -> bool {
+fn announces_findings(config: &LaunchConfig, job: &Job) -> bool {
     config.has_wrapper || job.logs.probes.is_empty()
 }
 
@@ -234,7 +234,7 @@ impl Watch {
 
         // The supervisor orders a dump only at `--timeout` or on SIGTERM.
         let is_ending = ending.is_some() || self.flags.dumping.load(SeqCst);
-        if speaks(&self.config, &job) {
+        if announces_findings(&self.config, &job) {
             self.announcer
                 .announce(&job, findings, self.pending.is_some(), is_ending);
         }
@@ -307,7 +307,7 @@ impl Watch {
             if Instant::now() >= deadline || !job.ranks.iter().any(|rank| is_running(&job, rank)) {
                 let diagnosis = diagnose(&job);
                 let findings = &diagnosis.findings;
-                if speaks(&self.config, &job) {
+                if announces_findings(&self.config, &job) {
                     self.announcer.finish(&job, findings);
                 }
                 if let Some(metrics) = self.metrics.take() {

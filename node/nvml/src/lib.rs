@@ -1,6 +1,6 @@
 //! Prints what NVML says, one `fabwrap_node::gpu::Message` a line, and decides nothing.
 //!
-//! It is a program of its own since any call of NVML may block for ever, beyond SIGKILL, and since
+//! It is a program of its own since any call of NVML may block for ever, despite SIGKILL, and since
 //! the fabwrap binary is static and cannot load the library. `launcher/build/` builds it with
 //! `--cfg fabwrap_shim`.
 #![cfg_attr(not(fabwrap_shim), allow(dead_code))]
@@ -26,10 +26,11 @@ const PERIOD: Duration = Duration::from_secs(2);
 const LONG_PERIOD: Duration = Duration::from_secs(30);
 /// A driver that is slow over those is asked less often, down to this.
 const LONGEST_PERIOD: Duration = Duration::from_secs(300);
-const REST_FOR_WORK: u32 = 500;
+/// The pause after such a reading is this many times as long as the reading took.
+const PAUSE_FACTOR: u32 = 500;
 /// Ranks take their GPUs in this time, so the processes are listed as often as the driver's speed allows.
 const START_UP: Duration = Duration::from_secs(90);
-const REST_IN_START_UP: u32 = 100;
+const START_UP_PAUSE_FACTOR: u32 = 100;
 /// One bad kernel raises the same Xid hundreds of times.
 const REPEAT_GAP: Duration = Duration::from_secs(5);
 
@@ -67,10 +68,10 @@ fn watch() -> Result<std::convert::Infallible, NvmlError> {
         let samples = gpus.iter_mut().map(|it| it.sample(is_full, lists_users));
         print(json!({ "samples": Value::from_iter(samples) }));
         if is_due {
-            let rest = (began.elapsed() * REST_FOR_WORK).clamp(LONG_PERIOD, LONGEST_PERIOD);
+            let rest = (began.elapsed() * PAUSE_FACTOR).clamp(LONG_PERIOD, LONGEST_PERIOD);
             full_at = Instant::now() + rest;
         } else if lists_users {
-            list_at = Instant::now() + began.elapsed() * REST_IN_START_UP;
+            list_at = Instant::now() + began.elapsed() * START_UP_PAUSE_FACTOR;
         }
         has_news = events.listen(&gpus, Instant::now() + PERIOD);
     }
@@ -90,7 +91,7 @@ impl<'n> Events<'n> {
         let register = |set, gpu: &Gpu<'n>| gpu.device.as_ref()?.register_events(XIDS, set).ok();
         let mut set = nvml.create_event_set().ok();
         for gpu in &mut *gpus {
-            // A refusal costs the set with all who are in it, so each GPU is tried on one of its own.
+            // A failed registration destroys the whole set, so each GPU is first tried on a set of its own.
             let trial = nvml.create_event_set().ok();
             gpu.reports_xids = trial.and_then(|it| register(it, gpu)).is_some();
             if gpu.reports_xids {
@@ -107,7 +108,7 @@ impl<'n> Events<'n> {
         }
     }
 
-    /// Prints Xids until then, or until one is new. Says whether there is such news.
+    /// Prints Xids until `until`. Returns true early on a new Xid, and on the first failed wait.
     fn listen(&mut self, gpus: &[Gpu], until: Instant) -> bool {
         let left = || until.saturating_duration_since(Instant::now());
         while let Some(set) = self.set.as_ref().filter(|_| !left().is_zero()) {

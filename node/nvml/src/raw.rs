@@ -1,4 +1,4 @@
-//! The two calls that nvml-wrapper's own forms do not serve.
+//! Two calls that go straight to NVML, since nvml-wrapper's versions fall short.
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enums::device::SampleValue;
@@ -7,7 +7,7 @@ use nvml_wrapper_sys::bindings::{nvmlFieldValue_t, nvmlProcessInfo_t};
 
 const MOST_PROCESSES: usize = 256;
 
-/// Those that the GPU has answered, each with its id.
+/// The id and value of each field that the GPU has answered.
 pub struct Fields(Vec<(u32, u64)>);
 
 impl Fields {
@@ -39,7 +39,7 @@ impl Fields {
         Self(answered.collect())
     }
 
-    /// Of all that have one of these ids. `None` if none was answered.
+    /// Adds up the fields that have one of these ids. `None` if none was answered.
     pub fn sum(&self, ids: &[u32]) -> Option<u64> {
         let values = self.0.iter().filter(|(id, _)| ids.contains(id));
         values.map(|it| it.1).reduce(u64::saturating_add)

@@ -11,9 +11,9 @@ use fabwrap_record::log::{Gpu, GpuClock, GpuCounter, GpuId, GpuVendor, Throttle}
 use super::{Message, PERIOD, Sample, Users, bound};
 use crate::host;
 
-/// Reading error counts sends the firmware a request for each block, so only so many samples have them.
+/// Reading error counts sends the firmware a request for each block, so only one sample in this many has them.
 const FULL_EVERY: u32 = 15;
-/// In so many samples ranks take their GPUs, so each lists the processes.
+/// Ranks open their GPUs during this many first samples, so each of those lists the processes.
 const START_UP: u32 = 45;
 /// A GPU that is being reset does not answer either, for fewer samples than this.
 const LONGEST_RESET: u32 = 8;

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::host;
 
-/// Between two [`Message::Samples`] of a sound driver.
+/// Between two [`Message::Samples`] of a healthy driver.
 pub const PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Deserialize)]
@@ -69,7 +69,7 @@ impl Source {
         })
     }
 
-    /// For an idle host, if it has GPUs. Beside NVIDIA's, one of AMD's is the CPU's own.
+    /// For an idle host, if it has GPUs. NVIDIA's come first, since an AMD GPU beside them is the CPU's integrated one.
     pub fn of_host(sysfs: &Path) -> Option<Self> {
         let mut vendors = [GpuVendor::Nvidia, GpuVendor::Amd].into_iter();
         Some(Self {

@@ -54,7 +54,7 @@ pub fn watch(
 /// NVML counts only the GPUs that a job may open, and its greatest width is the card's, not the slot's.
 fn place(gpus: Vec<&mut Gpu>, bound: &[(String, PathBuf)]) {
     let find = |pci: &String| bound.iter().position(|it| it.0 == *pci);
-    // Numbers of both kinds together would repeat.
+    // Renumber all or none: a mix of NVML's and the host's numbers could have duplicates.
     if gpus
         .iter()
         .flat_map(|it| &it.pci)
@@ -88,8 +88,8 @@ fn start(program: &[u8], library_folders: &[PathBuf]) -> Result<Child> {
     Ok(command.stdout(Stdio::piped()).spawn()?)
 }
 
-/// Nothing ends a program that the driver holds, so each job would add one. To wait here is to be
-/// silent, as that one is. But any user can name a process so, and must not get the node drained.
+/// A program that is stuck in the driver cannot be killed, so each job would add one. While this waits, the
+/// driver is reported as not answering. But any user can give a process that name, and must not get the node drained.
 fn wait_for_stuck_programs() -> Result<()> {
     let (began, user) = (Instant::now(), nix::unistd::geteuid().as_raw());
     let is_trusted = |pid: &u32| {

@@ -155,7 +155,7 @@ pub fn all_totals(folder: &PortFolder) -> BTreeMap<String, u64> {
         .into_iter()
         .flatten()
         .filter_map(|(name, path)| Some((name, host::value(path)?)));
-    // That is how long the driver caches its counters.
+    // `lifespan` is no counter: it says how long the driver caches them.
     totals.filter(|(name, _)| name != "lifespan").collect()
 }
 

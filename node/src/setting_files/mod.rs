@@ -30,7 +30,7 @@ pub struct Search {
 }
 
 impl Reader {
-    /// Those that these libraries hold.
+    /// The readers that these libraries contain.
     pub fn among(libraries: &[Library]) -> Vec<Self> {
         let has = |name: &str| {
             let is_it = |it: &Library| it.name() == name || it.product.as_deref() == Some(name);
@@ -145,7 +145,7 @@ impl Search {
             .nth(2)
     }
 
-    /// It is compiled into the library, so this goes by where builds put it.
+    /// Open MPI's `sysconfdir` is compiled into the library, so this tries the places where builds put it.
     fn open_mpi_folder(&self) -> Option<PathBuf> {
         let prefix = self.prefix_of(|library| library.product.as_deref() == Some("Open MPI"));
         let mut folders = vec![

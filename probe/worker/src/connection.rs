@@ -11,7 +11,7 @@ use crate::port::Port;
 pub const DEPTH: u64 = 64;
 /// The size of a mailbox's word.
 pub const WORD: u32 = 8;
-/// About a second before a lost packet is sent again. A loss thus costs time, as it does a job.
+/// About a second before a lost packet is sent again. A loss thus costs time, as it does in a job.
 const TIMEOUT: u8 = 18;
 
 #[derive(Clone, Copy, Default)]

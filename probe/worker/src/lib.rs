@@ -40,14 +40,14 @@ fn serve() {
     // SAFETY: the other end is the binary that carries this program, and sends only orders.
     while let Some(order) = unsafe { orders::receive(libc::STDIN_FILENO) } {
         let answer = match &library {
-            Ok(library) => obey(order, library, &mut port),
+            Ok(library) => execute(order, library, &mut port),
             Err(failure) => Err(*failure),
         };
         orders::send(libc::STDIN_FILENO, &answer.unwrap_or_else(Answer::Failed));
     }
 }
 
-fn obey<'l>(
+fn execute<'l>(
     order: Order,
     library: &'l Library,
     open: &mut Option<Port<'l>>,

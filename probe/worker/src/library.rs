@@ -14,7 +14,7 @@ macro_rules! library {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
         pub struct Library {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
-            /// Those from before rdma-core 28 refuse the flag.
+            /// Versions before rdma-core 28 refuse the flag.
             pub knows_relaxed_ordering: bool,
         }
 

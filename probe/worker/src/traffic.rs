@@ -80,14 +80,14 @@ fn abandon_if_stuck(port: &mut Port, slot: usize) -> bool {
 
 pub fn echo(port: &mut Port, slot: usize, echo: &Echo) -> Trips {
     port.connections[slot].flow = Flow::default();
-    let mut rally = PingPong { port, slot, echo };
+    let mut ping_pong = PingPong { port, slot, echo };
     let trips = if echo.leads {
-        rally.lead()
+        ping_pong.lead()
     } else {
-        rally.follow();
+        ping_pong.follow();
         Trips::default()
     };
-    rally.wait(|port| (port.connections[slot].outstanding() == 0).then_some(()));
+    ping_pong.wait(|port| (port.connections[slot].outstanding() == 0).then_some(()));
     abandon_if_stuck(port, slot);
     trips
 }

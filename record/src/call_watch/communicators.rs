@@ -24,7 +24,7 @@ impl Membership {
 }
 
 impl CallWatch {
-    /// Its number in the first of its largest communicators, and the size of that.
+    /// Its rank in the first of its largest communicators, and that communicator's size.
     pub fn place(&self) -> Option<(Rank, u32)> {
         let largest = self
             .largest()
@@ -32,7 +32,7 @@ impl CallWatch {
         Some((Rank(largest.rank), largest.size))
     }
 
-    /// As for NCCL a process is that drives several GPUs.
+    /// True for a process that drives several GPUs: NCCL gives it one rank for each.
     pub fn is_several_ranks(&self) -> bool {
         let (all, largest) = (self.communicators.iter().flatten(), self.largest());
         all.filter(|it| Some(it.id) == largest.map(|it| it.id))

@@ -12,13 +12,13 @@ const LISTENER: u64 = 8;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Found {
     Outside,
-    /// Its library starts, ends or is not up.
+    /// Its library is starting, is ending or is not up.
     Absent,
-    /// Each with a function's number.
+    /// This and all below carry a function's number.
     Waiting(u8),
     /// Between two polls that found nothing, or at work since the last.
     Polling(u8),
-    /// As the last two, for a message from any rank.
+    /// These two are `Waiting` and `Polling` for a message from any rank.
     Serving(u8),
     Listening(u8),
     OnFile(u8),
@@ -35,7 +35,7 @@ pub struct Glance {
 }
 
 impl CallWatch {
-    /// `None` until a [sample](Self::sample) has found calls. What an MPI thread is found at is for the moment that the last
+    /// `None` until a [sample](Self::sample) has found calls. An MPI thread's state is that at the moment that the last
     /// glance asked for. This one asks for `next`, in nanoseconds of `CLOCK_MONOTONIC`.
     pub fn glance(&self, segment: Segment, next: u64) -> Option<Glance> {
         let board = &segment.head.calls;

@@ -24,7 +24,7 @@ const MAX_POLLED_PEERS: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CallSample {
-    /// A call has got done since the previous sample.
+    /// A call has completed since the previous sample.
     pub progressed: bool,
     /// A thread is in a call, or has polled in vain since the previous sample.
     pub waiting: bool,
@@ -332,7 +332,7 @@ mod tests {
     }
 
     #[test]
-    fn a_call_dates_from_the_look_that_first_found_it() {
+    fn a_call_dates_from_the_sample_that_first_found_it() {
         let (head, mut watch) = (with_one_thread(), CallWatch::default());
         let thread = &head.calls.threads[0];
         enter(thread, Kind::Collective, 0);

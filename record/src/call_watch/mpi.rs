@@ -11,8 +11,8 @@ use crate::shared::Segment;
 use crate::shared::calls::{CallBoard, CommunicatorCell, FailedCall};
 use crate::shared::mpi::{self, PeerCell};
 
-/// After an error a program makes no more calls than this to clear up.
-const CLEARING_UP: u32 = 8;
+/// After an error a program makes no more calls than this to clean up.
+const MOST_CLEANUP_CALLS: u32 = 8;
 
 /// The last `count` of a ring's cells that have been written, oldest first.
 fn latest<T>(ring: &[T], count: u64) -> impl Iterator<Item = &T> {
@@ -138,7 +138,7 @@ impl CallWatch {
         let failed = FailedCall::unpack(board.failed.load(Relaxed));
         let is_recent = |it: &FailedCall| {
             let mut counts = self.threads.iter().map(|thread| thread.done as u16);
-            counts.any(|done| u32::from(done.wrapping_sub(it.after)) <= CLEARING_UP)
+            counts.any(|done| u32::from(done.wrapping_sub(it.after)) <= MOST_CLEANUP_CALLS)
         };
         Some(LastCalls {
             process,

@@ -22,7 +22,7 @@ pub struct Quiet {
     pub kernels: Vec<super::KernelState>,
 }
 
-/// Whether it has polled a completion queue since its last progress. A call may also wait without, as for the launcher.
+/// Whether it has polled a completion queue since its last progress. A call may also wait without polling, as for the launcher.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Polls {

@@ -10,6 +10,7 @@ pub struct Enqueued {
     pub process: ProcessId,
     /// The open ones, and then the latest that it has destroyed.
     pub communicators: Vec<Communicator>,
+    /// How many of those are open.
     pub open: usize,
     /// It has called a collective with a root, such as a broadcast.
     pub has_rooted: bool,

@@ -1,4 +1,4 @@
-//! What surrounds a process: its libraries and their files, its use of limited things, and its host.
+//! What surrounds a process: its libraries and their files, its use of limited resources, and its host.
 
 use std::collections::BTreeMap;
 
@@ -54,7 +54,7 @@ pub struct SettingFile {
     pub reader: String,
     /// It exists, but could not be read.
     pub unreadable: bool,
-    /// Its values beat the environment's.
+    /// Its values override the environment's.
     pub overrides: bool,
     /// By variable: the line that counts, and its value.
     pub values: BTreeMap<String, (u32, String)>,

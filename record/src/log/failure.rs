@@ -31,10 +31,10 @@ pub struct Abort {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HandlerStack {
-    /// That of the thread, which so had room left.
+    /// The thread's own stack, which therefore had not overflowed.
     Own,
     Alternate,
-    /// It was installed to run on that of the thread, and has not.
+    /// It was installed to run on the thread's own stack, and has not run.
     NotRun,
 }
 

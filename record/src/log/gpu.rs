@@ -8,19 +8,19 @@ use serde::{Deserialize, Serialize};
 
 use super::{GpuId, ProcessId, Time};
 
-/// A [`GpuEvent::Clocks`] tells of at least this time before it.
+/// A [`GpuEvent::Clocks`] covers at least this much time before it.
 pub const CLOCK_WINDOW: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GpuEvent {
-    /// Repeated after a marked change, which came later than the time.
+    /// Repeated after a marked change. The change happened after the given time.
     Health(Time, Box<Gpu>),
     /// Of those whose clock has changed markedly.
     Clocks(Vec<(GpuId, GpuClock)>),
     /// Empty once the process has loaded a GPU's library, until the driver names its GPUs.
     Uses(ProcessId, Vec<GpuId>),
-    /// The driver does not list this GPU's processes, or by the pids of another namespace.
+    /// The driver does not list this GPU's processes, or lists them by the pids of another namespace.
     UnknownUsers(GpuId),
     /// An error that NVIDIA's driver has reported.
     Xid(GpuId, u32),
@@ -114,7 +114,7 @@ impl GpuClock {
         self.throttle == Some(Throttle::Idle)
     }
 
-    /// Its throttle, unless that is one which sound GPUs have all the time.
+    /// Its throttle, unless that is one which healthy GPUs have all the time.
     pub fn slowdown(&self) -> Option<Throttle> {
         self.throttle.filter(|&it| it > Throttle::PowerCap)
     }

@@ -11,7 +11,7 @@ pub use crate::shared::messaging::Role;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MessagingEvent {
-    /// Its own, that are new.
+    /// The process's own workers that have not been logged yet.
     Workers(Vec<WorkerAddress>),
     /// It has begun to send to these.
     Peers(Route, Vec<(QpId, WorkerAddress)>),
@@ -35,7 +35,7 @@ pub struct Route {
     pub ports: Vec<(String, u8)>,
 }
 
-/// That by which a library matches a send with a receive.
+/// The fields by which a library matches a send with a receive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Envelope {
     pub role: Role,

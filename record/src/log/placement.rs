@@ -28,7 +28,7 @@ pub struct DevicePlace {
     pub megabits: Option<u32>,
 }
 
-/// What a process was started by and is held in.
+/// A process's parent, and the limits of its cgroups.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Confinement {
     pub process: ProcessId,

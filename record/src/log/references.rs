@@ -1,4 +1,4 @@
-//! What a job is held against beside its own hosts: a profile, and an earlier good run. The job's
+//! What a job is compared with, besides its own hosts: a profile, and an earlier good run. The job's
 //! log keeps both, so that its verdict does not depend on files that may change or go.
 
 use serde::{Deserialize, Serialize};
@@ -26,7 +26,7 @@ pub enum Subject {
     Host(String),
 }
 
-/// With all that it extends.
+/// Includes the expectations of all profiles that it extends.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub name: String,
@@ -90,7 +90,7 @@ pub struct Advice {
     pub fix: Option<String>,
 }
 
-/// The gist of a good run.
+/// A summary of a good run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Baseline {
     /// Its folder.

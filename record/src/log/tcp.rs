@@ -21,7 +21,7 @@ pub enum TcpEvent {
     Unblocked(SocketId),
     /// These are gone, and were last seen at these times.
     Closed(Vec<(SocketId, Time)>),
-    /// Once for each MPI or NCCL process that uses TCP for more than a greeting.
+    /// Once for each MPI or NCCL process that uses TCP for more than its start-up.
     Access(RdmaAccess),
     /// The sockets of a quiet NCCL process on which data has only ever gone one way, as on NCCL's
     /// channels. Repeated when one has moved.
@@ -145,12 +145,12 @@ pub struct RdmaDevice {
     pub name: String,
     /// The kernel's, as in `mlx5_core`.
     pub driver: Option<String>,
-    /// One of its ports is.
+    /// At least one of its ports is active.
     pub is_active: bool,
     pub node: DeviceNode,
 }
 
-/// A device's file in /dev/infiniband, with its path where it is of no use.
+/// A device's file in /dev/infiniband, with its path if it cannot be used.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum DeviceNode {

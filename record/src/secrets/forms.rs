@@ -69,7 +69,7 @@ pub fn find_hexadecimal(text: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// Of the bytes that a name is made of.
+/// The runs of bytes that can be part of a name.
 fn runs(text: &str) -> impl Iterator<Item = Range<usize>> {
     let (text, mut end) = (text.as_bytes(), 0);
     std::iter::from_fn(move || {
@@ -283,7 +283,7 @@ fn logins(argument: &str) -> Vec<Range<usize>> {
     found
 }
 
-/// A password may hold any sign, so it reaches to the last `@`.
+/// A password may hold any character, so it reaches to the last `@`.
 fn login(word: &str) -> Option<Range<usize>> {
     let end = word.rfind('@')?;
     let Some(start) = word[..end].find("://").map(|at| at + "://".len()) else {

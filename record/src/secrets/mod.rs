@@ -1,6 +1,6 @@
 //! Masks what looks secret before it is written: job folders get attached to tickets.
 //!
-//! No list of forms is whole. So this guards only what is recorded on purpose: the libraries'
+//! No list of forms is complete. So this guards only what is recorded on purpose: the libraries'
 //! settings, and arguments under `--record-arguments`.
 
 mod forms;

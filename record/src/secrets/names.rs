@@ -1,4 +1,4 @@
-//! Tells the name of a secret.
+//! Recognises the name of a secret.
 
 use crate::settings::is_setting;
 
@@ -34,7 +34,7 @@ const WORDS: &[&str] = &[
 const LAST_WORDS: &[&str] = &[
     "keys", "cookies", "pin", "pw", "otp", "totp", "psk", "pat", "cred", "creds", "salt", "sas",
 ];
-/// The same for run-together endings, as in `SSHPASS`, but for these.
+/// The same for run-together endings, as in `SSHPASS`, except in [`PLAIN_WORDS`].
 const ENDINGS: &[&str] = &["pass", "pwd", "key"];
 const PLAIN_WORDS: &[&str] = &[
     "bypass", "compass", "lowpass", "highpass", "monkey", "pkey", "qkey", "lkey", "rkey", "mkey",

@@ -7,7 +7,7 @@ fn masked(command: &str) -> String {
 
 /// `§` stands for the secret.
 const FORMS: &[&str] = &[
-    // A value with any sign in it
+    // A value with any character in it
     "DB_PASSWORD=ab&§",
     "DB_PASSWORD=ab;§",
     "db.password=ab,§",

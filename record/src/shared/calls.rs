@@ -7,8 +7,10 @@ pub const MAX_COMMUNICATORS: usize = 1024;
 pub const MAX_PEERS: usize = 12;
 pub const MAX_FUNCTIONS: usize = 224;
 pub const NAME_BYTES: usize = 32;
-/// CUDA queues about a thousand launches, so a CPU is seldom more collectives ahead of its GPU.
+/// How many NCCL collectives are kept. CUDA queues about a thousand launches, so a CPU is seldom more
+/// collectives than this ahead of its GPU.
 pub const RECENT: usize = 128;
+/// How many call signatures are kept.
 pub const TRAIL: usize = 1024;
 
 /// The id of `MPI_COMM_WORLD`. Others are hashes.
@@ -112,8 +114,8 @@ impl FailedCall {
 
 /// Written by one thread alone, with plain stores.
 ///
-/// A reader may get parts of two calls. That takes a thread that moves on, whose calls are of no
-/// interest, or one that polls in turns for several things, all of which it does wait for.
+/// A reader may get parts of two calls, which does no harm. Either the thread makes progress, and its
+/// calls are of no interest, or it polls for several things in turn, and does wait for all of them.
 #[repr(C, align(64))]
 pub struct ThreadCalls {
     /// [`Self::OUTSIDE`], [`Self::POLLED_IN_VAIN`], or the stack address of the call it is in.
@@ -124,7 +126,7 @@ pub struct ThreadCalls {
     /// The one word that the agent writes: the moment, in nanoseconds of `CLOCK_MONOTONIC`, for which it wants an
     /// `answer`. MPI's first entry or return after that gives it, and sets this to zero.
     pub asked: AtomicU64,
-    /// Calls that got done within another, made by a profiling tool, a callback or the library.
+    /// Calls that completed within another, made by a profiling tool, a callback or the library.
     /// Also launches of CUDA graphs.
     pub done_within: AtomicU64,
     pub collectives: AtomicU64,
@@ -243,7 +245,7 @@ pub struct CommunicatorCell {
     pub collectives: AtomicU64,
     pub size: AtomicU32,
     pub rank: AtomicU32,
-    /// Of a window: how many it holds, and whether the latest that it asked for was exclusive.
+    /// Of a window: how many locks the process holds, and whether the latest that it asked for was exclusive.
     pub locks: AtomicI32,
     pub is_exclusive: AtomicU8,
     /// A function number, once `collectives` is above zero.

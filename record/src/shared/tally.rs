@@ -15,7 +15,7 @@ impl<const N: usize> Tally<N> {
     #[inline(always)]
     pub fn add(&self, thread: u64, amounts: [u64; N]) {
         if !self.add_if_owner(thread, amounts) {
-            self.add_as_guest(thread, amounts);
+            self.add_shared(thread, amounts);
         }
     }
 
@@ -31,7 +31,7 @@ impl<const N: usize> Tally<N> {
     }
 
     #[cold]
-    fn add_as_guest(&self, thread: u64, amounts: [u64; N]) {
+    fn add_shared(&self, thread: u64, amounts: [u64; N]) {
         if self.owner.load(Relaxed) == 0 {
             let _ = self.owner.compare_exchange(0, thread, Relaxed, Relaxed);
         }

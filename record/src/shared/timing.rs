@@ -1,6 +1,6 @@
 //! Times one large send of a queue pair now and then.
 //!
-//! The agent arms a queue pair at each look, so the rank reads the clock a few times a second
+//! The agent arms a queue pair at each sample, so the rank reads the clock a few times a second
 //! however fast it sends. A completion is seen only when it is polled for. So the last poll that
 //! found nothing gives the least that a send took, and the poll that found it the most.
 //!

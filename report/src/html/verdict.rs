@@ -29,7 +29,7 @@ pub fn facts(report: &Report) -> Value {
         started => date(job.origin),
         hosts => text::host_list(job.hosts.iter().copied()),
         gpus => gpu::kinds(report.gpus.iter().filter(|it| it.is_in_use)),
-        job => Serde(report.particulars()),
+        job => Serde(report.job_summary()),
     }
 }
 

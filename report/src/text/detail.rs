@@ -90,7 +90,7 @@ impl Scope {
 }
 
 impl Detail {
-    /// A script that asks for one rank must not be given all without a word.
+    /// A script that asks for one rank must not silently get all of them.
     pub fn ensure_it_applies(&self, is_text_on_one_job: bool) -> Result<()> {
         let narrows = !self.sections.is_empty() || self.chooses_ranks();
         ensure!(

@@ -52,7 +52,7 @@ pub fn text(diff: &Diff) -> String {
 
     for (label, run) in [("good run", &diff.good), ("other run", &diff.bad)] {
         let heading = format!("{label}: {}", run.folder);
-        super::verdict::write_particulars(&mut page, &heading, &run.particulars);
+        super::verdict::write_job_summary(&mut page, &heading, &run.job_summary);
     }
     page.finish()
 }

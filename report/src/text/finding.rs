@@ -35,15 +35,15 @@ pub fn write_announcement(page: &mut Page, finding: &Finding) {
     write(page, head, finding.place(), finding, symptom_lines(finding));
 }
 
-/// With so many lines of evidence and symptoms by turns, and a fixed limit on each other part.
-pub fn write_brief(page: &mut Page, finding: &Finding, turns: usize) {
+/// `extra_lines` go to symptoms and evidence alternately. Each other part has a fixed limit.
+pub fn write_brief(page: &mut Page, finding: &Finding, extra_lines: usize) {
     let mut brief = finding.clone();
-    brief.evidence = first_lines(&finding.evidence, 1 + turns / 2, 3);
-    let symptoms = first_lines(&symptom_lines(finding), 1 + turns.div_ceil(2), 2);
+    brief.evidence = first_lines(&finding.evidence, 1 + extra_lines / 2, 3);
+    let symptoms = first_lines(&symptom_lines(finding), 1 + extra_lines.div_ceil(2), 2);
     brief.profile_advice = brief.profile_advice.map(|it| cut(&it, PROFILE_ADVICE));
     let advice_rows = ADVICE_ROWS - usize::from(brief.profile_advice.is_some());
     brief.advice = short(&finding.advice, advice_rows);
-    // A part of a command would drain a part of the hosts.
+    // A truncated command would drain only some of the hosts.
     let too_long = brief.command.take_if(|it| it.len() > LONGEST_COMMAND);
     if too_long.is_some() {
         brief.advice += ": a long command, which --section findings has";

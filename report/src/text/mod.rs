@@ -43,11 +43,11 @@ pub fn announce(job: &Job, finding: &fabwrap_diagnose::Finding) {
 
 /// The one line that a healthy job gets.
 pub fn closing_line(report: &Report, folder: &Path) -> String {
-    let particulars = report.particulars();
-    let (gaps, dumps) = (particulars.not_seen.len(), report.dumps.len());
+    let job_summary = report.job_summary();
+    let (gaps, dumps) = (job_summary.not_seen.len(), report.dumps.len());
     let folder = quoted(&folder.to_string_lossy());
     let parts = [
-        Some(format!("saw {}", particulars.seen)),
+        Some(format!("saw {}", job_summary.seen)),
         Some(match report.headline {
             Headline::Faults { causes, suspects } => count(causes + suspects, "finding"),
             Headline::NoRanks => "no verdict".into(),
@@ -120,8 +120,8 @@ impl Writer<'_, '_> {
         if !self.verdict.write(&mut self.page, None) {
             self.page.heading("the findings in full");
             self.verdict.write_findings(&mut self.page);
-            let job = &self.verdict.particulars;
-            verdict::write_particulars(&mut self.page, "the job in full", job);
+            let job = &self.verdict.job_summary;
+            verdict::write_job_summary(&mut self.page, "the job in full", job);
         }
         self.write_all(&[Probe, Pairs, Binding, Settings, Stacks]);
         self.page.gap();
@@ -155,7 +155,7 @@ impl Writer<'_, '_> {
         match section {
             Section::Verdict => drop(self.verdict.write(page, None)),
             Section::Findings => self.write_findings(),
-            Section::Job => verdict::write_particulars(page, "job", &self.verdict.particulars),
+            Section::Job => verdict::write_job_summary(page, "job", &self.verdict.job_summary),
             Section::Time => time::write(page, report, scope),
             Section::Probe => report
                 .probes

@@ -8,7 +8,7 @@ use crate::page::Page;
 use crate::page::appearance::Tone;
 use crate::value::Report;
 use crate::value::finding::Finding;
-use crate::value::verdict::{Headline, Particulars};
+use crate::value::verdict::{Headline, JobSummary};
 
 /// In a brief verdict.
 const RANK_GROUPS: usize = 4;
@@ -18,7 +18,7 @@ pub struct Verdict {
     pub headline: Headline,
     unexplained: Vec<String>,
     pub findings: Vec<Finding>,
-    pub particulars: Particulars,
+    pub job_summary: JobSummary,
 }
 
 impl Verdict {
@@ -27,11 +27,11 @@ impl Verdict {
             headline: report.headline,
             unexplained: report.unexplained(),
             findings: report.findings.clone(),
-            particulars: report.particulars(),
+            job_summary: report.job_summary(),
         }
     }
 
-    /// Whole if that fits a screen, which it returns, and otherwise in brief.
+    /// Whole if that fits a screen, and otherwise in brief. Returns whether it was whole.
     pub fn write(&self, page: &mut Page, hint: Option<&str>) -> bool {
         let appearance = page.appearance;
         let fits = |brief: Option<usize>| {
@@ -40,13 +40,13 @@ impl Verdict {
             trial.rows() <= appearance.screen_rows()
         };
         // The brief form has fixed limits, and evidence and symptoms get the rows that are left.
-        let turns = (1..2 * appearance.screen_rows()).take_while(|&it| fits(Some(it)));
-        let brief = (!fits(None)).then(|| turns.count());
+        let extra_lines = (1..2 * appearance.screen_rows()).take_while(|&it| fits(Some(it)));
+        let brief = (!fits(None)).then(|| extra_lines.count());
         self.write_with(page, hint, brief);
         brief.is_none()
     }
 
-    /// Unless a finding leads.
+    /// Writes nothing if there is a cause or a suspect, which then comes first.
     pub fn write_headline(&self, page: &mut Page) {
         let tone = match self.headline {
             Headline::Faults { .. } => return,
@@ -65,31 +65,31 @@ impl Verdict {
     }
 
     fn write_with(&self, page: &mut Page, hint: Option<&str>, brief: Option<usize>) {
-        if let Some(turns) = brief {
-            self.write_brief(page, turns);
+        if let Some(extra_lines) = brief {
+            self.write_brief(page, extra_lines);
             page.heading("job");
-            page.labelled("outcome", [&self.particulars.outcome]);
-            page.labelled("attempts", first_lines(&self.particulars.attempts, 3, 1));
-            page.labelled("time", &self.particulars.shares);
-            page.labelled("seen", [&self.particulars.seen]);
-            page.labelled("not seen", first_lines(&self.particulars.not_seen, 1, 1));
+            page.labelled("outcome", [&self.job_summary.outcome]);
+            page.labelled("attempts", first_lines(&self.job_summary.attempts, 3, 1));
+            page.labelled("time", &self.job_summary.shares);
+            page.labelled("seen", [&self.job_summary.seen]);
+            page.labelled("not seen", first_lines(&self.job_summary.not_seen, 1, 1));
         } else {
             self.write_findings(page);
-            write_particulars(page, "job", &self.particulars);
+            write_job_summary(page, "job", &self.job_summary);
         }
         page.labelled("more", hint);
     }
 
-    fn write_brief(&self, page: &mut Page, turns: usize) {
+    fn write_brief(&self, page: &mut Page, extra_lines: usize) {
         self.write_headline(page);
         page.lines(2, first_lines(&self.unexplained, RANK_GROUPS, 2));
         let mut rest = self.findings.iter();
-        // A note gives way to the ranks of a job in unexplained trouble.
+        // If no finding explains a job's trouble, its ranks' states take the place of the first note.
         if self.unexplained.is_empty()
             && let Some(best) = rest.next()
         {
             page.gap();
-            finding::write_brief(page, best, turns);
+            finding::write_brief(page, best, extra_lines);
         }
         if let Some(next) = rest.next() {
             page.gap();
@@ -103,7 +103,7 @@ impl Verdict {
     }
 }
 
-pub fn write_particulars(page: &mut Page, heading: &str, job: &Particulars) {
+pub fn write_job_summary(page: &mut Page, heading: &str, job: &JobSummary) {
     page.heading(heading);
     page.labelled("command", &job.command);
     page.labelled("outcome", [&job.outcome]);

@@ -20,7 +20,7 @@ use crate::text::{finding, verdict};
 
 /// Several heartbeats of a node.
 const SILENCE: Duration = Duration::from_secs(10);
-/// A lower screen has no row to spare for the tabs and the keys.
+/// A shorter screen has no row to spare for the tabs and the keys.
 const FEWEST_ROWS: u16 = 8;
 const KEYS: &str = "q quit  d dump  tab or 1-5 view  arrows scroll  / filter";
 
@@ -62,7 +62,7 @@ fn draw_tables(screen: &mut Buffer, body: Rect, view: &mut View, tables: &[Table
     }
 }
 
-/// The rows in sight, and which of all they are.
+/// The visible rows, and their position, as in `1-20 of 512`.
 fn content(
     view: &mut View,
     snapshot: &Snapshot,
@@ -79,9 +79,9 @@ fn content(
     let has_filter = |row: &&Row| row.cells.iter().any(|cell| cell.contains(filter));
     let all = Vec::from_iter(table.rows.iter().filter(has_filter));
     let header = table.header.clone();
-    view.rows_in_sight = height.saturating_sub(header.iter().len()).max(1);
-    view.top = view.top.min(all.len().saturating_sub(view.rows_in_sight));
-    let end = all.len().min(view.top + view.rows_in_sight);
+    view.visible_rows = height.saturating_sub(header.iter().len()).max(1);
+    view.top = view.top.min(all.len().saturating_sub(view.visible_rows));
+    let end = all.len().min(view.top + view.visible_rows);
     let place = match [view.top + 1, end, all.len()].map(|it| text::thousands(it as u64)) {
         _ if all.is_empty() => "none".into(),
         [first, last, total] => format!("{first}-{last} of {total}"),
@@ -93,7 +93,7 @@ fn content(
 fn findings(Snapshot { verdict, .. }: &Snapshot, columns: usize) -> Table {
     Table::of_text(Some(columns), |page| {
         verdict.write_findings(page);
-        verdict::write_particulars(page, "job", &verdict.particulars);
+        verdict::write_job_summary(page, "job", &verdict.job_summary);
     })
 }
 
@@ -109,7 +109,7 @@ fn overview(snapshot: &Snapshot, columns: usize, height: usize) -> Vec<Table> {
         }
     });
     let mut tables = cut(&headlines, (height / 3).max(2), 2);
-    if let gaps @ 1.. = verdict.particulars.not_seen.len() {
+    if let gaps @ 1.. = verdict.job_summary.not_seen.len() {
         let words = format!("{} not seen: press 2", text::count(gaps, "thing"));
         tables.push(Table::of_text(None, |page| {
             page.toned(0, Tone::Of(Level::Note), words)
@@ -152,7 +152,7 @@ fn style(view: &View, tone: Tone) -> Style {
     }
 }
 
-/// An old picture must not pass for a live one.
+/// Stale data must not look live.
 fn warning(view: &View) -> Option<String> {
     let waited = view.read_at.elapsed();
     let Some(snapshot) = &view.snapshot else {

@@ -23,7 +23,7 @@ const LONGEST_LIST: usize = 16;
 
 pub struct Snapshot {
     pub(super) status: String,
-    /// The latest news of a job that has not ended.
+    /// When a node last wrote to its log, unless the job has ended.
     pub(super) last_heard: Option<Time>,
     pub(super) verdict: Verdict,
     /// Ranks that do the same, merged.
@@ -41,7 +41,7 @@ impl Snapshot {
             true => job.outcome.clone(),
             false => format!("running for {age}"),
         };
-        // A job that has begun to stand has no latest step.
+        // A job that has stopped making progress has no current step time.
         let is_current = |it: &&StepTime| {
             !job.is_over && job.last_heard <= Some(it.at + 3 * it.at.since(it.since))
         };

@@ -36,10 +36,10 @@ pub struct View {
     /// When the snapshot came, or when the wait for the first began.
     pub read_at: Instant,
     pub tab: Tab,
-    /// The first row and column in sight. Drawing keeps them within what there is.
+    /// The first visible row and column. Drawing clamps them to the content.
     pub top: usize,
     pub left: usize,
-    pub rows_in_sight: usize,
+    pub visible_rows: usize,
     /// Only ranks and pairs that have this text are shown.
     pub filter: String,
     pub is_typing: bool,
@@ -59,7 +59,7 @@ impl View {
             tab: Tab::Overview,
             top: 0,
             left: 0,
-            rows_in_sight: 1,
+            visible_rows: 1,
             filter: String::new(),
             is_typing: false,
             is_dumping: false,
@@ -93,7 +93,7 @@ impl View {
             self.type_filter(key.code);
             return None;
         }
-        let page = self.rows_in_sight as isize;
+        let page = self.visible_rows as isize;
         match key.code {
             KeyCode::Char('q') => return Some(Action::Quit),
             KeyCode::Char('d') if !self.is_dumping => {

@@ -11,10 +11,10 @@ use super::Report;
 use super::SCHEMA;
 use super::finding::Finding;
 use super::launch::Launch;
-use super::verdict::Particulars;
+use super::verdict::JobSummary;
 
 /// The speeds of two healthy runs differ by less.
-const MARKED: f64 = 1.3;
+const SIGNIFICANT_RATIO: f64 = 1.3;
 
 /// `fabwrap diff`.
 #[derive(Serialize, JsonSchema)]
@@ -41,7 +41,7 @@ pub struct ComparedRun<'a> {
     /// The median step, or null if the run has no rhythm.
     pub step_milliseconds: Option<f64>,
     #[serde(skip)]
-    pub particulars: Particulars,
+    pub job_summary: JobSummary,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -85,14 +85,14 @@ impl<'a> Diff<'a> {
             let (model, findings) = (Model::new(job), Vec::new());
             let diagnosis = Diagnosis { model, findings };
             let report = Report::new(&diagnosis);
-            let particulars = report.particulars();
+            let job_summary = report.job_summary();
             ComparedRun {
                 folder: folder.to_string_lossy().into(),
                 ranks: job.ranks.len(),
                 job: Launch::new(job),
-                unobserved: particulars.not_seen.clone(),
+                unobserved: job_summary.not_seen.clone(),
                 step_milliseconds: report.time.step_milliseconds,
-                particulars,
+                job_summary,
             }
         });
         let changes = diff.changes.iter().map(|it| Change {
@@ -108,14 +108,15 @@ impl<'a> Diff<'a> {
         });
         let speeds = diff.speeds.iter().map(|it| {
             let [before, at_least, at_most] = [it.before, it.now[0], it.now[1]].map(|it| it as f64);
-            let is_marked = at_least >= before * MARKED || at_most * MARKED <= before;
+            let is_significant =
+                at_least >= before * SIGNIFICANT_RATIO || at_most * SIGNIFICANT_RATIO <= before;
             SpeedChange {
                 from: &it.hosts[0],
                 to: &it.hosts[1],
                 size: it.size,
                 before: it.before,
                 after: it.now,
-                words: is_marked.then_some(&it.words),
+                words: is_significant.then_some(&it.words),
             }
         });
         Self {

@@ -68,7 +68,7 @@ impl Traffic {
         self.fault = self.fault.max(other.fault);
     }
 
-    /// Greater for traffic that an operator would rather see.
+    /// Greater for traffic that matters more to an operator.
     pub fn trouble(&self, usual_dscps: u64) -> (Fault, bool, u64) {
         let slowdown = match self.fault {
             Fault::Slow => self.speed.0,

@@ -18,7 +18,7 @@ use super::relapses::Relapse;
 use super::survey::{Blame, Survey, least_share};
 use super::unrecorded::{Accounting, Unrecorded};
 
-/// What `--since` names, with the jobs of as long a time before it.
+/// What `--since` names, with the jobs of the equal period before it.
 pub struct Period {
     pub from: Time,
     pub until: Time,
@@ -174,7 +174,7 @@ impl<'a> LogRoot<'a> {
 }
 
 impl Totals<'_> {
-    /// Those that are held against the period before, with their names.
+    /// Those that are compared with the period before, with their names.
     pub fn figures(&self) -> [(&'static str, String); 5] {
         let number = |it: usize| thousands(it as u64);
         [

@@ -78,7 +78,7 @@ impl Span {
 }
 
 impl Stoppage {
-    /// A step goes to the best of its findings alone.
+    /// A step is charged only to the first of its findings.
     pub fn all(job: &Job, findings: &[Finding]) -> Vec<Self> {
         let stoppers = findings.iter().filter(|it| it.has_stopped_job());
         let stoppages = stoppers.unique_by(|it| it.step).map(|finding| {

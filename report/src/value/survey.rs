@@ -128,7 +128,7 @@ impl Survey {
         starts.filter(|&it| it > Time::default()).min()
     }
 
-    /// By which that job blamed it.
+    /// The rules by which that job blamed the host.
     pub(super) fn rules_against(&self, host: &str, job: JobIndex) -> Vec<&'static str> {
         let rules = self.hosts.get(host).into_iter().flat_map(|it| &it.rules);
         let own = rules.filter(|(_, jobs)| jobs.contains(&job));

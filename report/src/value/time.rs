@@ -12,7 +12,7 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-/// In the few lines: the calls that are named, and the least share of the time that is worth a word.
+/// For the summary: how many calls it names, and the smallest share of the time that it mentions.
 const MOST_CALLS: usize = 3;
 const LEAST: f64 = 0.005;
 

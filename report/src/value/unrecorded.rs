@@ -26,7 +26,7 @@ pub struct SlurmJob {
     /// Other than its batch script.
     pub has_steps: bool,
     /// Its user's folders could be read, so a record of it would have been found.
-    pub is_in_sight: bool,
+    pub is_visible: bool,
 }
 
 /// Slurm's jobs of the period, by `sacct`. The counts are null if it did not tell.
@@ -47,7 +47,7 @@ pub struct Unrecorded {
 }
 
 impl Unrecorded {
-    /// A job that lasted into the period may have written its last in the one `before`.
+    /// A job that lasted into the period may have written its last log line in the one `before`.
     pub(super) fn new(
         accounting: Result<Accounting, String>,
         survey: &Survey,
@@ -68,7 +68,7 @@ impl Unrecorded {
             return unknown(reason.into());
         }
 
-        let jobs = || accounting.jobs.iter().filter(|it| it.is_in_sight);
+        let jobs = || accounting.jobs.iter().filter(|it| it.is_visible);
         let surveys = || [survey].into_iter().chain(before);
         let missing = jobs().filter(|job| surveys().all(|it| it.slurm_ids.is_disjoint(&job.ids)));
         let (with_steps, without): (Vec<_>, Vec<_>) = missing.partition(|it| it.has_steps);

@@ -28,7 +28,7 @@ pub enum Headline {
         suspects: usize,
     },
     NoRanks,
-    /// With no finding above a note, as the next one.
+    /// This and `StoodStill` apply only if no finding is above a note.
     Failed,
     StoodStill(Duration),
     /// `fabwrap attach` cannot tell whether it stands still.
@@ -49,7 +49,7 @@ pub struct Coverage {
 
 /// A job in a few lines. It owns its data, so it can outlive the job's logs.
 #[derive(Clone, Serialize)]
-pub struct Particulars {
+pub struct JobSummary {
     pub command: Option<String>,
     pub outcome: String,
     pub attempts: Vec<String>,
@@ -59,7 +59,7 @@ pub struct Particulars {
     pub seen: String,
     pub not_seen: Vec<String>,
     pub time: Vec<String>,
-    /// The line that is worth a row of a full screen.
+    /// The only line on time that the brief verdict shows.
     pub shares: Option<String>,
 }
 
@@ -131,7 +131,7 @@ impl Coverage {
 }
 
 impl Report<'_> {
-    pub fn particulars(&self) -> Particulars {
+    pub fn job_summary(&self) -> JobSummary {
         let (job, coverage) = (&self.job, &self.coverage);
         let seen = text::thousands(coverage.ranks_seen as u64);
         let ranks = match coverage.ranks_expected {
@@ -146,7 +146,7 @@ impl Report<'_> {
         let ranks = format!("{ranks} on {}", count(job.hosts.len(), "host"));
         let seen = [ranks].into_iter().chain(pairs).join(", ");
         let gaps = coverage.unobserved.iter().map(|gap| gap.words.clone());
-        Particulars {
+        JobSummary {
             command: job.started.map(|_| command_line(job.command)),
             outcome: job.outcome.clone(),
             attempts: self.attempts(),

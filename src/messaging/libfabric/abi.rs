@@ -32,7 +32,7 @@ pub fn socket_family(format: u32) -> u32 {
 /// A table of functions, after its size in bytes.
 pub type Table = *mut usize;
 
-/// Each object starts so.
+/// The start of every object.
 #[repr(C)]
 pub struct Fid {
     pub class: usize,
@@ -86,7 +86,7 @@ pub struct CqAttr {
     pub format: u32,
 }
 
-/// Tagged messages and those for RMA start so too.
+/// The start of `fi_msg`, and also of `fi_msg_tagged` and `fi_msg_rma`.
 #[repr(C)]
 pub struct Message {
     pub pieces: *const [u64; 2],
@@ -95,7 +95,7 @@ pub struct Message {
     pub peer: u64,
 }
 
-/// One for RMA has its context in the same place.
+/// `fi_msg_tagged`. `fi_msg_rma` has its context at the same offset.
 #[repr(C)]
 pub struct TaggedMessage {
     pub message: Message,

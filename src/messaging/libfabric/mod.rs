@@ -21,13 +21,13 @@ use abi::*;
 /// More than any provider's address with a fixed length.
 const LONGEST_ADDRESS: usize = 256;
 
-/// What is kept about an object beside the usual.
+/// The part of an [`Object`] that only libfabric needs.
 pub struct Details {
     /// Of a queue's entries, or of a vector's addresses.
     size: AtomicU32,
     /// Of an endpoint and its vector.
     route: AtomicU32,
-    /// That which their addresses start with, if they are sockets'. A provider may also accept shorter ones.
+    /// The `sa_family_t` of their addresses, if those are socket addresses. A provider may also accept shorter ones.
     family: AtomicU32,
     /// An endpoint's address vector.
     vector: AtomicU64,
@@ -95,8 +95,8 @@ unsafe fn watch_domain(fid: &Fid) -> Option<()> {
     unsafe { install(fid.ops, &hooks) }.then_some(())
 }
 
-/// An object is known only if all its `hooks` are in place and its end will be seen. Another one, of another
-/// layout, may get its memory.
+/// An object is added only if all its `hooks` are in place and its `fi_close` will be seen, since an object of
+/// another layout may reuse its memory.
 unsafe fn add(
     fid: &Fid,
     hooks: &[(usize, &PointerHook)],
@@ -225,7 +225,7 @@ unsafe fn note_command(handle: *mut Endpoint, command: c_int) -> Option<()> {
     watch.name_worker(endpoint, address)
 }
 
-/// Without `numbers` the vector is a table, and counts them itself.
+/// Without `numbers` the vector is an `FI_AV_TABLE`, whose addresses are numbered in the order of insertion.
 unsafe fn note_peers(
     handle: usize,
     addresses: *const u8,

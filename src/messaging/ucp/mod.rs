@@ -16,7 +16,7 @@ use super::{Object, Watch, count, names_one_sender, total_length};
 use crate::{loader, mlx5, sys};
 use abi::*;
 
-/// Of a worker's own library.
+/// Functions of the copy of UCX that made the worker.
 pub struct Functions {
     is_completed: AtomicUsize,
     address_query: AtomicUsize,
@@ -69,8 +69,8 @@ fn plain(bytes: usize) -> Data {
 }
 
 impl Data {
-    /// The caller's own request may be gone at any time. So it stands for its own queue, which is polled when the
-    /// caller asks for its status. A callback may have freed another kind before the call that returns it has ended.
+    /// A request in the caller's memory may be freed at any time. So it gets a queue of its own, which counts as polled
+    /// when the caller asks for its status. A request of the library's may be freed by a callback before the call returns.
     #[inline(always)]
     fn operation(self, request: usize, object: &Object) -> Option<Operation> {
         let worker = object.handle.load(Relaxed);
@@ -220,7 +220,7 @@ fn progressed(worker: usize, events: c_uint) -> c_uint {
     events
 }
 
-/// This thread is in a call of `create`. Before UCX 1.12 an address has no name, and nothing is watched.
+/// This thread is in a call of `create`. Before UCX 1.12 an address has no worker id, and nothing is watched.
 unsafe fn add_worker(
     watch: Watch,
     worker: usize,
@@ -276,7 +276,7 @@ impl Functions {
         let mut lanes = [[core::ptr::null(); 2]; MOST_LANES];
         let mut attr = EndpointAttr {
             fields: FIELD_TRANSPORTS,
-            name_and_sockets: [0; _],
+            name_and_sockets: [0; 288],
             lanes: lanes.as_mut_ptr(),
             lane_count: MOST_LANES as c_uint,
             lane_size: size_of::<[usize; 2]>(),

@@ -24,7 +24,7 @@ const BUDGET_BYTES: u64 = 768 << 20;
 pub struct Budget(Arc<AtomicU64>);
 
 impl Budget {
-    /// Fails unless as much again would be left, so that one giant cannot starve the other files.
+    /// Fails unless as much again would be left, so that one huge file cannot use up the others' share.
     fn check(&self, bytes: u64) -> io::Result<()> {
         let left = BUDGET_BYTES.saturating_sub(self.0.load(Ordering::Relaxed));
         if bytes > left / 2 {

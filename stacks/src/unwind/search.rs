@@ -51,7 +51,7 @@ impl Search<'_, '_> {
 
     /// The frames above `floor`, which is known to be in use. The innermost may hold return addresses
     /// of earlier calls in variables that it has not set, so its size is what tells where it ends.
-    /// If it is at `sizeless`, without unwind tables, the call of the function nearest before that does.
+    /// `sizeless` is its place if it has no unwind tables. Then the call whose target is nearest before that place is taken.
     pub fn above(&mut self, floor: u64, sizeless: Option<Place>, memory: &Memory) -> Option<Trace> {
         let slots = memory.slots().filter(|&slot| slot >= floor);
         let mut calls: Vec<Call> = self.calls(slots, memory).collect();

@@ -31,7 +31,7 @@ pub fn own_part(log_root: &Path) -> PathBuf {
     }
 }
 
-/// That of a new entry in some folder.
+/// Who may read a new entry in a folder.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {
     Private,

@@ -15,7 +15,7 @@ use flate2::read::MultiGzDecoder;
 use super::names::{NODE_SUFFIX, log_name};
 use super::tail::{Tail, open_regular};
 
-/// Of a launch's line, which has the command and the settings.
+/// Limits a log's first line. The wrapper's is long, since it has the command and the settings.
 const LONGEST_LINE: u64 = 4 << 20;
 
 pub fn is_archive(name: &str) -> bool {
@@ -32,7 +32,7 @@ fn unpacked<'a>(name: &str, file: impl Read + 'a) -> Box<dyn BufRead + 'a> {
     }
 }
 
-/// With its end.
+/// Includes the newline.
 pub fn first_line(log: &Path) -> Option<Vec<u8>> {
     let mut log = unpacked(&log.to_string_lossy(), open_regular(log).ok()?);
     Some(take_line(&mut log))
@@ -178,7 +178,7 @@ fn may_be_log(name: &str) -> bool {
         && (base.contains(NODE_SUFFIX) || base.contains(PROBE_SUFFIX))
 }
 
-/// The one that its agent gave it, by which the wrapper's log speaks of it.
+/// The file name that its agent gave it. The wrapper's log refers to it by that name.
 fn own_name(node: &NodeLog) -> Option<String> {
     let agent = node.agent.as_ref()?;
     Some(log_name(&agent.host, node.started, agent.pid, NODE_SUFFIX))

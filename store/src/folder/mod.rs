@@ -29,7 +29,7 @@ pub use tail::Tail;
 /// Makes `path` for this user alone, or checks that the existing folder is this user's. Under a
 /// shared log root the root's group may read it too.
 pub fn make_private(path: &Path) -> io::Result<()> {
-    ensure_out_of_reach(path)?;
+    ensure_safe_path(path)?;
     let missing: Vec<_> = path
         .ancestors()
         .skip(1)
@@ -45,8 +45,8 @@ pub fn make_private(path: &Path) -> io::Result<()> {
         }
     }
     make_own(path)?;
-    ensure_out_of_reach(path)?;
-    ensure_out_of_reach(&path.canonicalize()?)
+    ensure_safe_path(path)?;
+    ensure_safe_path(&path.canonicalize()?)
 }
 
 /// Gives a folder that the user has made the mode of one that fabwrap makes.
@@ -54,11 +54,11 @@ pub fn adopt(path: &Path) {
     Access::of(path).apply(path);
 }
 
-/// Refuses a path that just any user could lead elsewhere, as far as it exists.
+/// Refuses a path in which any user could replace a part, such as by a link. Checks the parts that exist.
 ///
 /// Those who may write to a folder above it by its owner's or group's right are trusted: a
 /// project's members share their programs that way too.
-fn ensure_out_of_reach(path: &Path) -> io::Result<()> {
+fn ensure_safe_path(path: &Path) -> io::Result<()> {
     // In a user namespace root's files have another owner.
     let trusted = [nix::unistd::geteuid().as_raw(), 0, fs::metadata("/")?.uid()];
     for entry in path.ancestors() {

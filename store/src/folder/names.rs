@@ -3,7 +3,7 @@
 use fabwrap_record::log::Time;
 use fabwrap_record::log::probe::PROBE_SUFFIX;
 
-/// How the name of a file starts by which one of several wrappers holds its place in a folder.
+/// Starts the name of the lock file of each of several wrappers that share a folder.
 pub const LOCK_PREFIX: &str = ".seat-";
 /// Starts the name of the file through which the ranks of a probe find each other.
 pub const RENDEZVOUS_PREFIX: &str = ".probe-meeting-";

@@ -28,7 +28,7 @@ pub struct Reader {
     probes: BTreeMap<String, Tail>,
     /// Of the logs that were read once.
     lasting_damage: Vec<String>,
-    /// One while the job runs, whose CPUs they would be.
+    /// Only one while the job runs, since more would take the job's CPUs.
     threads: usize,
     pub logs: Logs,
 }
@@ -101,12 +101,12 @@ impl Reader {
             .filter(|name| !name.ends_with(NODE_SUFFIX) && !name.ends_with(PROBE_SUFFIX))
             .map(|name| format!("{NODES}/{name}"));
 
-        let passing = self.logs.damage.len();
+        let first_of_copies = self.logs.damage.len();
         let mut copies = Copies::of(&mut self.logs);
         for name in within.chain(beside) {
             copies.add_file(&self.folder.join(&name), &name);
         }
-        self.lasting_damage = self.logs.damage[passing..].into();
+        self.lasting_damage = self.logs.damage[first_of_copies..].into();
     }
 
     /// Takes in what is new. Returns the newest time in each node log that has grown since the

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use fabwrap_record::log::{Event, Line, LineReader};
 
-/// Enough to take in a time stamp or a total, which no other place in a log has.
+/// Bytes kept to notice a replaced log. They include a time stamp or a total, which no other place in it has.
 const MARK: usize = 64;
 
 /// Follows one log, reading only what is new. It opens the file anew each time, because only that

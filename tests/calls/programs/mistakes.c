@@ -1,5 +1,5 @@
 /* mistakes MODE [ok]: MPI programs that hang or fail for a known reason, on three ranks.
- * With "ok" each does much the same, and rightly. */
+ * With "ok" each does much the same without the mistake. */
 #include <fcntl.h>
 #include <mpi.h>
 #include <stdlib.h>
@@ -33,7 +33,7 @@ static void count(void) {
     MPI_Type_contiguous(2, MPI_INT, &pair);
     MPI_Type_commit(&pair);
     MPI_Bcast(numbers, rank == 2 ? 200 - 50 * wrong : 400, rank == 2 ? pair : MPI_INT, 0, WORLD);
-    /* What a root that works in place does not use may be anything. */
+    /* MPI ignores the send type at a root with MPI_IN_PLACE, and the receive type elsewhere. */
     MPI_Gather(rank ? numbers : MPI_IN_PLACE, 1, rank ? MPI_INT : MPI_DATATYPE_NULL, sums, 1,
                rank ? MPI_DATATYPE_NULL : MPI_INT, 0, WORLD);
 }

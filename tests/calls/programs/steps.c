@@ -1,4 +1,4 @@
-/* A halo code with steps of a known length, and the ways in which such a code is slow or only looks it.
+/* A halo code with steps of a known length, and the ways in which such a code is slow or only seems so.
  *
  * usage: steps MODE SECONDS [FACTOR [ONSET]]. The last rank is the slow one, from ONSET seconds on.
  * Work is measured by the clock, so that a busy machine changes little. */

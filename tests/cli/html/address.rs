@@ -58,7 +58,7 @@ fn a_view_can_be_linked(browser: &mut Browser, page: &Path) {
     browser.open_at(page, fragment.as_str().unwrap());
     assert_is_at_the_chosen_view(browser);
     assert!(is_in_view(browser, "#links table"));
-    // Nothing of this page is behind a link in the history, so Escape must not go back.
+    // After a link was opened the history has no earlier view of this page, so Escape must not go back.
     browser.press("Escape");
     wait_for_fragment(browser, "map&measure=Slowness&open=events&closed=dump-2");
     assert_shows(browser, "#readout", &[PAIR]);
@@ -80,7 +80,7 @@ fn open_host_and_pair(browser: &mut Browser) {
 
 fn back_goes_up_one_level(browser: &mut Browser) {
     open_host_and_pair(browser);
-    // Neither is a step of its own.
+    // Neither click adds to the history.
     browser.click("#measures label", "DSCP");
     browser.click("#events summary", "");
     for (steps, level) in [(-1, "n2"), (1, PAIR), (-1, "n2"), (-1, "All hosts")] {
@@ -105,7 +105,7 @@ fn escape_works_wherever_the_focus_is(browser: &mut Browser) {
     wait_for_level(browser, "All hosts");
     wait_for_fragment(browser, "map&measure=DSCP&open=events");
     assert!(is_in_view(browser, "#grid"));
-    // Back would else lead down again.
+    // If Escape added to the history, Back would open the pair again.
     assert_eq!(position(browser), before);
 }
 

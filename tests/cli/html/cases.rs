@@ -36,7 +36,7 @@ fn a_wrong_class_is_traced_from_hosts_to_queue_pairs() {
         let link = "mlx5_3:1 QP 3 mlx5_3:1 QP 0 1 GiB 2.5×, 18.2 GB/s DSCP 0 slow";
         assert_eq!(browser.text("#links tbody tr"), link);
 
-        // The way back is sound.
+        // The opposite direction is healthy.
         browser.click("#path button", "All hosts");
         click_cell(browser, "su3-n22", "su3-n17");
         wait_for_level(browser, "su3-n22 → su3-n17");

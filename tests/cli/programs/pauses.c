@@ -23,7 +23,7 @@ static void spin(void) {
 /* A stack with this name in it is taken for a wait for a GPU. */
 __attribute__((noipa)) void cudaStreamSynchronize(void) { spin(); }
 
-/* With pauses, so that the few looks of a short test find the receiver asleep even on a crowded machine. */
+/* With pauses, so that the few samples of a short test find the receiver asleep even on a crowded machine. */
 static void *serve(void *unused) {
     while (send(sockets[0], block, 1 << 16, MSG_NOSIGNAL) > 0) usleep(10000);
     return unused;

@@ -64,7 +64,7 @@ static void reap(pid_t child) {
 
 static int got_through;
 
-/* No hook may act on the request, which the stand-ins do not. */
+/* The stand-ins have no cancellation point here, and no hook may add one. */
 static void *work_while_cancelled(void *unused) {
     pthread_cancel(pthread_self());
     start_and_end_nccl();

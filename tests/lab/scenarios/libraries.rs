@@ -113,7 +113,7 @@ impl Stack {
         })
     }
 
-    /// It comes before the port is known to be calm, and MPI's counts have to tell it from a deadlock.
+    /// The cut comes before the port has been seen without retransmits, so MPI's counts have to tell it from a deadlock.
     fn cut_of_a_small_message(self) -> Scenario {
         let start = self.command("sends", "late 1000000 0 8");
         let script = format!("start --idle 10s {start}; fault cut_pair 2 3; pause 16; cancel");
@@ -126,7 +126,8 @@ impl Stack {
         )
     }
 
-    /// Small messages complete as they leave, so only the port's retransmits show their loss. It has to be calm before.
+    /// Small messages complete as they leave, so only the port's retransmits show their loss.
+    /// The port must have had none for a while before the cut.
     fn cut_in_all_to_all(self, bytes: u32) -> Scenario {
         let start = self.command("alltoall", &format!("1000 {bytes}"));
         let script = format!(

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::driver::{Scenario, scenario};
 
-/// Emulated CPUs are uneven, so the links set the pace.
+/// Emulated CPUs are uneven, so all links are limited to one rate.
 const EVEN_LINKS: &str = "shape_all rate 24mbit";
 const PROBE: &str = "fabwrap probe --duration 500ms";
 const TURNS: usize = 7;

@@ -1,4 +1,4 @@
-//! Pairs that are slow, and jobs that only look it.
+//! Pairs that are slow, and jobs that only seem slow.
 
 use fabwrap_testing::report::list;
 use serde_json::json;

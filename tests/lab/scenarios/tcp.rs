@@ -1,4 +1,4 @@
-//! Jobs on TCP, by choice or for want of RDMA.
+//! Jobs on TCP, by choice or because RDMA is unavailable.
 
 use crate::driver::{Scenario, scenario};
 

@@ -55,7 +55,7 @@ pub fn all() -> Vec<Scenario> {
     vec![
         scenario(
             "two_pairs_hang_on_a_sound_fabric",
-            // Two of the hosts pass for another system while this lasts.
+            // Two of the hosts report another operating system during this scenario.
             four_runs(
                 "echo PRETTY_NAME=Other >os-release
                  for node in 2 3; do on $node mount --bind $PWD/os-release /etc/os-release; done

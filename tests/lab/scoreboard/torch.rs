@@ -68,7 +68,7 @@ fn script(shape: &str, mode: &str, is_healthy: bool, [ranks, culprit, step]: [u3
     )
 }
 
-/// Reads the output of `torchfrtrace` with good will. Of each collective that it lists, the missing ranks or
+/// Reads the output of `torchfrtrace` in its favour. Of each collective that it lists, the missing ranks or
 /// culprits count, or the rest if those are fewer. It names the ranks that count most often.
 fn named_by_recorder(output: &str) -> Ranks {
     let mut votes = BTreeMap::<u32, usize>::new();

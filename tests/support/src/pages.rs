@@ -10,7 +10,7 @@ use fabwrap_report::text::detail::{Detail, Section};
 use fabwrap_report::{Report, json, mlx5_check, prometheus, text};
 use strum::IntoEnumIterator;
 
-/// All that can be shown of one job, as one text.
+/// The text report, JSON, closing line, mlx5 check and metrics of one job, as one text.
 pub fn every_page(job: &Job) -> String {
     let diagnosis = diagnose(job);
     let report = Report::new(&diagnosis);

@@ -1,4 +1,4 @@
-//! Holds JSON output against docs/report.schema.json.
+//! Validates JSON output against docs/report.schema.json.
 
 use std::sync::LazyLock;
 

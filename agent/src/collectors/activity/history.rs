@@ -15,8 +15,8 @@ const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 const FAMILY: usize = 32;
 /// Clock ticks a second, of 100, above which a process computes. Helper threads use less.
 const BUSY_TICKS: f64 = 10.0;
-/// Wake-ups a second from which a main thread may be at light work, and not just look out for something.
-const RESTLESS: f64 = 3.0;
+/// Wake-ups a second from which a main thread may be doing light work, and not just checking on a timer.
+const FREQUENT_WAKEUPS: f64 = 3.0;
 /// Bytes a second that count as I/O, and that do so even during an MPI call that is on no file.
 const SOME_IO: f64 = 4096.0;
 const MUCH_IO: f64 = 1_048_576.0;
@@ -31,7 +31,7 @@ pub struct History {
     last_sample: Option<Sample>,
     last_gpu: Option<Time>,
     last_cpu: Option<Time>,
-    last_restless: Option<Time>,
+    last_frequent_wakeups: Option<Time>,
     last_wake: Option<Time>,
     last_io: Option<Time>,
     last_much_io: Option<Time>,
@@ -44,9 +44,9 @@ struct Sample {
     at: Time,
     cpu_ticks: u64,
     /// Of its main thread.
-    turns: u64,
+    timeslices: u64,
     io_bytes: u64,
-    /// The part of it that says what the rank is busy with.
+    /// The same, but in a training job without the rank's background threads.
     own_io_bytes: u64,
 }
 
@@ -60,12 +60,12 @@ impl History {
         self.first_poll.get_or_insert(now);
     }
 
-    /// A CUDA call has returned. Right after progress, that is still the end of what came before.
+    /// A CUDA call has returned. Right after progress that is ignored, since it belongs to the work before.
     pub fn note_gpu_use(&mut self, now: Time) {
         self.last_gpu = Some(now).filter(|_| now >= self.since + SAMPLE_EVERY);
     }
 
-    /// A child that is `watched` itself, as the ranks are that Lightning's first one starts, is left out.
+    /// Leaves out children that are `watched` themselves, such as the ranks that Lightning's first rank starts.
     pub fn sample(
         &mut self,
         process: &mut Watched,
@@ -104,7 +104,7 @@ impl History {
         let sample = Sample {
             at: now,
             cpu_ticks: ticks.sum(),
-            turns: sleepers::turns(pid, pid).unwrap_or(0),
+            timeslices: sleepers::timeslices(pid, pid).unwrap_or(0),
             io_bytes: all_threads + children,
             own_io_bytes: own_threads + children,
         };
@@ -116,14 +116,14 @@ impl History {
             let io = rate(sample.io_bytes, before.io_bytes);
             // On a crowded node a busy process gets little CPU time, but it is always runnable.
             let busy = cpu >= BUSY_TICKS || (cpu > 0.0 && stats.iter().any(|it| it.state == 'R'));
-            // This goes through threads, so it waits until the silence begins to matter.
+            // This reads a file for each thread, so it starts only after a quarter of `--idle`.
             let streams = now.since(self.since) >= thresholds.idle / 4
                 && self.local_sockets.are_busy(&family, seconds);
             let note = |seen: bool, last: &mut Option<Time>| *last = seen.then_some(now).or(*last);
             note(busy, &mut self.last_cpu);
-            let is_restless = rate(sample.turns, before.turns) >= RESTLESS;
-            note(is_restless, &mut self.last_restless);
-            note(sample.turns != before.turns, &mut self.last_wake);
+            let wakes_often = rate(sample.timeslices, before.timeslices) >= FREQUENT_WAKEUPS;
+            note(wakes_often, &mut self.last_frequent_wakeups);
+            note(sample.timeslices != before.timeslices, &mut self.last_wake);
             let own_io = rate(sample.own_io_bytes, before.own_io_bytes);
             note(
                 own_io >= SOME_IO || io >= MUCH_IO || streams,
@@ -141,7 +141,7 @@ impl History {
         let in_gpu_call = process.calls.gpu_call().map(|call| now.since(call.since));
         let doing = self.classify(state, in_gpu_call, thresholds, now);
         if !process.is_doing(doing) {
-            // What the first sample finds is taken to have begun with the silence.
+            // What the first sample finds is dated from the last progress.
             process.doing = Some((doing, process.doing.map_or(self.since, |_| now)));
         }
         // A job whose messages are too small to see always seems asleep. One long sleep is news, and worth a dump.
@@ -190,7 +190,7 @@ impl History {
             Doing::UsingGpu
         } else if within(self.last_cpu, memory) {
             Doing::Computing
-        } else if within(self.last_restless, memory) {
+        } else if within(self.last_frequent_wakeups, memory) {
             Doing::Intermittent
         } else {
             Doing::Sleeping

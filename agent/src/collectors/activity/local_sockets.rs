@@ -16,7 +16,7 @@ const WAITS: [&str; 6] = [
     "__skb_wait_for_more_packets",
     "pipe_wait",
 ];
-/// Wake-ups a second. Heartbeats have fewer.
+/// Wake-ups a second that count as moving data. Heartbeats cause fewer.
 const BUSY: f64 = 20.0;
 const MOST_THREADS: usize = 64;
 

@@ -24,7 +24,7 @@ impl Collector for Activity {
     fn sample(&mut self, processes: &mut Processes, cx: &mut Context) {
         let watched = BTreeSet::from_iter(processes.keys().copied());
         for process in processes.values_mut() {
-            self.weigh_signs(process, cx);
+            self.check_progress(process, cx);
             if !cx.is_dumping {
                 self.history(process)
                     .sample(process, &watched, cx.thresholds, cx.now);
@@ -41,7 +41,7 @@ impl Collector for Activity {
     fn follow(&mut self, stage: Stage, process: &mut Watched, cx: &mut Context) {
         match stage {
             Stage::Registered => process.note_progress(cx),
-            Stage::LibraryUp | Stage::LastRead => self.weigh_signs(process, cx),
+            Stage::LibraryUp | Stage::LastRead => self.check_progress(process, cx),
             Stage::Exiting => _ = self.log_if_quiet(process, cx),
             Stage::Crashing => {}
             Stage::Exited => _ = self.histories.remove(&process.pid),
@@ -65,7 +65,7 @@ impl Collector for Activity {
 }
 
 impl Activity {
-    /// Progress, whoever has noted it, starts it anew.
+    /// The history is reset whenever any collector has noted progress.
     fn history(&mut self, process: &Watched) -> &mut History {
         let history = self.histories.entry(process.pid).or_default();
         if history.since != process.last_progress {
@@ -75,7 +75,7 @@ impl Activity {
         history
     }
 
-    fn weigh_signs(&mut self, process: &mut Watched, cx: &mut Context) {
+    fn check_progress(&mut self, process: &mut Watched, cx: &mut Context) {
         let signs = std::mem::take(&mut process.signs);
         // A library sends keep-alives while a call hangs, so inside a call it takes more than a trickle.
         let (events, bytes) = if signs.in_call { (32, 4096) } else { (1, 1) };

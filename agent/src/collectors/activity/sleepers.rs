@@ -19,14 +19,14 @@ pub struct Sleepers {
     due: Time,
 }
 
-/// How often a thread has gone to sleep or been made to wait. Some kernels keep no such statistics.
-pub fn turns(pid: u32, tid: u32) -> Option<u64> {
+/// How often a thread has been given a CPU. Some kernels keep no such statistics.
+pub fn timeslices(pid: u32, tid: u32) -> Option<u64> {
     let statistics: Schedstat = processes::read(pid, &format!("task/{tid}/schedstat"))?;
     Some(statistics.pcount).filter(|&it| it > 0)
 }
 
 impl Sleepers {
-    /// Ever more rarely, the longer it has been `quiet`.
+    /// Reads the threads when due. The gap grows with the time that the process has been `quiet`.
     pub fn sample(&mut self, pid: u32, now: Time, quiet: Duration, longest_gap: Duration) {
         if now >= self.due {
             self.due = now + quiet.min(longest_gap).max(SHORTEST_GAP);
@@ -38,11 +38,12 @@ impl Sleepers {
     pub fn read(&mut self, pid: u32, now: Time) -> Vec<(u32, Time)> {
         let before = std::mem::take(&mut self.threads);
         for tid in processes::threads(pid).take(MOST_THREADS) {
-            let Some(turns) = turns(pid, tid) else {
+            let Some(timeslices) = timeslices(pid, tid) else {
                 continue;
             };
-            let same = before.get(&tid).filter(|it| it.0 == turns);
-            self.threads.insert(tid, *same.unwrap_or(&(turns, now)));
+            let same = before.get(&tid).filter(|it| it.0 == timeslices);
+            self.threads
+                .insert(tid, *same.unwrap_or(&(timeslices, now)));
         }
         let all = self.threads.iter().map(|(&tid, &(_, since))| (tid, since));
         all.filter(|&(_, since)| since < now).collect()

@@ -27,7 +27,7 @@ const LONGEST_REVIEW: Duration = Duration::from_secs(300);
 const GPU_RUNTIMES: &[&str] = &["libcuda.so", "libamdhip64.so", "libze_intel_gpu.so"];
 
 pub struct Cpu {
-    has_sockets: bool,
+    is_multi_socket: bool,
     /// By pid.
     processes: BTreeMap<u32, Placed>,
     threads: Threads,
@@ -66,7 +66,7 @@ impl Collector for Cpu {
             if now >= placed.review_at {
                 let mut known = placed.logged.clone();
                 known.uses_gpu = known.uses_gpu
-                    || (self.has_sockets && !libraries::mapped(pid, GPU_RUNTIMES).is_empty());
+                    || (self.is_multi_socket && !libraries::mapped(pid, GPU_RUNTIMES).is_empty());
                 self.log_budget.spend(placed.review(pid, known, cx));
             }
         }
@@ -108,10 +108,10 @@ impl Cpu {
             allowed: threads::mask(0),
             ..topology::read(&host::sysfs())
         };
-        let has_sockets = topology.sockets.len() > 1;
+        let is_multi_socket = topology.sockets.len() > 1;
         cx.log(NodeEvent::Topology(Box::new(topology)));
         Self {
-            has_sockets,
+            is_multi_socket,
             processes: BTreeMap::new(),
             threads: Threads::default(),
             rivals: Rivals::new(mark),

@@ -84,7 +84,7 @@ impl Rivals {
     ) -> Vec<Contention> {
         let groups = || window.loads.iter().flat_map(|it| &it.groups);
         let on = |cpus: &CpuSet| Vec::from_iter(groups().filter(|it| it.cpus.overlaps(cpus)));
-        let is_short = |group: &&ThreadGroup| {
+        let is_starved = |group: &&ThreadGroup| {
             let waited = group.waited.unwrap_or(0) as f64;
             let threads = || {
                 on(&group.cpus)
@@ -96,11 +96,11 @@ impl Rivals {
                 && waited >= WAITING * (waited + group.ran as f64)
                 && threads().sum::<u32>() <= group.cpus.len()
         };
-        let short = window.loads.iter();
-        let short = Vec::from_iter(
-            short.filter_map(|it| Some((it.process, it.groups.iter().find(is_short)?))),
+        let starved = window.loads.iter();
+        let starved = Vec::from_iter(
+            starved.filter_map(|it| Some((it.process, it.groups.iter().find(is_starved)?))),
         );
-        let after = (!short.is_empty()).then(Reading::take);
+        let after = (!starved.is_empty()).then(Reading::take);
         let Some((before, after)) =
             std::mem::replace(&mut self.before, after).zip(self.before.as_ref())
         else {
@@ -113,7 +113,7 @@ impl Rivals {
             let [own, children] = [0, 1].map(|it| totals[it].saturating_sub(earlier[it]));
             let ran = own + if is_sampled(pid) { children } else { 0 };
             let cpus = (ran > 0).then(|| mask(pid))??;
-            // Only one that runs is asked, since the answer waits for a lock of its own.
+            // Read only for a process that runs, since reading `environ` waits for that process's memory lock.
             let is_marked = || {
                 processes::strings(pid, "environ")
                     .iter()
@@ -133,7 +133,7 @@ impl Rivals {
         let all = Vec::from_iter(all);
 
         let mut grown = Vec::new();
-        for (process, group) in short {
+        for (process, group) in starved {
             let (ours, rivals): (Vec<_>, Vec<_>) = all
                 .iter()
                 .filter(|it| it.1.cpus.overlaps(&group.cpus))
@@ -151,7 +151,7 @@ impl Rivals {
             let threads: u64 = on(&group.cpus).into_iter().map(|it| it.ran).sum();
             let own = threads.max(ours.iter().map(|it| it.1.ran).sum());
             // One that may also run elsewhere may not have run here.
-            let is_sure = |it: &&Rival| it.cpus.is_subset(&group.cpus);
+            let runs_only_here = |it: &&Rival| it.cpus.is_subset(&group.cpus);
             let rivals = rivals
                 .into_iter()
                 .map(|it| &it.1)
@@ -160,7 +160,7 @@ impl Rivals {
             let seen: u64 = rivals
                 .iter()
                 .copied()
-                .filter(is_sure)
+                .filter(runs_only_here)
                 .map(|it| it.ran)
                 .sum();
             // With a CPU idle, it waits for another reason, such as its quota.

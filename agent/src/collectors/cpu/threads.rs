@@ -77,7 +77,7 @@ impl Reading {
     fn take(pid: u32, tid: u32) -> Option<Self> {
         let cpus = mask(tid)?;
         let counted = processes::read::<Schedstat>(pid, &format!("task/{tid}/schedstat"));
-        // How often it has run stays zero where nothing is counted.
+        // `pcount` stays zero on a kernel without scheduler statistics.
         if let Some(it) = counted.as_ref().filter(|it| it.pcount > 0) {
             return Some(Self {
                 cpus,

@@ -6,7 +6,7 @@ use fabwrap_node::host;
 use fabwrap_node::port::PortFolder;
 use fabwrap_record::log::{CpuSet, DevicePlace, Topology};
 
-/// All but what the job is allowed.
+/// Fills in every field but `allowed`.
 pub fn read(sysfs: &Path) -> Topology {
     let cpus = sysfs.join("devices/system/cpu");
     let online = host::value::<CpuSet>(cpus.join("online")).filter(|online| !online.is_empty());
@@ -51,7 +51,7 @@ fn groups(sysfs: &Path, all: &CpuSet, file: &str) -> Vec<CpuSet> {
     groups
 }
 
-/// Asking for a port's state costs a firmware command, so it is left out where no device is far.
+/// Reading a port's state costs a firmware command, so it is skipped on a host with one socket.
 fn device(sysfs: &Path, name: &str, with_ports: bool) -> DevicePlace {
     let folder = sysfs.join("class/infiniband").join(name);
     let ports = host::numbered_entries(folder.join("ports")).filter(|_| with_ports);

@@ -20,11 +20,11 @@ pub struct Gpus {
     /// Without it, no GPU is read.
     nvml_program: Option<&'static [u8]>,
     messages: Option<Receiver<Message>>,
-    /// Of the driver's last answer. Absent while none is expected.
+    /// When the driver last answered. `None` while no answer is expected.
     heard_at: Option<Time>,
     is_silent: bool,
     gpus: BTreeMap<GpuId, Tracked>,
-    /// As logged.
+    /// Each process's GPUs, as logged.
     uses: BTreeMap<ProcessId, Vec<GpuId>>,
     budget: Budget,
 }
@@ -119,11 +119,11 @@ impl Gpus {
         }
     }
 
-    /// The least pressing change that there is room for. Half of the budget is kept for what may be a fault.
+    /// The least important change that the budget allows. Half of it is kept for what may be a fault.
     fn least_affordable(&mut self, now: Time) -> Change {
         match self.budget.allows(now) {
             true if self.budget.share_left() > 0.5 => Change::Routine,
-            true => Change::Telling,
+            true => Change::Notable,
             false => Change::Once,
         }
     }
@@ -172,7 +172,7 @@ impl Gpus {
         for (process, held) in held {
             let own = in_real_use(&held);
             let change = match self.uses.get(&process) {
-                // A GPU that has failed lists nobody, and stays its rank's.
+                // A GPU that has failed lists no processes, but still belongs to its rank.
                 Some(logged) if *logged == own || logged.iter().any(is_unlisted) => continue,
                 Some(logged) if !logged.is_empty() => Change::Routine,
                 _ => Change::Once,

@@ -7,12 +7,12 @@ use fabwrap_record::log::{CLOCK_WINDOW, Gpu, GpuClock, GpuCounter, GpuEvent, Tim
 
 const WINDOW_SAMPLES: usize = (CLOCK_WINDOW.as_secs() / PERIOD.as_secs()) as usize;
 
-/// The least pressing first.
+/// The least important first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Change {
     Routine,
     /// It may be a fault, or its end.
-    Telling,
+    Notable,
     /// It cannot come again, so no budget holds it back.
     Once,
 }
@@ -37,7 +37,7 @@ impl Tracked {
         }
     }
 
-    /// Says whether that is news.
+    /// Returns true only the first time.
     pub fn note_unknown_users(&mut self) -> bool {
         !std::mem::replace(&mut self.has_unknown_users, true)
     }
@@ -52,7 +52,7 @@ impl Tracked {
         let before = std::mem::replace(&mut self.unchanged_at, now);
         let after = match self.first {
             None => now,
-            // Each sample would have shown that.
+            // Every sample checks for a lost GPU, so the one before still found it.
             Some(_) if gpu.is_lost => now - PERIOD,
             Some(_) => before,
         };
@@ -78,7 +78,7 @@ impl Tracked {
         if (gpu.is_lost && !logged.is_lost) || gpu.counts.keys().any(has_doubled) {
             Some(Change::Once)
         } else if state(gpu) != state(logged) {
-            Some(Change::Telling)
+            Some(Change::Notable)
         } else {
             let has_other_lanes = gpu.pcie_lanes.is_some() && gpu.pcie_lanes != logged.pcie_lanes;
             (has_other_lanes || gpu.most_watts != logged.most_watts).then_some(Change::Routine)
@@ -94,10 +94,10 @@ impl Tracked {
         let clock = std::mem::take(&mut self.window)[WINDOW_SAMPLES / 2];
         let change = match self.logged_clock {
             None => Change::Once,
-            Some(it) if it.slowdown() != clock.slowdown() => Change::Telling,
+            Some(it) if it.slowdown() != clock.slowdown() => Change::Notable,
             Some(it) if it.is_idle() != clock.is_idle() => Change::Routine,
             Some(it) if it.megahertz.abs_diff(clock.megahertz) <= it.megahertz / 10 => return None,
-            Some(it) if it.slowdown().is_some() => Change::Telling,
+            Some(it) if it.slowdown().is_some() => Change::Notable,
             Some(_) => Change::Routine,
         };
         (change >= least).then(|| *self.logged_clock.insert(clock))
@@ -145,7 +145,7 @@ mod tests {
         };
         assert_eq!(window([1900, 1980, 1950], Change::Routine), Some(1950));
         assert_eq!(window([1900, 700, 1980], Change::Routine), None);
-        assert_eq!(window([1500; 3], Change::Telling), None);
-        assert_eq!(window([700, 1900, 650], Change::Telling), Some(700));
+        assert_eq!(window([1500; 3], Change::Notable), None);
+        assert_eq!(window([700, 1900, 650], Change::Notable), Some(700));
     }
 }

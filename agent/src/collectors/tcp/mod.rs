@@ -38,7 +38,7 @@ pub struct Tcp {
     /// Cookies of this user's sockets that belong to no rank.
     foreign: HashSet<u64>,
     sockets_seen: u32,
-    /// Local addresses that the log's interfaces were read after.
+    /// Local addresses seen so far. A new one has the interfaces read again.
     addresses: BTreeSet<IpAddr>,
     network: Option<Network>,
     access_logged: BTreeSet<ProcessId>,
@@ -51,9 +51,9 @@ pub struct Tcp {
     is_fresh: bool,
     /// Microseconds of CPU time: a sample walks a table that grows with the host's memory.
     time_budget: Budget,
-    /// As much again for ranks that hang, which should not wait for what was spent while they ran.
+    /// A second such budget for ranks that hang, since the first may have been spent while they ran.
     hang_budget: Budget,
-    /// Bytes of log for any socket, for those that matter, for counts and for stalls.
+    /// These four are bytes of log: for any socket, for sockets that matter, for counts and for stalls.
     socket_budget: Budget,
     reserve: Budget,
     counts_budget: Budget,
@@ -211,7 +211,7 @@ impl Tcp {
         outcome.is_ok().then_some(readings)
     }
 
-    /// Descriptors are only gone through when there is a socket that has not been met before.
+    /// Finds the owners of new sockets. The processes' descriptors are listed only if there is a new one.
     fn adopt(&mut self, readings: &[Reading], processes: &Processes, now: Time) {
         let known = std::mem::take(&mut self.foreign);
         let mut owners = None;

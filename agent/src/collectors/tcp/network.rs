@@ -25,10 +25,10 @@ const LIBRARIES: [&str; 7] = [
     "libibverbs.",
 ];
 
-/// By inode. A script answers for its descendants, since a program that uses plain sockets never
+/// By inode. A script owns its descendants' sockets, since a program that uses plain sockets never
 /// registers. The children of an MPI or NCCL process are data loaders and the like, and are left out.
 pub fn owners(processes: &Processes) -> HashMap<u32, ProcessId> {
-    // Inner processes register later, and so have the last word.
+    // Descendants register later, so they override their ancestors here.
     let mut watched = Vec::from_iter(processes.values());
     watched.sort_by_key(|process| process.id);
     let mut members = HashMap::new();

@@ -131,7 +131,7 @@ impl Tracked {
             || self.counts.segments.abs_diff(before.segments) >= NOTABLE_SEGMENTS
     }
 
-    /// With `exact`, any change is news.
+    /// The counts to log, if they have grown enough. With `exact`, any change is enough.
     pub fn take_counts(&mut self, exact: bool) -> Option<(SocketId, SocketCounts)> {
         let totals = |it: &SocketCounts| (it.sent, it.received, it.unacknowledged, it.retransmits);
         let is_first = self.logged_counts == SocketCounts::default();
@@ -166,7 +166,7 @@ impl Tracked {
         if self.logged_state.is_none() || self.logged_blocked == Some(why) || !may_begin(why) {
             return None;
         }
-        // Until now it was the receiver's doing.
+        // A blockage whose reason has changed is dated from now.
         let before = self.logged_blocked.replace(why);
         Some(TcpEvent::Blocked(Blockage {
             socket: self.socket.id,

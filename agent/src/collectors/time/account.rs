@@ -8,18 +8,18 @@ use fabwrap_record::call_watch::{CallWatch, Found, Glance};
 use fabwrap_record::log::{ProcessId, Spent, Steps, Time};
 use fabwrap_record::shared::Segment;
 
+use super::lateness::Lateness;
 use super::outside::Outside;
-use super::rhythm::{Progress, Rhythm};
-use super::turns::Turns;
+use super::step_timer::{Progress, StepTimer};
 use crate::process::Watched;
 
-/// A stretch without calls is a pause from this many steps on, and never below the first of these
-/// milliseconds. The second holds where no step is known.
+/// A stretch without calls is a pause once it is as long as this many steps.
 const PAUSE_STEPS: f64 = 5.0;
+/// The shortest pause in milliseconds: where steps are known, and where they are not.
 const PAUSES: [u64; 2] = [2000, 4000];
 
 /// Polls a millisecond from which a loop does nothing else.
-const SPINS: u64 = 100;
+const SPIN_POLLS: u64 = 100;
 /// CUDA queues about so many launches.
 const LAUNCH_QUEUE: u64 = 1100;
 
@@ -28,8 +28,8 @@ pub struct Account {
     pub spent: Spent,
     /// Milliseconds, by function number.
     pub functions: BTreeMap<u8, u64>,
-    pub rhythm: Rhythm,
-    pub turns: Turns,
+    pub step_timer: StepTimer,
+    pub lateness: Lateness,
     pub outside: Outside,
     pub is_outside: bool,
     /// Since the last tick, with whether it was waiting.
@@ -57,7 +57,7 @@ impl Account {
         let polls = (glance.polls_in_vain)
             .wrapping_sub(std::mem::replace(&mut self.polls, glance.polls_in_vain));
         let found = match glance.found {
-            Found::Polling(it) if !has_moved && polls > SPINS * length => Found::Waiting(it),
+            Found::Polling(it) if !has_moved && polls > SPIN_POLLS * length => Found::Waiting(it),
             Found::Listening(it) if !has_moved && polls > 0 => Found::Serving(it),
             Found::Listening(_) => Found::Outside,
             Found::Polling(_) if polls == 0 => Found::Outside,
@@ -94,7 +94,7 @@ impl Account {
     }
 
     fn pause(&self) -> u64 {
-        let steps = self.rhythm.usual.map(|it| (it * PAUSE_STEPS) as u64);
+        let steps = self.step_timer.usual.map(|it| (it * PAUSE_STEPS) as u64);
         steps.map_or(PAUSES[1], |it| it.max(PAUSES[0]))
     }
 
@@ -102,29 +102,32 @@ impl Account {
     pub fn follow_steps(&mut self, segment: Segment) -> Option<()> {
         let progress = Vec::from_iter(self.seen.iter().map(|it| it.0));
         let signatures = CallWatch::signatures(segment, progress.first()?.1..progress.last()?.1);
-        let (age, marker) = (Duration::from_millis(self.spent.total), self.rhythm.marker);
-        let ends = self.rhythm.add(&signatures, &progress, age);
-        if marker != self.rhythm.marker {
+        let (age, marker) = (
+            Duration::from_millis(self.spent.total),
+            self.step_timer.marker,
+        );
+        let ends = self.step_timer.add(&signatures, &progress, age);
+        if marker != self.step_timer.marker {
             self.elements = segment.head.trail.elements.load(Relaxed);
-            self.turns = Turns::default();
+            self.lateness = Lateness::default();
         }
         for two in self.seen.windows(2) {
             let [((then, before), _), ((now, position), waits)] = [two[0], two[1]];
             let next_end = ends.get(ends.partition_point(|&it| it < before));
             if next_end.is_some_and(|&it| it < position) {
-                self.spent.late += self.turns.end_step(then, self.pause());
+                self.spent.late += self.lateness.end_step(then, self.pause());
             }
-            self.turns
+            self.lateness
                 .add(now.0.saturating_sub(then.0), waits, position != before);
         }
         self.seen.drain(..self.seen.len() - 1);
         Some(())
     }
 
-    /// Those since the last time, once they have taken `least` together.
+    /// The steps since the last call, once they have taken `least` together.
     pub fn take_steps(&mut self, process: &Watched, least: Duration) -> Option<Steps> {
         let segment = process.memory.as_ref()?.segment();
-        let steps = self.rhythm.take_steps(self.spent.process, least)?;
+        let steps = self.step_timer.take_steps(self.spent.process, least)?;
         let all = segment.head.trail.elements.load(Relaxed);
         let elements = all.wrapping_sub(std::mem::replace(&mut self.elements, all));
         let elements = elements / steps.count.max(1);

@@ -25,7 +25,7 @@ const MOST_PROCESSES: usize = 4;
 const MOST_CHILDREN: usize = 3;
 const MOST_SPOTS: usize = 12;
 /// CPython's, from 3.6 to 3.14. A stripped interpreter has none of them.
-const COLLECTORS: [&str; 4] = [
+const GC_FUNCTIONS: [&str; 4] = [
     "gc_collect",
     "_PyGC_Collect",
     "PyGC_Collect",
@@ -40,7 +40,7 @@ type Spot = (Work, Option<Frame>);
 pub struct Taken {
     pid: u32,
     samples: Vec<(Time, Spot)>,
-    /// But for what the samples add up to.
+    /// The fields that do not come from `samples`.
     rest: Hotspots,
 }
 
@@ -207,7 +207,7 @@ fn spot(sample: &Sample) -> Spot {
     };
     let collects = |it: &Frame| {
         let name = it.function.as_deref().unwrap_or_default();
-        COLLECTORS.iter().any(|it| name.starts_with(it))
+        GC_FUNCTIONS.iter().any(|it| name.starts_with(it))
     };
     let loads = |it: &Frame| {
         it.file
@@ -242,7 +242,7 @@ fn spot(sample: &Sample) -> Spot {
     )
 }
 
-/// After a pause, on the CPU that the process runs on, which it takes for some 50 microseconds.
+/// Sleeps, and then times a fixed loop on the process's CPU. That takes the CPU for about 50 microseconds.
 fn time_arithmetic(pid: u32) -> Option<u64> {
     std::thread::sleep(GAP * 9);
     let mut only = CpuSet::new();
@@ -250,7 +250,7 @@ fn time_arithmetic(pid: u32) -> Option<u64> {
         .ok()?;
     sched_setaffinity(Pid::from_raw(0), &only).ok()?;
     let (began, mut value, mut left) = (Instant::now(), black_box(3_u64), black_box(10_000));
-    // Each product needs the one before, so this goes by the clock alone, whatever shares the core.
+    // Each product needs the one before, so the time depends only on the clock rate, whatever shares the core.
     while left > 0 {
         value = value.wrapping_mul(value) ^ 1;
         value = value.wrapping_mul(value) ^ 2;

@@ -5,10 +5,10 @@
 
 mod account;
 pub mod hotspots;
+mod lateness;
 mod outside;
-mod rhythm;
 mod step_marker;
-mod turns;
+mod step_timer;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -26,12 +26,12 @@ use account::Account;
 /// 3,000 of them, which gives a share to within a point or two.
 const GLANCE_GAPS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(40)];
 const GLANCES_IN_AGE: u32 = 3000;
-/// By then the ranks have got over a glance, and over a tick.
+/// How long the agent disturbs the ranks with a glance, and with a tick. The shim notes their state after that.
 const SETTLED: [Duration; 2] = [Duration::from_micros(300), Duration::from_millis(2)];
 /// Totals are logged after half the time since the steps last changed, from a fifteenth of this up to this.
 /// With many ranks it is longer.
 const TIMES_GAP: Duration = Duration::from_secs(30);
-/// A change of the mean step by this factor.
+/// The steps count as changed when their mean has grown by this factor.
 const CHANGE: f64 = 1.12;
 /// Steps are logged after an eighth of the process's age, within these bounds.
 const STEPS_GAPS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(4)];
@@ -44,7 +44,7 @@ pub struct TimeSpent {
     ended: CallTimes,
     glances: u64,
     glanced_at: Time,
-    came_at: Time,
+    last_added_at: Time,
     changed_at: Time,
     logged_at: Time,
     /// The size of the last line of totals, and the total in the last that had the calls.
@@ -133,7 +133,7 @@ impl Collector for TimeSpent {
                 for (pid, taken) in self.sampler.finished() {
                     if let Some(account) = self.accounts.get(&pid) {
                         let hotspots =
-                            taken.sum_up(account.spent.process, &account.turns.late_steps);
+                            taken.sum_up(account.spent.process, &account.lateness.late_steps);
                         cx.log(NodeEvent::Hotspots(Box::new(hotspots)));
                     }
                 }
@@ -150,7 +150,7 @@ impl TimeSpent {
             ended: CallTimes::default(),
             glances: 0,
             glanced_at: now,
-            came_at: now,
+            last_added_at: now,
             changed_at: now,
             logged_at: now,
             logged_size: 0,
@@ -178,7 +178,8 @@ impl TimeSpent {
 
     /// At random, so that it cannot fall into step with the program.
     fn next_glance(&self, now: Time) -> Time {
-        let mean = (now.since(self.came_at) / GLANCES_IN_AGE).clamp(GLANCE_GAPS[0], GLANCE_GAPS[1]);
+        let mean =
+            (now.since(self.last_added_at) / GLANCES_IN_AGE).clamp(GLANCE_GAPS[0], GLANCE_GAPS[1]);
         now + mean.mul_f64(0.5 + fastrand::f64())
     }
 
@@ -188,20 +189,20 @@ impl TimeSpent {
             .calls
             .glance(segment, clock::monotonic_in(SETTLED[1]))?;
         let account = self.accounts.entry(process.pid).or_insert_with(|| {
-            (self.came_at, self.changed_at) = (cx.now, cx.now);
+            (self.last_added_at, self.changed_at) = (cx.now, cx.now);
             Account::new(process.id)
         });
-        account.rhythm.is_mpi = !process.calls.uses_nccl() && !process.calls.uses_gloo();
+        account.step_timer.is_mpi = !process.calls.uses_nccl() && !process.calls.uses_gloo();
         account.add(glance, cx.now, length);
         account.follow_steps(segment)
     }
 
-    /// Those of the lowest rank that has any stand for the node's.
+    /// Logs only the steps of the lowest rank that has any. They represent the node.
     fn log_steps(&mut self, processes: &Processes, cx: &mut Context) {
         let with_marker = self
             .accounts
             .iter()
-            .filter(|it| it.1.rhythm.marker.is_some());
+            .filter(|it| it.1.step_timer.marker.is_some());
         let places =
             with_marker.filter_map(|(pid, _)| Some((processes.get(pid)?.record.place, *pid)));
         let lowest = places.min().map(|it| it.1);

@@ -16,12 +16,12 @@ const BREAK: f64 = 3.0;
 /// lists. In training, the forward pass is a break between the gradients' collectives.
 pub const BREAKS_IN_MPI: f64 = 0.5;
 pub const BREAKS_IN_TRAINING: f64 = 0.25;
-/// So much more for the known marker, or it would come and go.
+/// Added to that share for the known marker, so that it does not flap.
 const LEEWAY: f64 = 0.15;
 /// The known marker gives way only to one that is this many times as frequent.
-const BETTER: f64 = 1.5;
-/// The same for one that ends in a wait, which ranks leave together.
-const TOGETHER: f64 = 1.2;
+const KNOWN_BONUS: f64 = 1.5;
+/// The same preference for a marker that ends in a wait, since ranks leave a wait together.
+const WAIT_BONUS: f64 = 1.2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct StepMarker {
@@ -47,13 +47,16 @@ impl StepMarker {
         let even = groups.into_iter().take(MOST_TRIED).filter_map(|group| {
             let (pair, places) = (group[0].0, Vec::from_iter(group.iter().map(|it| it.1)));
             let (bonus, leeway) = match known.filter(|it| it.pair == pair) {
-                Some(known) => (BETTER, if known.stride == 1 { LEEWAY } else { -LEEWAY }),
+                Some(known) => (
+                    KNOWN_BONUS,
+                    if known.stride == 1 { LEEWAY } else { -LEEWAY },
+                ),
                 None => (1.0, 0.0),
             };
             let stride = stride(calls, &places, breaks + leeway)?;
             let bonus = bonus
                 * if pair[1] & CallSignatures::WAITS != 0 {
-                    TOGETHER
+                    WAIT_BONUS
                 } else {
                     1.0
                 };

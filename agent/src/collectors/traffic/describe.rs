@@ -182,7 +182,7 @@ fn lid(value: u16, link: Option<Link>) -> Option<Lid> {
     (value != 0 && link != Some(Link::Ethernet)).then_some(Lid(value))
 }
 
-/// All but the libraries, which cost more to find.
+/// Leaves `libraries` empty, since they cost more to find.
 pub fn verbs_use(head: &Head, process: ProcessId) -> VerbsUse {
     let status = &head.status;
     VerbsUse {

@@ -22,7 +22,7 @@ pub struct DirectSide {
 #[derive(Default)]
 pub struct PsnQuery {
     pub wanted: bool,
-    /// The next packet to send and to expect, or `None` within if the query failed.
+    /// The PSNs of the next packet to send and to expect. `Some(None)` if the query failed.
     pub answer: Option<Option<(Psn, Psn)>>,
 }
 

@@ -29,7 +29,7 @@ pub struct Tracked {
     pub last_completion: Option<Time>,
     /// Signalled sends are outstanding, and nothing has moved since then.
     pub outstanding_since: Option<Time>,
-    /// Samples after `--stall` more had passed at which its queue had been polled without result.
+    /// Samples that found its queue polled without result, at least `--stall` after `outstanding_since`.
     empty_polls: u32,
     pub schedule: Schedule,
     pub timings: SendTimings,

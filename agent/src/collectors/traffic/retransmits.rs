@@ -1,4 +1,4 @@
-//! Notices ports that keep retransmitting while a process waits whose completions on them are unseen.
+//! Notices ports that keep retransmitting while a process waits, where the shim sees no completions.
 //!
 //! For direct queue pairs without a query of the adapter, and for messages that a library has called complete, this
 //! is the only sign that something does not arrive.
@@ -41,11 +41,11 @@ impl RetransmittingPorts {
     ) {
         let peers = &messaging.peers;
         // Under DC a queue pair has no peer, and an older UCX names no device.
-        let is_blind = |qp: &&Tracked| {
+        let hides_completions = |qp: &&Tracked| {
             qp.description.direct.is_some() && (qp.is_connected() || !peers.is_empty())
         };
         let named = Vec::from_iter(peers.ports());
-        let direct = queue_pairs.iter().filter(is_blind);
+        let direct = queue_pairs.iter().filter(hides_completions);
         for local in direct.map(|qp| &qp.description.local).chain(&named) {
             let is_known =
                 |port: &Port| (&port.local.device, port.local.port) == (&local.device, local.port);

@@ -10,8 +10,8 @@ use fabwrap_record::shared::{LARGE, Probe, QpSlot, Sample, Stopwatch};
 const MOST_SAMPLES: usize = 64;
 /// While a send is timed, each empty poll reads the clock.
 const LONGEST_TIMING: Duration = Duration::from_secs(20);
-/// A series that the log has too little of is worth as much as a change by this factor.
-const UNTOLD: f64 = 1.5;
+/// A series with too few windows in the log counts as changed by this factor.
+const UNLOGGED_CHANGE: f64 = 1.5;
 
 /// The least and the most picoseconds that a byte took.
 pub type Figures = [u64; 2];
@@ -82,13 +82,13 @@ impl SendTimings {
         self.series.iter().filter(|(_, series)| series.is_current)
     }
 
-    /// Of its last few windows.
+    /// The medians of its last few windows.
     pub fn typical(&self) -> impl Iterator<Item = (Traffic, Figures)> {
         let current = self.current();
         current.map(|(&traffic, series)| (traffic, median(series.recent.clone())))
     }
 
-    /// By what factor all of its last few windows differ from one that a reader would still go by.
+    /// By what factor all of its last few windows differ from a logged one that a reader still uses.
     /// For windows that the log lacks, the node's `medians` stand in.
     pub fn change(&self, medians: &BTreeMap<Traffic, Figures>) -> f64 {
         let beyond = |[at_least, _]: &Figures, [_, at_most]: &Figures| {
@@ -98,8 +98,8 @@ impl SendTimings {
             .current()
             .filter(|(_, it)| it.recent.len() == STEADY_WINDOWS);
         let changes = steady.map(|(traffic, Series { recent, logged, .. })| {
-            let is_untold = logged.len() < STEADY_WINDOWS;
-            let mut smaller = medians.range(..=traffic).filter(|_| is_untold);
+            let is_unlogged = logged.len() < STEADY_WINDOWS;
+            let mut smaller = medians.range(..=traffic).filter(|_| is_unlogged);
             let usual = smaller.rfind(|(it, _)| it.is_read == traffic.is_read);
             let known = logged.iter().chain(usual.map(|(_, figures)| figures));
             let changes = known.map(|known| {
@@ -110,7 +110,7 @@ impl SendTimings {
                     faster.fold(f64::MAX, f64::min),
                 )
             });
-            changes.fold(if is_untold { UNTOLD } else { 1.0 }, f64::max)
+            changes.fold(if is_unlogged { UNLOGGED_CHANGE } else { 1.0 }, f64::max)
         });
         changes.fold(1.0, f64::max)
     }
@@ -151,7 +151,7 @@ impl SendTimings {
     }
 }
 
-/// Of each bound. There must be some.
+/// The median of each bound. `all` must not be empty.
 pub fn median(mut all: Vec<Figures>) -> Figures {
     let middle = (all.len() - 1) / 2;
     [0, 1].map(|bound| all.select_nth_unstable_by_key(middle, |it| it[bound]).1[bound])

@@ -54,7 +54,7 @@ impl Schedule {
 
 pub struct Sequences {
     netlink: Netlink,
-    /// By device, until a reading has worked.
+    /// Failed readings by device. `None` once a reading has worked.
     failures: HashMap<String, Option<u32>>,
     /// For queue pairs that are merely quiet, which a large healthy job soon uses up.
     routine: Budget,
@@ -183,7 +183,7 @@ impl Sequences {
             last_post: qp.last_post.unwrap_or(qp.first_seen),
             resends: totals.since(qp.schedule.retransmits_at_last_post),
         };
-        // A retransmit moves the number back and forth again. Only new ground is progress, as in
+        // A retransmit moves the number back and forth again. Only a new highest one is progress, as in
         // one large message that takes longer than `--stall`.
         let furthest = qp.schedule.furthest.get_or_insert(send);
         if send.ahead_of(*furthest).is_some() {

@@ -1,8 +1,8 @@
-//! Sorts timed links into cohorts that should be equally fast, and sets each window beside theirs.
+//! Sorts timed links into cohorts that should be equally fast, and compares each window with the cohort's.
 //!
 //! Throughput cannot tell, since in a synchronous job all pairs move the same bytes a second. The
-//! least that the suspect's sends took is held against the most that the others' took, so a rank
-//! that polls late can neither feign slowness nor cause it to be seen elsewhere.
+//! lower bound of the suspect's send times is compared with the upper bound of the others'. So a
+//! rank that polls late makes neither its own link nor another look slow.
 
 use std::collections::BTreeMap;
 
@@ -20,12 +20,12 @@ use crate::statistics::median;
 const FEWEST_PAIRS: usize = 4;
 const MOST_COMPARED: usize = 31;
 /// A burst this many times smaller than others may spend most of its time queued behind one of them.
-const DWARFED: u64 = 8;
+const QUEUEING_RATIO: u64 = 8;
 
 /// A large burst has so many bytes, and usually takes so many picoseconds. Latency is a small part of that.
 const LARGE: [u64; 2] = [128 << 10, 50_000_000];
 
-/// Picoseconds that a way across the spine may add, however low the usual latency. An estimate.
+/// Picoseconds that a path across the spine may add, however low the usual latency. An estimate.
 const SHORTEST_DETOUR: u64 = 6_000_000;
 
 /// The rate that each RDMA port should have.
@@ -43,8 +43,8 @@ pub(super) struct Group<'l, 'a> {
     links: &'l [Link<'a>],
     is_read: bool,
     cohort: Cohort<'a>,
-    /// Indexes of the links that may be judged. One at a port that carries more than the others,
-    /// such as a root's, has every right to queue.
+    /// Indexes of the links that may be judged. At a port that carries more than the others, such
+    /// as a root's, queueing is normal.
     pub judged: Vec<usize>,
     /// A sample of all.
     compared: Vec<Series<'a>>,
@@ -65,7 +65,7 @@ pub(super) struct Reading {
     /// Their picoseconds a byte, and the size that they took so long for, which may be smaller.
     pub usual: u64,
     pub usual_size: u64,
-    /// What a longer way through the fabric may add, in picoseconds a byte.
+    /// What a longer path through the fabric may add, in picoseconds a byte.
     pub detour: u64,
 }
 
@@ -255,11 +255,12 @@ impl Group<'_, '_> {
                 .map(|(&size, _)| size)
                 .max()
         };
-        let giant = largest(u64::MAX, 1).unwrap_or(0);
+        let top_size = largest(u64::MAX, 1).unwrap_or(0);
         let mut readings = Vec::new();
         for (&size, windows) in &own.by_size {
-            // Smaller bursts take longer for each byte, so comparing with them errs on the safe side.
-            // A size that the others seldom reach is that of their unlucky moments.
+            // Smaller bursts take longer for each byte, so comparing with them errs on the safe
+            // side. A size that the others seldom reach comes from moments when their sends piled
+            // up.
             let Some(usual_size) = largest(size, STEADY_WINDOWS).or_else(|| largest(size, 1))
             else {
                 continue;
@@ -271,10 +272,11 @@ impl Group<'_, '_> {
                 all.sort_unstable();
                 let usual = median(latest(&apart, usual_size, window.end))
                     .max(all.get(all.len() / 3).copied());
-                let giants = (giant / DWARFED >= size).then(|| latest(&apart, giant, window.end));
-                let queued = giants
+                let top_times = (top_size / QUEUEING_RATIO >= size)
+                    .then(|| latest(&apart, top_size, window.end));
+                let queued = top_times
                     .and_then(median)
-                    .map(|it| it.saturating_mul(giant / size.max(1)));
+                    .map(|it| it.saturating_mul(top_size / size.max(1)));
                 readings.extend(usual.map(|usual| Reading {
                     window,
                     usual: usual.max(queued.unwrap_or(0)).max(1),
@@ -311,7 +313,8 @@ pub fn speeds(model: &Model) -> Vec<Option<Speed>> {
                 slowdowns[index] = largest.and_then(|(size, windows)| {
                     let own = typical(&windows, |it| it.at_least * u64::from(it.blames_path))?;
                     let times = own as f64 / *usual.range(..=size).next_back()?.1.max(&1) as f64;
-                    // Any more than that, and the closer look has found it to be chance.
+                    // `slowness` has judged any higher ratio already. Unless it found the link
+                    // slow, that was chance.
                     Some(times.max(1.0)).filter(|&it| it < network[index].transport().slow)
                 });
             }

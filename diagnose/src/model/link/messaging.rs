@@ -38,7 +38,7 @@ static SHARED_MEMORY: Transport = library("shared memory", "");
 
 /// Bytes a second. Nothing shows a transfer's progress, so it is given the time that it takes at this rate.
 const LOWEST_RATE: u64 = 100_000_000;
-/// A send's figure is held against the receive's that follows within this time too.
+/// A send's timing is also compared with the receive timings that follow within this time.
 const NEXT_WINDOW: Duration = Duration::from_secs(6);
 
 /// A wait with its start and its end, by the wrapper's clock.

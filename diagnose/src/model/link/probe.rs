@@ -81,7 +81,7 @@ impl ProbedPair<'_> {
         format!("{host} {}", plan.ports.get(host).unwrap_or(&plan.name))
     }
 
-    /// Pairs of one round may share an uplink, so only a second measurement convicts.
+    /// Pairs of one round may share an uplink, so only a second measurement, of the pair alone, is proof.
     fn has_stalled(&self) -> bool {
         self.speeds
             .is_some_and(|it| it.alone && it.rates.contains(&0))

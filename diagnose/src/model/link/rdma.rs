@@ -194,7 +194,7 @@ pub(crate) fn meaning(error: CompletionError) -> (FailureKind, &'static str) {
 
 pub(crate) fn ever_worked(connection: &Connection) -> bool {
     let ends = connection.known_ends();
-    // Where completions are unseen, nothing shows that it has not.
+    // Where completions are unseen, nothing shows that it has never worked.
     let may_have =
         |qp: &QpLog| qp.is_direct() && qp.expectations.last().is_none_or(|it| it.next.0 != 0);
     ends.map(|end| end.qp)
@@ -215,7 +215,7 @@ fn lost_sends<'a>(job: &Job<'a>, from: &End<'a>, to: Option<End<'a>>) -> Vec<Los
             from <= since + limit && until.is_none_or(|until| since < until)
         })
     };
-    // Where the peer is one of several, none of them may have the packets.
+    // Where the peer is one of several, the packets must be missing at all of them.
     let lost = |sending| {
         let others = job.mirrors.possible_peers(from).filter(|_| to.is_none());
         let mut each = to
@@ -270,7 +270,8 @@ fn lost_packets(from: &End, sending: &Sending, to: &End, limit: Duration) -> Opt
         })
 }
 
-/// Arrivals are known by the sender's queue-pair number alone. Namesakes can hide a loss, but not feign one.
+/// Arrivals are known by the sender's queue-pair number alone. Another sender with the same number
+/// can hide a loss, but cannot cause a false one.
 fn lost_datagrams(job: &Job, from: &End, sent: &FlowLog, to: &End) -> Vec<Loss> {
     if to.qp.description.completions_unseen {
         return Vec::new();

@@ -9,9 +9,10 @@ use super::comparison::{Group, Reading, groups, is_large};
 use crate::job::ports::UsedPort;
 use crate::statistics::median;
 
-/// For large bursts. A link's least time is held against the others' most, so 1.5 times slower shows as less.
+/// For large bursts. A link's lower bound is compared with the others' upper bound, so 1.5 times
+/// slower shows as less.
 const SLIGHTLY_SLOW: f64 = 1.35;
-/// The share of a large job's links that may be so, wherever they are.
+/// Slightly slow links on any hosts stand out if they are at most this share of the judged links.
 const FEW: f64 = 0.02;
 
 #[derive(Default)]
@@ -88,8 +89,9 @@ pub(super) fn judge<'a>(links: &[Link<'a>], ports: &[UsedPort<'a>]) -> BTreeMap<
     found.into_iter().collect()
 }
 
-/// The links that are slightly slow, if that sets them apart. Where traffic gets in its own way, as when requests
-/// queue behind the data of the other direction, many links are so now and then.
+/// The links that are slightly slow, if that sets them apart. Where a job's own traffic interferes,
+/// as when requests queue behind the data of the other direction, many links are slightly slow now
+/// and then.
 fn standing_out(group: &Group, links: &[Link]) -> BTreeSet<usize> {
     let all = group.ever_slower(SLIGHTLY_SLOW);
     let hosts = |&(index, _): &(usize, bool)| links[index].ends().map(|it| it.host);
@@ -113,8 +115,8 @@ fn slowness(readings: &[Reading], threshold: impl Fn(&Reading) -> f64) -> Option
             && it.window.at_least >= by.usual.saturating_add(by.detour)
     };
     let is_slow = |it: &Reading| is_above(it, it);
-    // Beyond doubt. Much of a smaller burst's time is latency, which flatters a large one, so this
-    // holds the whole time of one against that of the other.
+    // Fast beyond doubt. Much of a smaller burst's time is latency, which makes a large one look
+    // fast for each byte. So this compares the whole times of the two bursts.
     let is_fast = |it: &Reading| {
         it.window.at_least as f64 * (it.window.size as f64)
             < it.usual as f64 * it.usual_size as f64 * threshold(it)

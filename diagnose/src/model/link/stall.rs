@@ -99,7 +99,7 @@ impl Stall {
         self.until.since(self.since)
     }
 
-    /// Whether the two ends and the path between them are left as suspects.
+    /// Whether the peer was alive, so that the fault may be in either port or in the path between them.
     pub fn is_between_living(&self) -> bool {
         !self.peer_failed && !self.awaits_peer
     }

@@ -21,7 +21,7 @@ const fn class(name: &'static str, numbers: [i32; 2], advice: &'static str) -> E
     }
 }
 
-/// Those that say what to do. The rest are such as `MPI_ERR_OTHER`.
+/// The classes for which there is advice. Others, such as `MPI_ERR_OTHER`, are too general.
 const CLASSES: [ErrorClass; 20] = [
     class(
         "MPI_ERR_COUNT",
@@ -144,7 +144,7 @@ pub fn class_of(rank: &Member) -> Option<&'static ErrorClass> {
         _ => return None,
     };
     rank.has_library("libmpi").then_some(())?;
-    // MPICH's codes have more above the class.
+    // MPICH keeps the class in the low seven bits of its error code.
     let (column, number) = if is_open_mpi(rank) {
         (0, code)
     } else {

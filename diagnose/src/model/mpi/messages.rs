@@ -9,7 +9,7 @@ use super::Waiters;
 use crate::grouping::Grouping;
 use crate::job::{Job, RankId};
 
-/// A step's messages may be received in another order than they were sent in, so several lengths are tried.
+/// A step's messages may be received out of order, so several window lengths are tried.
 const WINDOWS: std::ops::RangeInclusive<u64> = 4..=8;
 
 pub struct Mismatch {
@@ -116,7 +116,7 @@ impl<'a> Waiters<'_, 'a> {
 
     fn with(&self, receiver: RankId, call: &'a Call, sender: RankId) -> Option<[Envelope<'a>; 2]> {
         let (own, theirs) = (self.histories.get(&receiver)?, self.histories.get(&sender)?);
-        // Those may have taken any of the sender's messages.
+        // A receive from `MPI_ANY_SOURCE` may have taken any of the sender's messages.
         (own.from_anyone.count == 0).then_some(())?;
         let received = self.exchange(receiver, sender).map(|it| &it.received);
         let sent = &self.exchange(sender, receiver)?.sent;

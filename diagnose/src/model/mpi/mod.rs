@@ -29,7 +29,7 @@ pub enum Mistake<'a> {
 struct Waiters<'s, 'a> {
     standstill: &'s Standstill<'a>,
     by_number: BTreeMap<Rank, RankId>,
-    /// Those that were logged during it.
+    /// Those that were logged during the standstill.
     histories: BTreeMap<RankId, &'a MpiHistory>,
 }
 
@@ -164,12 +164,12 @@ impl<'s, 'a> Waiters<'s, 'a> {
         let (mut awaited, mut reached) = (BTreeSet::new(), BTreeMap::new());
         for (rank, call) in waits.into_iter().filter(|it| !it.1.any_peer) {
             // A wait for several requests also names the peers of those that are done.
-            let is_owed = |peer: &&RankId| {
+            let is_awaited = |peer: &&RankId| {
                 self.is_uneven(rank, **peer)
                     .unwrap_or(are_few || call.peers.len() == 1)
             };
             let peers = call.peers.iter().filter_map(|it| self.by_number.get(it));
-            awaited.extend(peers.filter(|it| leavers.contains(it)).filter(is_owed));
+            awaited.extend(peers.filter(|it| leavers.contains(it)).filter(is_awaited));
 
             let on = call
                 .communicator

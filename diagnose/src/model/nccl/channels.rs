@@ -20,7 +20,7 @@ const MOST_RECEIVES: u64 = 128;
 /// CPUs run ahead of the last data for no longer than this.
 const RUN_AHEAD: Duration = Duration::from_secs(60);
 
-/// NCCL greets with fewer bytes than this on a socket that it may never use.
+/// NCCL's handshake on a socket that it may never use has fewer bytes than this.
 const GREETING: u64 = 32;
 
 pub struct Channels {

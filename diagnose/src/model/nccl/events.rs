@@ -40,9 +40,9 @@ pub fn find(job: &Job, standstill: &Standstill, counts: &Counts) -> Option<Turn>
     let late = Vec::from_iter(idle.filter_map(|(&rank, still)| {
         still.communicators().find_map(|own| {
             // A broadcast's root may have finished what the rest are still in.
-            let owes = job[rank].kernel_at(&own.id, at)? == Kernel::Queued
+            let is_behind = job[rank].kernel_at(&own.id, at)? == Kernel::Queued
                 || own.collectives < counts.get(&*own.id)?.collectives;
-            let in_collective = awaited.get(&(&*own.id, None)).filter(|_| owes);
+            let in_collective = awaited.get(&(&*own.id, None)).filter(|_| is_behind);
             let waiter = awaited
                 .get(&(&*own.id, Some(Rank(own.rank))))
                 .or(in_collective)?;

@@ -118,7 +118,8 @@ impl<'a> Holdup<'a> {
     }
 }
 
-/// Asks what the CPUs do of the ranks whose turn it is, or of all if that is not known.
+/// Looks at what the suspects' CPUs do. The suspects are the ranks whose turn it is, or all if that
+/// is not known.
 struct Inquiry<'s, 'a> {
     job: &'s Job<'a>,
     standstill: &'s Standstill<'a>,
@@ -136,7 +137,8 @@ impl<'a> Inquiry<'_, 'a> {
         all.filter(|(rank, _)| self.turn.as_ref().is_none_or(|it| it.ranks.contains(rank)))
     }
 
-    /// The communicators on which it is behind, as it has them and as the foremost member does.
+    /// The communicators on which it is behind: its own state of each, and that of the member that
+    /// is furthest ahead.
     fn lags(
         &self,
         still: &Still<'a>,
@@ -152,7 +154,7 @@ impl<'a> Inquiry<'_, 'a> {
     }
 
     fn absent(&self) -> BTreeSet<RankId> {
-        // Sends and receives are not counted, so a rank may owe one without being behind.
+        // Sends and receives are not counted, so others may wait for one from a rank that is not behind.
         let mut waiters = self
             .standstill
             .ranks
@@ -162,9 +164,11 @@ impl<'a> Inquiry<'_, 'a> {
             it.last_call()
                 .is_some_and(|it| it.kind == CallKind::Collective)
         });
-        let may_owe =
+        let may_be_awaited =
             |it: &Still<'a>| self.is_behind(it) || !is_counted || it.activity == Activity::UsingGpu;
-        let absent = self.asked().filter(|(_, it)| !it.waits() && may_owe(it));
+        let absent = self
+            .asked()
+            .filter(|(_, it)| !it.waits() && may_be_awaited(it));
         let mut absent = Vec::from_iter(absent.map(|it| it.0));
         // The traffic's timing can mislead, where a rank that works alone and has not enqueued its part is a
         // fact. One that sleeps or spins may be waiting unseen.

@@ -1,7 +1,7 @@
 //! Finds the ranks that the others wait for.
 //!
-//! Whatever calls tie the ranks together, all end up waiting for the slowest, who waits least. What even
-//! that one waits is the transfer itself.
+//! Whatever calls tie the ranks together, all end up waiting for the slowest, which waits least.
+//! The time that even the slowest waits is the transfer itself.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use super::{ALWAYS, Shares, StepTimes};
 use crate::job::Member;
 
 const SHORTEST: Duration = Duration::from_secs(6);
-/// A late end of the run is looked for down to this length. Anything shorter may be a phase.
+/// The shortest final part of a run that is judged by itself. Anything shorter may be a phase of the program.
 const SHORTEST_END: Duration = Duration::from_secs(120);
 const FEWEST_CALLS: u64 = 20;
 /// Shares of the time. A CPU that waits less for its GPU than others may still be ahead of it, so that takes more.
@@ -34,10 +34,10 @@ pub struct Lateness<'a> {
     pub ranks: Vec<&'a Member<'a>>,
     /// The share of its time that the job would save if they were like the rest.
     pub cost: f64,
-    /// They are last in some steps each.
+    /// They take turns: each is the last in some steps.
     pub is_by_turns: bool,
     pub is_on_gpu: bool,
-    /// Of the latest rank, and how long the others wait.
+    /// The shares of the rank that is most late, and the share for which the others wait.
     pub own: Shares,
     pub usual: f64,
 }

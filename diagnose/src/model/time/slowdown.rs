@@ -1,6 +1,7 @@
 //! Finds the time from which a job's steps have been longer.
 //!
-//! A window is slow beside those just before it, so steps that grow bit by bit, as a simulation's do, never are.
+//! Each window is compared with those just before it. So steps that grow bit by bit, as a
+//! simulation's do, are never a slowdown.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -13,9 +14,10 @@ use crate::statistics::{median, quantile, total};
 /// How many times as long as before the steps are, in one slow window and in a slowdown.
 const SLOW: f64 = 1.1;
 const SLOWDOWN: f64 = 1.15;
-/// The windows that one is held against.
+/// How many earlier windows a window is compared with.
 const REFERENCE: std::ops::RangeInclusive<usize> = 3..=15;
-/// What a slowdown lasts for at least. A checkpoint or an evaluation makes one window long, and not several.
+/// The least time, steps and windows that prove a slowdown. A checkpoint or an evaluation makes
+/// only one window long.
 const LASTS: (Duration, u64, usize) = (Duration::from_secs(20), 20, 5);
 
 pub struct Slowdown {
@@ -43,7 +45,7 @@ impl Slowdown {
         self.period.end == ALWAYS.end
     }
 
-    /// What the steps took longer in all.
+    /// The time that the longer steps have cost in all.
     pub fn lost(&self) -> Duration {
         self.length.mul_f64(1.0 - 1.0 / self.times())
     }

@@ -1,4 +1,4 @@
-//! `library-drift` and `hardware-drift`: peers that are not built alike.
+//! `library-drift` and `hardware-drift`: peers differ in their libraries' builds or in their hardware.
 
 use std::path::Path;
 
@@ -14,7 +14,7 @@ pub const HARDWARE_DRIFT: Rule = Rule::new("hardware-drift", Domain::Unknown, 65
 pub const LIBRARIES: Check = Check::single(&[LIBRARY_DRIFT], &[Signal::Settings], library_drift);
 pub const HARDWARE: Check = Check::single(&[HARDWARE_DRIFT], &[Signal::Settings], hardware_drift);
 
-/// The starts of the names of those whose peers must speak the same protocol, with their plugins.
+/// Name prefixes of the libraries, and their plugins, that must use the same protocol as their peers.
 const SHARED: [&str; 6] = [
     "libnccl",
     "librccl",
@@ -117,7 +117,7 @@ fn hardware_drift(scope: &Scope) -> Option<Finding> {
     Some(finding)
 }
 
-/// Whatever the devices are called.
+/// The set of versions, without device names, which may differ between hosts.
 fn firmware(rank: &Member) -> Option<String> {
     let versions = rank
         .traits()

@@ -10,7 +10,7 @@ pub const CHECK: Check = Check::single(&[RULE], &[Signal::Settings], judge);
 
 const FIX: &str = "write each line as NAME=value, without export, quotes, blanks or a comment after it, and save the file with Unix line ends";
 
-/// One for each such line.
+/// A line of evidence for each misread line, and one if the file is unreadable.
 pub fn lines(file: &SettingFile) -> impl Iterator<Item = String> {
     let (path, reader) = (&file.path, &file.reader);
     let lines = file.misread.iter().map(move |it| {
@@ -45,7 +45,7 @@ pub(super) fn judge(scope: &Scope) -> Option<Finding> {
     Some(finding)
 }
 
-/// Only older NCCL keeps them, so this goes by what it has put into the environment.
+/// Only older NCCL keeps a carriage return in a value, so this checks what it has put into the environment.
 fn carriage_returns(rank: &Member) -> impl Iterator<Item = String> {
     let kept = rank.settings().iter().filter(|(_, it)| {
         matches!(it.origin, Origin::File { .. })

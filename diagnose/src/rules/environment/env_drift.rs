@@ -14,7 +14,7 @@ type Values<'a> = Split<'a, Option<String>>;
 
 /// One finding for each set of odd ranks.
 fn judge(scope: &Scope) -> Vec<Finding> {
-    // The reason why these differ is known.
+    // Other rules explain why these variables differ.
     let mut lost = env_not_forwarded::variables(scope);
     if let Some(fallback) = fallback::find(scope) {
         lost.extend(fallback.variables().map(|it| -> &str { it }));
@@ -78,7 +78,7 @@ fn is_by_design(split: &Values) -> bool {
 
 fn finding(scope: &Scope, odd: BTreeSet<RankId>, splits: &[(&str, Values)]) -> Finding {
     let names = || splits.iter().map(|&(name, _)| name);
-    // One that has yet to communicate may load any library.
+    // A rank that has not yet communicated may load any library.
     let reads = |rank: &Member| !rank.communicates() || names().any(|it| rank.may_read(it));
     let level = Level::suspect_or_note(scope.members.iter().any(reads));
     let mut finding = scope.finding(RULE, level, odd);

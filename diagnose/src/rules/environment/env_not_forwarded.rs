@@ -8,13 +8,13 @@ use crate::settings;
 
 const RULE: Rule =
     Rule::new("env-not-forwarded", Domain::Settings, 62, Signal::Settings).causes(super::DISAGREE);
-/// There the majority is wrong: only the launch host has the class that was meant.
+/// When the traffic class is not forwarded, the majority is wrong: only the launch host has the intended one.
 const LOST_CLASS: Rule = RULE.causes(&[causes(&[WrongClass], Anywhere, Always)]);
 pub const CHECK: Check = Check::step(&[RULE], &[Signal::Settings], judge);
 
-/// Those that start remote ranks over ssh, with only the variables that they are told of.
-const FORGETFUL: [&str; 5] = ["mpirun", "mpiexec", "orterun", "prterun", "mpirun_rsh"];
-/// The starts of options with which a user chooses what is passed on.
+/// These start remote ranks over ssh, and pass on only the variables that they are told to.
+const SSH_LAUNCHERS: [&str; 5] = ["mpirun", "mpiexec", "orterun", "prterun", "mpirun_rsh"];
+/// Prefixes of the options with which a user chooses what is passed on.
 const EXPORT_LISTS: [&str; 7] = [
     "--export",
     "-genvexcl",
@@ -29,7 +29,7 @@ const PASSES_ON: [&str; 7] = ["env", "/usr/bin/env", "-e", "--env", "-x", "-genv
 
 type Lost<'a> = BTreeMap<&'a str, BTreeSet<RankId>>;
 
-/// Those that some rank never got.
+/// The variables that some rank never got.
 pub fn variables<'a>(scope: &Scope<'a>) -> BTreeSet<&'a str> {
     let launch = scope.job.logs.launch.iter();
     let left_behind = launch.flat_map(|(_, it)| left_behind(scope, it).into_keys());
@@ -75,7 +75,7 @@ fn judge(scope: &Scope) -> Vec<Finding> {
     findings
 }
 
-/// Its usual name. Scripts have only the name that was typed.
+/// The launcher's usual name or, for a script, the name that was typed.
 fn launcher(launch: &Launch) -> &str {
     match launch.launcher {
         Launcher::Srun => return "srun",
@@ -91,7 +91,7 @@ fn launcher(launch: &Launch) -> &str {
 /// `NAME=value` among the program's arguments.
 fn misplaced<'a>(scope: &Scope<'a>) -> Lost<'a> {
     let mut lost = Lost::new();
-    for rank in scope.members.iter().filter(|rank| scope.has_arrived(rank)) {
+    for rank in scope.members.iter().filter(|rank| scope.has_started(rank)) {
         let words = rank.record().command.iter();
         let words = words.take_while(|word| !PASSES_ON.contains(&word.as_str()));
         for (name, value) in words.skip(1).filter_map(|word| word.split_once('=')) {
@@ -119,7 +119,7 @@ fn left_behind<'a>(scope: &Scope<'a>, launch: &'a Launch) -> Lost<'a> {
     let is_local = |rank: &&Member| rank.node.host == launch.host;
     let (local, remote): (Vec<_>, Vec<_>) = scope.members.iter().partition(is_local);
     // With no rank here to compare with, a script may as well have unset it.
-    if is_deliberate || (local.is_empty() && !FORGETFUL.contains(&launcher(launch))) {
+    if is_deliberate || (local.is_empty() && !SSH_LAUNCHERS.contains(&launcher(launch))) {
         return Lost::new();
     }
     let ever_had = |rank: &Member, name: &str| {
@@ -137,7 +137,7 @@ fn left_behind<'a>(scope: &Scope<'a>, launch: &'a Launch) -> Lost<'a> {
     let mut lost = Lost::new();
     for (name, _) in tuning.filter(|(name, _)| local.iter().all(|rank| ever_had(rank, name))) {
         for rank in &remote {
-            if scope.has_arrived(rank) && !ever_had(rank, name) && !rank.ignores(name) {
+            if scope.has_started(rank) && !ever_had(rank, name) && !rank.ignores(name) {
                 lost.entry(name).or_default().insert(rank.id);
             }
         }

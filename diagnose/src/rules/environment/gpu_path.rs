@@ -1,19 +1,19 @@
-//! `no-gpudirect` and `iommu-acs`: the way between an adapter and a GPU's memory.
+//! `no-gpudirect` and `iommu-acs`: the PCIe path between an adapter and a GPU's memory.
 
 use fabwrap_record::log::{Acs, Adapter, Hardware};
 
 use crate::rules::prelude::*;
 
 const IOMMU_ACS: Rule =
-    Rule::new("iommu-acs", Domain::Node, 34, Signal::Hardware).causes(super::SPOILS_MEMORY);
+    Rule::new("iommu-acs", Domain::Node, 34, Signal::Hardware).causes(super::BREAKS_MEMORY_ACCESS);
 const NO_GPUDIRECT: Rule = Rule::new("no-gpudirect", Domain::Node, 67, Signal::Hardware);
 pub const CHECK: Check = Check::step(&[IOMMU_ACS, NO_GPUDIRECT], &[Signal::Settings], |scope| {
     Vec::from_iter(iommu_acs(scope).into_iter().chain(no_gpudirect(scope)))
 });
 
-/// Bytes to other hosts, by which a rank has got past its set-up and registered its buffers.
+/// A rank that has sent this many bytes to other hosts has finished its set-up and registered its buffers.
 const BULK: u64 = 16 << 20;
-const IN_THE_WAY: &str = "the IOMMU or ACS blocks direct transfers between adapter and GPU";
+const BLOCKED_SUMMARY: &str = "the IOMMU or ACS blocks direct transfers between adapter and GPU";
 const GPUDIRECT_FIX: &str = "load the module (modprobe nvidia_peermem), or use the open GPU driver with Linux 5.12 or later for dma-buf";
 const IOMMU_FIX: &str = "ask an administrator to boot with iommu=pt, and to turn ACS off on the PCIe switches (lspci -vvv | grep ACSCtl)";
 
@@ -78,13 +78,13 @@ fn iommu_acs(scope: &Scope) -> Option<Finding> {
     let near = near_adapters(scope).into_iter();
     let blamed = Vec::from_iter(near.filter_map(|(rank, adapter, _)| {
         let is_at_fault =
-            is_in_the_way(rank.hardware()?, adapter) && troubled.contains(rank.node.host);
+            blocks_peer_to_peer(rank.hardware()?, adapter) && troubled.contains(rank.node.host);
         is_at_fault.then(|| (rank, obstacles(adapter)))
     }));
     blamed.first()?;
     let mut finding = scope.finding(IOMMU_ACS, Level::Suspect, blamed.iter().map(|it| it.0));
     let who = scope.who(&finding);
-    finding.summary = format!("on {who} {IN_THE_WAY}, and RDMA fails there");
+    finding.summary = format!("on {who} {BLOCKED_SUMMARY}, and RDMA fails there");
     finding.add_by_hosts(blamed);
     finding.fix = IOMMU_FIX.into();
     Some(finding)
@@ -108,8 +108,8 @@ pub fn idle(scope: &Scope) -> Vec<Finding> {
         let summary = "no peer-memory module is loaded";
         note(NO_GPUDIRECT, summary, line, GPUDIRECT_FIX);
     }
-    if let Some(adapter) = near().find(|it| is_in_the_way(hardware, it)) {
-        note(IOMMU_ACS, IN_THE_WAY, &obstacles(adapter), IOMMU_FIX);
+    if let Some(adapter) = near().find(|it| blocks_peer_to_peer(hardware, it)) {
+        note(IOMMU_ACS, BLOCKED_SUMMARY, &obstacles(adapter), IOMMU_FIX);
     }
     findings
 }
@@ -120,7 +120,7 @@ fn lacks_peer_memory(hardware: &Hardware) -> bool {
 }
 
 /// A virtual machine needs both the IOMMU and ACS.
-fn is_in_the_way(hardware: &Hardware, adapter: &Adapter) -> bool {
+fn blocks_peer_to_peer(hardware: &Hardware, adapter: &Adapter) -> bool {
     !hardware.is_virtual && (adapter.is_translated() || matches!(adapter.acs, Acs::Redirects(_)))
 }
 

@@ -34,7 +34,7 @@ fn between_hosts(scope: &Scope, name: &str, low: u64) -> Option<Finding> {
     };
     let keyed = |rank| Some((key(Member::limit(rank, name)?), rank));
     let split = Split::of(scope.members.iter().filter_map(keyed))?;
-    // Those with less are at fault, also where they are the most.
+    // The ranks with the lower limit are at fault, even if they are the majority.
     let &best = split.groups.iter().map(|(key, _)| key).max()?;
     let worse = || split.groups.iter().filter(|(key, _)| *key < best);
     let blamed: Vec<_> = worse().flat_map(|(_, ranks)| ranks).collect();

@@ -17,8 +17,8 @@ pub const RULE: Rule = Rule::new("memlock-low", Domain::Node, 30, Signal::Limits
 ]);
 pub const CHECK: Check = Check::step(&[RULE], &[], |scope| scope.settled(judge(scope)));
 
-/// Up to here the sum of all registrations may stand in for what was pinned when one failed.
-const MODEST: u64 = 1 << 30;
+/// Up to this limit, the sum of all registrations serves as an estimate of what was pinned when one failed.
+const LARGEST_ESTIMATED_LIMIT: u64 = 1 << 30;
 /// Queues are pinned too, and their size is not known.
 const QUEUE: u64 = 1 << 20;
 const EPERM: u32 = 1;
@@ -34,7 +34,7 @@ pub fn judge(scope: &Scope) -> Option<Finding> {
     let is_at_risk = |rank: &Member| {
         let usage = &rank.process.usage;
         let needs_it = usage.pinned > 0 || usage.registered > 0 || fell_back(rank);
-        // Once one has failed, the others with as little may just not have got that far.
+        // Once one rank has failed, others with a low limit may just not have reached that call.
         memlock(rank).is_some_and(|limit| limit <= LOW_MEMLOCK)
             && (needs_it || (any_hit && rank.communicates()))
     };
@@ -67,7 +67,7 @@ pub fn judge(scope: &Scope) -> Option<Finding> {
         Some((rank, format!("the limit is {limit}")))
     });
     finding.add_by_hosts(rest.collect_vec());
-    // The usual first suspect for such slowness.
+    // Users tend to suspect CPU binding first for such slowness.
     finding.add(binding(job, blamed().map(|rank| rank.id)).to_string());
     set_limit(&mut finding, "memlock", imposer);
     if imposer == Imposer::Unknown {
@@ -92,10 +92,11 @@ pub fn soft_in_daemon(scope: &Scope) -> Option<Finding> {
     Some(finding)
 }
 
-/// A call that failed because it would have passed the limit. Far below that, a table in the adapter is full.
+/// A call that failed because it would have exceeded the limit. A failure far below the limit means
+/// that a table in the adapter is full.
 fn refusal<'a>(rank: &Member<'a>) -> Option<&'a FailedCall> {
     let (limit, usage) = (memlock(rank)?, &rank.process.usage);
-    let held = if limit <= MODEST {
+    let held = if limit <= LARGEST_ESTIMATED_LIMIT {
         usage.pinned.max(usage.registered)
     } else {
         usage.pinned

@@ -14,7 +14,7 @@ pub mod unsafe_fork;
 use super::prelude::*;
 use crate::job::limits::{self, Imposer};
 
-/// By then a rank that does not communicate may be one that never will.
+/// After this time, a rank that has not communicated may never do so.
 const GRACE: Duration = Duration::from_secs(30);
 
 /// A rank that runs out of something dies, or fails to set itself up while the others wait for it.
@@ -29,18 +29,18 @@ const RUNS_OUT: [Causes; 4] = [
     causes(&[LimitDrift], Settings, Always),
 ];
 /// The adapter refuses requests for memory that it cannot reach.
-const SPOILS_MEMORY: &[Causes] = &[causes(&[AccessError, Mismatch], SomeHosts, Always)];
+const BREAKS_MEMORY_ACCESS: &[Causes] = &[causes(&[AccessError, Mismatch], SomeHosts, Always)];
 /// Peers that differ in their settings or builds may disagree on the size or kind of a request.
 const DISAGREE: &[Causes] = &[causes(&[Mismatch], SomeHosts, Always)];
 
-/// Those that need neither peers nor a failure, for the one rank that stands for a node without a job.
+/// For a node without a job, which one idle rank represents: the rules that need neither peers nor a failure.
 pub fn judge_idle(scope: &Scope) -> Vec<Finding> {
     let memlock = memlock_low::judge(scope).or_else(|| memlock_low::soft_in_daemon(scope));
     let (shm, files) = (scarcity::shm_idle(scope), config_misread::judge(scope));
     [memlock, shm, files].into_iter().flatten().collect()
 }
 
-/// Says that a finding is about this limit, with whose that is and how to raise it.
+/// Marks a finding as being about this limit, and sets its fix and domain by who imposes the limit.
 pub fn set_limit(finding: &mut Finding, name: &str, imposer: Imposer) {
     finding.settings.insert(Subject::Limit(name.into()));
     finding.fix = limits::fix(name, imposer).into();
@@ -50,14 +50,14 @@ pub fn set_limit(finding: &mut Finding, name: &str, imposer: Imposer) {
 }
 
 impl Scope<'_> {
-    /// While ranks still start, only what has failed is told.
+    /// While ranks still start, only failures are reported.
     fn settled(&self, findings: impl IntoIterator<Item = Finding>) -> Vec<Finding> {
         let is_settled = |it: &Finding| it.level == Level::Cause || self.has(Signal::Settings);
         findings.into_iter().filter(is_settled).collect()
     }
 
-    /// Whether its program and libraries are what they will stay.
-    fn has_arrived(&self, rank: &Member) -> bool {
+    /// Whether the rank has loaded its final program and libraries.
+    fn has_started(&self, rank: &Member) -> bool {
         rank.communicates() || self.is_over() || self.step.last_heard >= self.step.started + GRACE
     }
 }

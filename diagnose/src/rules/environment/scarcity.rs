@@ -28,7 +28,7 @@ fn open_files(scope: &Scope) -> Option<Finding> {
     let blamed = Vec::from_iter(scope.members.iter().filter(is_short));
     let imposer = limits::imposer(scope.job, blamed.first()?, "nofile");
     let was_refused = blamed.iter().any(|rank| refusal(rank).is_some());
-    // The last few go between two samples.
+    // The last few descriptors may be opened between two samples.
     let was_full =
         |rank| descriptors(rank).is_some_and(|(open, limit)| open.saturating_add(2) >= limit);
     let ran_out = was_refused || blamed.iter().any(|it| was_full(it) && has_failed(it));
@@ -112,7 +112,7 @@ fn shm_small(scope: &Scope) -> Option<Finding> {
     Some(finding)
 }
 
-/// For a node without a job. A small one may well be enough for its jobs.
+/// For a node without a job. A small /dev/shm may well be enough for its jobs.
 pub fn shm_idle(scope: &Scope) -> Option<Finding> {
     let rank = scope.members.first()?;
     let [space, _] = rank.node.log.shared_memory?;
@@ -131,15 +131,15 @@ fn got_sigbus(rank: &Member) -> bool {
 fn shortage(ranks: &[&Member]) -> Option<Level> {
     let [first, SharedMemory { free: least, .. }] = ranks.first()?.node.log.shared_memory?;
     let used = first.free.saturating_sub(least);
-    let talkers = ranks.iter().filter(|rank| rank.communicates()).count();
+    let communicating = ranks.iter().filter(|rank| rank.communicates()).count();
     let is_hit =
-        |rank: &&Member| got_sigbus(rank) || (has_failed(rank) && (used > 0 || talkers > 1));
+        |rank: &&Member| got_sigbus(rank) || (has_failed(rank) && (used > 0 || communicating > 1));
     if least < FULL && ranks.iter().any(is_hit) {
         Some(Level::Cause)
     } else if first.free > SMALL || ranks.len() < 2 {
         None
     } else if used >= first.free / 4 && used > 0
-        || talkers > 1 && ranks.iter().any(|rank| rank.has_library("libnccl"))
+        || communicating > 1 && ranks.iter().any(|rank| rank.has_library("libnccl"))
     {
         Some(Level::Suspect)
     } else {

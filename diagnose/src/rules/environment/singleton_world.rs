@@ -11,7 +11,7 @@ pub const CHECK: Check = Check::single(&[RULE], &[Signal::Settings], judge);
 fn judge(scope: &Scope) -> Option<Finding> {
     let (first, others) = scope.members.split_first()?;
     let started = scope.step.size.filter(|&it| it > 1 && !others.is_empty())?;
-    // The tasks of a farm are alone on purpose, and are told apart by their arguments or by a script.
+    // In a task farm each task is its own job on purpose. Tasks differ in their arguments, or run under a script.
     let is_copy = scope.members.iter().all(|rank| {
         let record = &rank.record();
         record.mpi_world == Some(1) && may_be_equal(&record.command, &first.record().command)

@@ -2,8 +2,8 @@
 
 use crate::rules::prelude::*;
 
-const RULE: Rule =
-    Rule::new("unsafe-fork", Domain::Program, 33, Signal::Processes).causes(super::SPOILS_MEMORY);
+const RULE: Rule = Rule::new("unsafe-fork", Domain::Program, 33, Signal::Processes)
+    .causes(super::BREAKS_MEMORY_ACCESS);
 pub const CHECK: Check = Check::single(&[RULE], &[Signal::Settings], judge);
 
 /// Local protection, flush, remote access and remote operation errors.

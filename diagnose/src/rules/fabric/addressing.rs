@@ -39,14 +39,14 @@ const GID_VARIABLES: [&str; 5] = [
     "FI_VERBS_GID_IDX",
 ];
 
-/// With its connection, and what is wrong with that.
+/// A link, its connection, and what is wrong with the connection.
 type Flawed<'a> = Fault<'a, (&'a Connection<'a>, String)>;
 
 struct Flaw {
     rule: Rule,
     /// What is wrong with a connection.
     fault: fn(&Connection) -> Option<String>,
-    /// Also if nothing has failed.
+    /// It is reported even if no connection has failed.
     is_suspect_alone: bool,
     summary: &'static str,
     fix: &'static str,
@@ -94,7 +94,7 @@ fn judge(scope: &Scope) -> Vec<Finding> {
 
     let mut findings = Vec::from_iter(empty_index(scope));
     for flaw in &FLAWS {
-        // Some flaws are told only by a failure, and the probe tests for the path's MTU itself.
+        // Some flaws show only in a failure, and the probe tests for the path's MTU itself.
         if (broken.is_empty() && !flaw.is_suspect_alone)
             || (flaw.rule == PATH_MTU && !scope.has(Signal::Traffic))
         {
@@ -252,7 +252,7 @@ fn lost_gid(connection: &Connection) -> Option<String> {
         .then(|| format!("GID index {index} held {gid} when it connected"))
 }
 
-/// Says so if a variable points this end at an empty entry of its port's table.
+/// A line of evidence, if a variable points this end at an empty entry of its port's table.
 fn points_at_empty_entry(job: &Job, end: &End) -> Option<String> {
     let (port, facts) = (end.port(), end.port_facts()?);
     (facts.link == Some(Layer::Ethernet) && !facts.gids.is_empty()).then_some(())?;

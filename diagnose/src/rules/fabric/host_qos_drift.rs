@@ -23,13 +23,13 @@ const HARMFUL: [Fact; 3] = [
     ("PFC", Subject::Pfc, pfc),
     ("the priority map", Subject::Class, priority_map),
 ];
-/// The class that comes of the file is for `traffic-class-drift` to judge.
+/// `traffic-class-drift` judges the class that results from this file.
 const HARMLESS: [Fact; 1] = [("traffic_class", Subject::Class, class_file)];
 
 fn judge(scope: &Scope) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(mut finding) = drift(scope, &HARMFUL) {
-        finding.add_all(packet_loss::beside(scope, &finding));
+        finding.add_all(packet_loss::evidence_for(scope, &finding));
         let advice = "apply the host's QoS set-up (mlnx_qos shows it)";
         finding.fix = Fix::draining(advice, &finding.hosts, "RoCE QoS differs");
         findings.push(finding);

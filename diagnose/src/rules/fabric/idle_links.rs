@@ -45,7 +45,7 @@ pub fn judge(
     [degraded_links(scope, rails), degraded_slots(scope), notes].concat()
 }
 
-/// Those that leave a gap in a set of rails. A card's second port often has no cable, so it is
+/// The ports that are down and leave a gap in a set of rails. A card's second port often has no cable, so it is
 /// compared only with the other second ports.
 fn down<'p>(all: &'p [UsedPort<'p>], stated: impl Fn(&UsedPort) -> Option<u64>) -> Faults<'p> {
     let kinds = all.iter().grouped_by(|UsedPort { facts, .. }| {
@@ -73,7 +73,7 @@ fn down<'p>(all: &'p [UsedPort<'p>], stated: impl Fn(&UsedPort) -> Option<u64>) 
     faults
 }
 
-/// Those below the rate that three times as many have.
+/// The ports that run below a rate that at least three times as many ports have.
 fn slow<'p>(ports: &[&'p UsedPort<'p>]) -> Faults<'p> {
     let odd = odd_among(vec![ports.to_vec()], |port| port.real_rate(), &[].into());
     let faults = odd.into_iter().filter_map(|one| {

@@ -33,10 +33,10 @@ pub const CHECK: Check = Check::step(
     judge,
 );
 
-/// For so long after a link went down, an adapter may still be retrying what was lost.
+/// For this long after a link went down, an adapter may still be retrying what was lost.
 const LONGEST_RETRY: Duration = Duration::from_secs(120);
 
-/// Beyond those that a sound link may have, since they come in clusters.
+/// A margin above the errors that a healthy link may have, since errors come in bursts.
 const FEW_ERRORS: u64 = 10;
 /// With more hosts than this, a rule gives one finding for all.
 const MOST_HOSTS: usize = 3;
@@ -87,7 +87,7 @@ pub fn degraded_links(scope: &Scope, ports: Faults) -> Vec<Finding> {
     findings
 }
 
-/// From when the link of one of `ports` last went down, for as long as that may have ended ranks.
+/// The period after a link of `ports` last went down, in which that may have made ranks fail.
 fn outage(ports: &[&UsedPort]) -> Option<RangeInclusive<Time>> {
     let went_down = |port: &&UsedPort| Some(port.log.went_down?.map(|at| port.node.time(at)));
     let [after, seen] = ports.iter().filter_map(went_down).max()?;
@@ -182,7 +182,7 @@ fn narrow_slots<'p>(scope: &Scope<'p>) -> Faults<'p> {
         let too_little = megabits < port.megabits();
         let against = match (below.get(&port.name), pcie.capable) {
             (Some(usual), _) => format!("other hosts have {usual}"),
-            // A switch's link to the CPU may be slower than its link to the GPU, and a hypervisor's is made up.
+            // A switch's link to the CPU may be slower than its link to the GPU, and a hypervisor's is virtual.
             (_, Some(most)) if too_little && !pcie.by_design && megabits < most.megabits() => {
                 format!("the adapter can do {most}")
             }
@@ -216,7 +216,7 @@ fn odd_devices(scope: &Scope, degraded: &[Odd<Rate>]) -> Option<Finding> {
             move |port| amount(port) >= least.max(usual.unwrap_or(0) / 20)
         };
         let by_bytes = real_share(|it| it.bytes, 1 << 20);
-        // A storage port's counter has the file system's traffic, so it takes the job's posts too.
+        // A storage port's counter includes file system traffic, so the job must also have posted to that port.
         let by_posts = real_share(|it| it.posts, 1000);
         let by_load = real_share(|it| it.load(), 1 << 20);
         for &port in own.iter().filter(|port| kind(port) != best) {

@@ -7,7 +7,7 @@ use super::links::LINK_DEGRADED;
 use crate::job::ports::UsedPort;
 use crate::rules::prelude::*;
 
-/// Bytes of a host, by which its ranks are past their set-up.
+/// Once a host has sent this many bytes, its ranks have finished their set-up.
 const BULK: u64 = 64 << 20;
 /// Rails come into use one by one, and their counters are not read all at once.
 const SETTLE: Duration = Duration::from_secs(10);
@@ -22,7 +22,7 @@ pub fn judge(scope: &Scope) -> Vec<Finding> {
     let by_host = scope.ports.iter().copied().grouped_by(|it| it.name.host);
     let hosts = by_host.into_values().filter_map(Host::of);
     let members = scope.members.iter().grouped_by(|it| it.node.host);
-    // A host with fewer ranks, or with other adapters, has every right to fewer rails.
+    // A host with fewer ranks, or with other adapters, may rightly use fewer rails.
     let comparable = hosts.grouped_by(|Host { rails, .. }| {
         let ranks = members.get(rails[0].name.host);
         let work = ranks.map(|it| (it.len(), it[0].program()));
@@ -69,7 +69,7 @@ fn finding(scope: &Scope, hosts: &[Host]) -> Option<Finding> {
             let is_settled = |it: &&UsedPort| scope.step.last_heard >= it.since + SETTLE;
             // At the edge of a grid fewer ranks send, and less. With NCCL's PXN one sends for another.
             let percent = if *senders < usual_senders { 95 } else { 60 };
-            // Many hosts with a full set of two or four are another kind.
+            // Many hosts with a full set of two or four rails are another type of host.
             (is_rare || !rails.len().is_power_of_two())
                 && *load >= usual_load / 100 * percent
                 && (is_over || rails.iter().all(is_settled))

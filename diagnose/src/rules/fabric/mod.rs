@@ -1,4 +1,4 @@
-//! Rules on ports, classes and addresses. Nothing is right everywhere, so they compare hosts.
+//! Rules on ports, classes and addresses. No value is right at every site, so they compare hosts.
 
 pub mod addressing;
 pub mod host_qos_drift;

@@ -1,7 +1,7 @@
 //! `packet-loss`: some hosts retransmit far more than the rest.
 //!
-//! Only timeouts count. Congestion notifications are the fabric at work, and gaps in the sequence
-//! are normal under adaptive routing.
+//! Only timeouts count. Congestion notifications show that congestion control works, and packets
+//! out of sequence are normal under adaptive routing.
 
 use fabwrap_record::log::Counter;
 
@@ -13,7 +13,7 @@ use crate::rules::prelude::*;
 const RULE: Rule = Rule::new("packet-loss", Domain::Node, 92, Signal::Ports).shows(Loss);
 pub const CHECK: Check = Check::single(&[RULE], &[Signal::Ports, Signal::Traffic], judge);
 
-/// Beyond those that a sound link may have. Fewer are worth telling beside a fault, and no finding of their own.
+/// A margin above the retransmits that a healthy link may have. Fewer are only evidence for another finding.
 const MANY: u64 = 100;
 const TIMES_THE_MEDIAN: u64 = 10;
 
@@ -62,8 +62,8 @@ fn resent(ports: &[&UsedPort]) -> u64 {
     total(counts.flatten())
 }
 
-/// A sender retransmits throughout a stall, whoever is at fault. The gaps between its readings double,
-/// so the last one may have counted only half.
+/// A sender retransmits throughout a stall, whoever is at fault. The interval between readings doubles,
+/// so the last reading may have counted only half of the retransmits.
 fn resent_in_stalls<'a>(scope: &Scope<'a>) -> BTreeMap<PortName<'a>, u64> {
     let mut by_port = BTreeMap::<_, u64>::new();
     for link in scope.links.iter().filter(|it| !it.stalls().is_empty()) {
@@ -84,7 +84,7 @@ fn words(ports: &[&UsedPort], usual: u64) -> String {
 }
 
 /// Evidence for a fault of these hosts, if they retransmit more than the others do.
-pub fn beside(scope: &Scope, finding: &Finding) -> Option<String> {
+pub fn evidence_for(scope: &Scope, finding: &Finding) -> Option<String> {
     let is_blamed = |port: &&UsedPort| finding.hosts.contains(port.name.host);
     let own = Vec::from_iter(scope.ports.iter().copied().filter(is_blamed));
     let others = counting(scope)

@@ -11,11 +11,11 @@ pub const RULE: Rule =
     Rule::new("port-congested", Domain::Fabric, 93, Signal::Ports).shows(Congestion);
 pub const CHECK: Check = Check::step(&[RULE], &[Signal::Ports, Signal::Traffic], judge);
 
-/// Waits for each gigabyte sent below which nothing is said: ten times a real H100 port's average.
+/// The fewest transmit waits for each gigabyte sent that are reported: ten times a real H100 port's average.
 /// That port's health is unknown:
 /// <https://github.com/leptonai/gpud/tree/4a8de33a/components/accelerator/nvidia/infiniband/class/testdata>
 const PER_GIGABYTE: u64 = 27_000;
-/// Nor of so few that the port is as good as idle.
+/// The fewest waits a second that are reported. With fewer, the port is almost idle.
 const PER_SECOND: u64 = 1000;
 const TIMES_THE_MEDIAN: u64 = 20;
 
@@ -77,7 +77,7 @@ fn waits_per_gigabyte(port: &UsedPort) -> Option<u64> {
     (bytes >= 1 << 20 && !is_unknown).then(|| (waits as f64 * 1e9 / bytes as f64) as u64)
 }
 
-/// A port that sends near its rate has to wait, and all is well.
+/// A port that sends near its line rate has to wait, which is no fault.
 fn is_full(port: &UsedPort) -> bool {
     let seconds = port.log.watched().as_secs_f64();
     let megabits = port.log.growth(Counter::BytesSent).unwrap_or(0) as f64 * 8e-6;

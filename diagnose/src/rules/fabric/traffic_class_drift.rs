@@ -56,12 +56,12 @@ fn judge(scope: &Scope) -> Option<Finding> {
         }
         let program = job[choice.chooser].record().command.first();
         let requested = choice.class.map(|class| Dscp::of_class(class.requested));
-        // Datagrams escape a port's override, and must not vouch for its connections.
+        // A port's override does not apply to datagrams, so their class must not hide that of its connections.
         let kind = (program, connection.datagrams.is_none(), requested.is_some());
         for asked in BTreeSet::from([None, requested]) {
             groups.entry((kind, asked, false)).or_default().push(choice);
         }
-        // Nor must MPI's mark, which all have, vouch for a host whose NCCL has fallen back to it.
+        // All hosts have MPI's mark. That must not hide a host whose NCCL has fallen back to the same mark.
         if nccl_asks_for(job, choice.chooser, choice.mark) {
             groups.entry((kind, None, true)).or_default().push(choice);
         }
@@ -101,8 +101,8 @@ fn judge(scope: &Scope) -> Option<Finding> {
     };
     finding.list(4, "group", evidence(job, &odd));
     finding.add_all(usual_class.map(|it| format!("elsewhere: {}", class_words(it))));
-    // Too few for a finding of their own still show that a wrong class does harm.
-    finding.add_all(packet_loss::beside(scope, &finding));
+    // Retransmits that are too few for `packet-loss` still show that a wrong class does harm.
+    finding.add_all(packet_loss::evidence_for(scope, &finding));
     finding.settings = QOS.into();
     for class in odd.iter().filter_map(|it| it.class).chain(usual_class) {
         if let Origin::Variable(name) = class.origin {

@@ -7,7 +7,7 @@ use super::{Course, STOPS, Trouble};
 use crate::logs::{GpuLog, GpuPart};
 use crate::rules::prelude::*;
 
-/// Its NVLinks go down with it, at both ends, and its driver may hang.
+/// A failed GPU's NVLinks go down with it, at both ends, and its driver may hang.
 pub const RULE: Rule = Rule::new("gpu-failed", Domain::Node, 5, Signal::Gpus).causes(&[
     STOPS[0],
     STOPS[1],
@@ -40,7 +40,7 @@ pub(super) fn trouble(log: &GpuLog) -> Option<Trouble> {
     });
     let is_broken = gpu.needs.is_some_and(|it| it != GpuRepair::Remap);
 
-    // An Xid has the exact time, and a reading only the time since the one before.
+    // An Xid has the exact time. A reading only shows that it happened since the previous reading.
     let (words, advice, read) = if is_lost {
         ("fell off the bus", REBOOT, log.changed(GpuPart::Presence))
     } else if errors.is_some() || xids.has(Kind::Memory) {

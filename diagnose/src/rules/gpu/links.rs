@@ -19,19 +19,19 @@ pub const RULE: Rule = Rule::new("gpu-link-degraded", Domain::Node, 7, Signal::G
 
 /// The limit of NVIDIA's DCGM.
 const REPLAYS_A_MINUTE: u64 = 8;
-/// Beyond that rate, since they come in bursts.
+/// A margin above that rate, since replays come in bursts.
 const FEW_REPLAYS: u64 = 100;
 
-/// What at least three in four of a model's GPUs have. A larger minority is built otherwise.
+/// What at least three in four of a model's GPUs have. A larger minority is another hardware design.
 pub(super) struct Usual {
     nvlinks: Option<u32>,
     lanes: Option<u32>,
 }
 
 impl Usual {
-    pub fn of(like: &[&HostGpu]) -> Self {
+    pub fn of(same_model: &[&HostGpu]) -> Self {
         let usual = |value: fn(&HostGpu) -> Option<u32>| {
-            let counts = like.iter().filter_map(|it| value(it)).counts();
+            let counts = same_model.iter().filter_map(|it| value(it)).counts();
             let all: usize = counts.values().sum();
             counts
                 .into_iter()
@@ -49,7 +49,7 @@ pub(super) fn trouble(gpu: &HostGpu, usual: &Usual) -> Option<Trouble> {
     let (log, facts) = (gpu.log, gpu.facts());
     let growth = |counter| log.growth(counter).unwrap_or(0);
     let xids = Xids::of(log, &[Kind::Nvlink]);
-    // Each with what it is, in detail, and when it came. The gravest first.
+    // Each fault's summary, detail and time, the most serious first.
     let (mut of_nvlink, mut of_pcie) = (Vec::new(), Vec::new());
 
     let (had, start) = (
@@ -94,7 +94,7 @@ pub(super) fn trouble(gpu: &HostGpu, usual: &Usual) -> Option<Trouble> {
         of_pcie.push((format!("ran at PCIe x{lanes}"), line, start));
     }
     let watched = gpu.node.last_heard().since(gpu.since());
-    // It is logged as it doubles, so a fault is found at twice the limit at the latest.
+    // The count is logged each time that it doubles, so a fault is found at twice the limit at the latest.
     let replays = growth(GpuCounter::PcieReplays);
     if replays > FEW_REPLAYS + REPLAYS_A_MINUTE * watched.as_secs() / 60 {
         let line = format!(

@@ -58,7 +58,7 @@ pub enum Occasion {
 /// What is wrong with one GPU.
 struct Trouble {
     rule: Rule,
-    /// Without harm to the job.
+    /// The level if the job came to no harm.
     level: Level,
     /// What the GPU did, in the past tense so that it fits several.
     words: String,
@@ -89,9 +89,12 @@ pub fn judge(scope: &Scope, gpus: &[HostGpu], occasion: Occasion) -> Vec<Finding
         .collect::<Option<Vec<_>>>()
         .and_then(|it| it.into_iter().max());
     let mut troubles = Vec::new();
-    for like in gpus.iter().grouped_by(|it| &it.facts().model).into_values() {
-        let (links, clocks) = (links::Usual::of(&like), throttled::Usual::of(&like));
-        for gpu in like {
+    for same_model in gpus.iter().grouped_by(|it| &it.facts().model).into_values() {
+        let (links, clocks) = (
+            links::Usual::of(&same_model),
+            throttled::Usual::of(&same_model),
+        );
+        for gpu in same_model {
             let own = [
                 failed::trouble(gpu.log),
                 xids::exception(gpu.log),
@@ -113,7 +116,7 @@ pub fn judge(scope: &Scope, gpus: &[HostGpu], occasion: Occasion) -> Vec<Finding
             );
         }
     }
-    // What another job's program does is nothing to this one.
+    // An error of another job's program does not concern this job.
     troubles.retain(|(gpu, it)| gpu.usage != Use::None || it.drains);
     let groups = troubles
         .into_iter()
@@ -139,7 +142,7 @@ fn describe(scope: &Scope, group: &Group, occasion: Occasion) -> Finding {
         .iter()
         .map(|(gpu, it)| it.when.map(|at| gpu.node.time(at)));
     let [after, seen] = spanning(times).unwrap_or_default();
-    // The rank may be gone before the agent has the news.
+    // The rank may be gone before the agent sees the fault.
     finding.since = (after - TIE).max(scope.step.started);
     let list = gpu_list(gpus().map(|it| (it.node.host, it.facts().number)));
     finding.summary = format!("{list} {}", trouble.words);
@@ -209,7 +212,7 @@ fn harm(scope: &Scope, finding: &Finding, outage: &RangeInclusive<Time>) -> Opti
         .map(|it| it.0)
         .min();
     let standstill = hang(scope);
-    // What had come apart before is not the GPU's doing.
+    // The GPU did not cause a death or a hang that came before its fault.
     let was_lost = first_death.is_some_and(|at| at < finding.since)
         || standstill.is_some_and(|it| it.since < *outage.start());
     if job.succeeded() || was_lost {

@@ -11,37 +11,38 @@ pub const RULE: Rule = Rule::new("gpu-throttled", Domain::Node, 57, Signal::Gpus
     causes(&[LateSteps, SlowWork], Anywhere, Always),
 ]);
 
-/// Of its peers' clock. They wait for it, and so have the power to run a little faster than usual.
+/// A GPU is slow below this share of its peers' clock. They wait for it, and so have the power to run
+/// a little faster than usual.
 const BESIDE_PEERS: f64 = 0.85;
-/// Of its highest clock, where all are slowed. Sound GPUs under load keep about three quarters.
+/// The same, of its highest clock, when all are slowed. Healthy GPUs under load keep about three quarters.
 const ALONE: f64 = 0.65;
 /// More than two windows, since the agent logs a window's clock only at its end.
 const SHORTEST: Duration = CLOCK_WINDOW.saturating_mul(3);
-/// Of the time watched, for which what has passed still matters.
+/// A slowdown that is over still matters if it took this share of the time watched.
 const COSTLY: f64 = 0.1;
 
 const MOST_PEERS: usize = 31;
 
-/// Of a model's GPUs in this job.
+/// What is usual among this job's GPUs of one model.
 pub(super) struct Usual<'g> {
     /// A sample of those with the usual power limit.
     peers: Vec<&'g HostGpu<'g>>,
     watts: Option<u64>,
 }
 
-/// A time in which a GPU was slowed.
-struct Spell {
+/// A period in which a GPU was slowed.
+struct SlowPeriod {
     from: Time,
     until: Time,
     clock: GpuClock,
     throttle: Throttle,
-    /// Absent if none worked without a slowdown.
+    /// Absent if no peer worked without a slowdown.
     peers_megahertz: Option<u64>,
 }
 
 impl<'g> Usual<'g> {
-    pub fn of(like: &[&'g HostGpu<'g>]) -> Self {
-        let used = || like.iter().copied().filter(|it| it.is_in_use());
+    pub fn of(same_model: &[&'g HostGpu<'g>]) -> Self {
+        let used = || same_model.iter().copied().filter(|it| it.is_in_use());
         let watts = median(
             used()
                 .filter_map(|it| it.facts().most_watts.map(u64::from))
@@ -69,10 +70,10 @@ fn has_lower_limit(gpu: &HostGpu, usual: Option<u64>) -> bool {
     both.is_some_and(|(own, usual)| u64::from(own) < usual * 9 / 10)
 }
 
-fn spells(gpu: &HostGpu, usual: &Usual, end: Time) -> Vec<Spell> {
+fn periods(gpu: &HostGpu, usual: &Usual, end: Time) -> Vec<SlowPeriod> {
     let (clocks, is_limited) = (&gpu.log.clocks, has_lower_limit(gpu, usual.watts));
     let ends = clocks.iter().skip(1).map(|it| it.0).chain([end]);
-    let spells = clocks
+    let periods = clocks
         .iter()
         .zip(ends)
         .filter_map(|(&(from, clock), until)| {
@@ -83,7 +84,7 @@ fn spells(gpu: &HostGpu, usual: &Usual, end: Time) -> Vec<Spell> {
                 Some(peers) => peers as f64 * BESIDE_PEERS,
                 None => f64::from(gpu.facts().most_megahertz?) * ALONE,
             };
-            (f64::from(clock.megahertz) < least).then_some(Spell {
+            (f64::from(clock.megahertz) < least).then_some(SlowPeriod {
                 from,
                 until,
                 clock,
@@ -91,37 +92,37 @@ fn spells(gpu: &HostGpu, usual: &Usual, end: Time) -> Vec<Spell> {
                 peers_megahertz,
             })
         });
-    spells.collect()
+    periods.collect()
 }
 
-fn length(spells: &[Spell]) -> Duration {
-    spells.iter().map(|it| it.until.since(it.from)).sum()
+fn length(periods: &[SlowPeriod]) -> Duration {
+    periods.iter().map(|it| it.until.since(it.from)).sum()
 }
 
 pub(super) fn trouble(gpu: &HostGpu, usual: &Usual, occasion: Occasion) -> Option<Trouble> {
     let (node, facts) = (gpu.node.log, gpu.facts());
     let end = node.gpus.silent_since.unwrap_or(node.last_heard);
-    let spells = spells(gpu, usual, end);
-    let (since, lasted) = (spells.first()?.from, length(&spells));
-    let &Spell {
+    let periods = periods(gpu, usual, end);
+    let (since, lasted) = (periods.first()?.from, length(&periods));
+    let &SlowPeriod {
         until,
         clock,
         throttle,
         peers_megahertz,
         ..
-    } = spells.last()?;
+    } = periods.last()?;
     // The other throttles come for moments, as when a clock changes.
-    let is_standing = occasion == Occasion::Check && throttle == Throttle::PowerBrake;
-    if (lasted < SHORTEST && !is_standing) || !gpu.is_in_use() {
+    let is_persistent = occasion == Occasion::Check && throttle == Throttle::PowerBrake;
+    if (lasted < SHORTEST && !is_persistent) || !gpu.is_in_use() {
         return None;
     }
     // Only the latest changes of clock are kept.
     let (watched, goes_on) = (end.since(gpu.log.clocks[0].0), until == end);
-    let last_run = spells
+    let last_run = periods
         .chunk_by(|one, next| one.until == next.from)
         .next_back()?;
-    // Scattered moments of a long run add up, too.
-    let matters = is_standing
+    // Short slowdowns throughout a long run add up, too.
+    let matters = is_persistent
         || lasted >= watched.mul_f64(COSTLY)
         || (goes_on && length(last_run) >= SHORTEST);
 
@@ -154,7 +155,7 @@ pub(super) fn trouble(gpu: &HostGpu, usual: &Usual, occasion: Occasion) -> Optio
     let mut details = vec![format!(
         "it ran at {own} MHz{heat}; {whose} {reference} MHz"
     )];
-    details.extend((!is_standing).then(|| {
+    details.extend((!is_persistent).then(|| {
         format!(
             "slowed for {} of {}",
             text::duration(lasted),

@@ -17,7 +17,7 @@ pub const EXCEPTION: Rule = Rule::new("gpu-exception", Domain::Program, 9, Signa
 pub enum Kind {
     Lost,
     Memory,
-    /// It has cost only one process. That is a memory error only if one was counted too.
+    /// It has affected only one process. That is a memory error only if one was counted too.
     Contained,
     /// The GPU or its firmware has stopped, and needs a reset.
     Halt,

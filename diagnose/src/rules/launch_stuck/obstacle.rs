@@ -106,7 +106,7 @@ fn daemons(starter: &Starter) -> Option<Obstacle> {
 }
 
 impl Obstacle {
-    /// And since when it has been in the way.
+    /// The process's obstacle, and since when it has had it.
     pub fn of(
         job: &Job,
         starter: &Starter,
@@ -114,7 +114,7 @@ impl Obstacle {
     ) -> Option<(Self, Time)> {
         let is = |so: fn(&Whereabouts) -> bool| whereabouts.as_ref().is_some_and(so);
         let (is_launcher, connects) = (starter.rank.is_none(), is(|it| it.connects_to_store()));
-        // A process that works on may be trying in vain for something that it can do without.
+        // A process that keeps working may not need the connection or the name that it fails to get.
         let rest = starter.rests_since().map(|it| it.max(starter.since));
         let held = rest.or(connects.then_some(starter.since));
         if let Some(since) = held.filter(|_| is(|it| it.looks_up_name())) {
@@ -129,7 +129,7 @@ impl Obstacle {
             return Some((Refused(store(starter)), held?));
         }
         if !(is(|it| it.is_in_rendezvous()) || (is_launcher && is(|it| it.awaits_clients()))) {
-            // Ranks that wait for the missing ones keep their launcher's family busy.
+            // Ranks that wait for the missing ones keep their launcher's process tree busy.
             let rest = rest.or(job.steps.last().map(|it| it.started));
             let since = rest?.max(starter.node.time(starter.node.log.remote_hosts.0));
             return Some((
@@ -158,8 +158,8 @@ impl Obstacle {
         Arrivals(come, fewest)
     }
 
-    /// The lowest explains the others.
-    pub fn clarity(&self) -> u8 {
+    /// An obstacle with a lower number explains those with a higher one.
+    pub fn precedence(&self) -> u8 {
         match self {
             NameLookUp(_) | NoAnswer(_) | Refused(_) => 0,
             Daemons(..) | Arrivals(..) => 1,
@@ -168,13 +168,13 @@ impl Obstacle {
     }
 
     /// It would be there however soon the others started.
-    pub fn is_seen(&self) -> bool {
+    pub fn is_independent(&self) -> bool {
         matches!(self, NameLookUp(_) | NoAnswer(_) | Daemons(..))
     }
 
     /// It is the process itself that does not get through, and not one that it waits for.
     pub fn is_own(&self) -> bool {
-        self.clarity() == 0
+        self.precedence() == 0
     }
 
     pub fn explain(&self, finding: &mut Finding, starter: &Starter, who: &str, lasted: &str) {

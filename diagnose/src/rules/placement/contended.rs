@@ -10,7 +10,7 @@ use crate::rules::prelude::*;
 const RULE: Rule = Rule::new("cpu-contended", Domain::Unknown, 85, Signal::Cpu).causes(SLOWS_STEPS);
 pub const CHECK: Check = Check::single(&[RULE], &[], judge);
 
-/// It counts if it lasts for this part of the rank's time within these bounds. Any host has short bursts.
+/// Contention counts if it lasts for the rank's time divided by this, clamped to `BOUNDS`. Any host has short bursts.
 const PART: u32 = 3;
 const BOUNDS: [Duration; 2] = [Duration::from_secs(4), Duration::from_secs(300)];
 

@@ -15,12 +15,12 @@ pub const CPU_OVERLAP: Rule =
 pub const CPU_STARVED: Rule =
     Rule::new("cpu-starved", Domain::Settings, 82, Signal::Cpu).causes(HOLDS_BACK);
 
-/// A crowd counts if it lasts for this part of the rank's busy time, or this long in any case.
+/// A shortage of CPUs counts if it lasts for the rank's busy time divided by this, or for `LONG`.
 const PART_OF_BUSY_TIME: u32 = 4;
 const LONG: Duration = Duration::from_secs(60);
 /// The share of their time that threads must spend waiting. Three on two CPUs spend a third.
 const WAITING: f64 = 0.15;
-/// Threads for each CPU from which a full host is too full. One helper thread beside many is not.
+/// This many busy threads for each CPU are too many. One helper thread beside many workers stays below it.
 const TOO_MANY: f64 = 1.5;
 /// Libraries have a helper thread at work while they start.
 const SHORTEST_FOR_THREADS: Duration = Duration::from_secs(4);
@@ -33,7 +33,7 @@ pub struct Crowded<'a> {
     /// Over all such phases.
     pub lasted: Duration,
     pub busy: Busy,
-    /// The CPUs that are fought over, and by how many ranks.
+    /// The CPUs that are shared, and by how many ranks.
     pub shared: CpuSet,
     pub sharers: usize,
     /// Allowed to the job, and in no busy thread's mask.
@@ -189,7 +189,7 @@ fn in_phase<'a>(host: &Host, phase: &Phase, ranks: &[BusyRank<'a>]) -> Vec<Crowd
         if f64::from(together.threads) < f64::from(room) * TOO_MANY || !together.waits() {
             continue;
         }
-        // NCCL's and CUDA's threads spin by design, and no variable has a say in their number.
+        // NCCL's and CUDA's threads spin by design, and no variable sets their number.
         for it in inside
             .iter()
             .filter(|it| it.all.threads > 1 && !it.rank.has_library("libnccl"))

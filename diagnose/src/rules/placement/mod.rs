@@ -1,7 +1,7 @@
 //! Rules on where ranks run: their CPUs, their quota and their distance from the adapter.
 //!
 //! They go by how many threads are ready to run on which CPUs, never by waiting alone. So other
-//! load on a host makes none of them but `cpu-contended`, and hides none.
+//! load on a host triggers only `cpu-contended`, and hides none of the others.
 
 pub mod contended;
 mod crowding;
@@ -27,7 +27,7 @@ const SLOWS_STEPS: &[Causes] = &[
     causes(&[LateSteps, SlowWork], Anywhere, Always),
 ];
 
-/// The least for which a condition must hold to count.
+/// The shortest time for which a condition must hold to count.
 const SHORTEST: Duration = Duration::from_secs(1);
 
 /// The ranks that one agent saw, which may be of several steps.

@@ -9,7 +9,7 @@ const RULE: Rule =
     Rule::new("cpu-throttled", Domain::Settings, 83, Signal::Cpu).causes(super::SLOWS_STEPS);
 pub const CHECK: Check = Check::job(&[RULE], |model| judge(model.job, &Host::all(model.job)));
 
-/// Until then it may be the job's start-up.
+/// While the job runs, throttling for less than this may be its start-up.
 const WHILE_RUNNING: Duration = Duration::from_secs(10);
 
 struct Throttled<'a> {

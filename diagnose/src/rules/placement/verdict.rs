@@ -56,8 +56,8 @@ pub fn bindings(job: &Job) -> BTreeMap<RankId, Binding> {
     let mut all: BTreeMap<_, _> = unobserved.collect();
     for host in Host::all(job) {
         all.extend(observed(&host).map(|rank| (rank, Binding::Fine)));
-        let losers = host.ranks.iter().filter(|it| contended::of(it).is_some());
-        all.extend(losers.map(|it| (it.id, Binding::Contended)));
+        let contending = host.ranks.iter().filter(|it| contended::of(it).is_some());
+        all.extend(contending.map(|it| (it.id, Binding::Contended)));
         for it in crowding::find(&host) {
             let binding = if it.is_oversubscribed {
                 Binding::Oversubscribed
@@ -72,8 +72,8 @@ pub fn bindings(job: &Job) -> BTreeMap<RankId, Binding> {
     all
 }
 
-/// Masks alone clear ranks that are unbound or each have a CPU, so that a job that failed at once
-/// is judged too.
+/// The ranks whose binding can be judged. Their masks are enough if they are unbound or each have a
+/// CPU, so that a job that failed at once is judged too.
 fn observed(host: &Host) -> impl Iterator<Item = RankId> {
     let ranks = host
         .ranks

@@ -6,7 +6,7 @@ use crate::rules::fabric::port_congested;
 use crate::rules::prelude::*;
 use crate::rules::slow_pair::{SLOW_HOST, SLOW_PAIR};
 
-/// Below this share of a pair's rate, a congested test is worth a note.
+/// Below a pair's rate divided by this, a congested test is worth a note.
 const POOR: u64 = 2;
 
 pub fn judge(run: &Run) -> Vec<Finding> {

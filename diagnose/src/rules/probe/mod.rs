@@ -32,7 +32,7 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// A cause that is yet to be put into words.
+    /// A cause that blames these hosts. The caller adds the summary, evidence and fix.
     fn blaming<'h>(&self, rule: Rule, hosts: impl IntoIterator<Item = &'h str>) -> Finding {
         let mut finding = Finding::blaming(self.job, rule, self.log.began, NO_RANKS);
         finding.rule.source = Signal::Probe;

@@ -116,7 +116,7 @@ fn first_to_end<'a>(scope: &Scope<'a>) -> Option<(u8, Vec<End<'a>>)> {
         })
     });
     let (failed, finished): (Vec<_>, Vec<_>) = gone.partition(|it| abnormal_end(it.rank).is_some());
-    // Clocks differ, so one that fails of itself may seem to end just after those that it took with it.
+    // Clocks differ, so the rank that failed first may seem to end just after those that failed because of it.
     let is_own = |it: &End| !lost_peer(it.rank) && blame(&it.exit) > 0;
     if !failed.is_empty() {
         tied = failed;
@@ -174,14 +174,14 @@ fn first_deaths(scope: &Scope) -> Option<Finding> {
     // Ranks take different times to obey a cancellation.
     let took_others_down =
         (worst > 0 && !fallen.is_empty()) || fallen.iter().any(|it| lost_peer(it));
-    // A script may try things with its launcher before the step that fails it.
+    // A script may make trial launches that fail before its real one, which is the last step.
     let is_last = job.steps.iter().all(|it| it.started <= step.started);
     let has_failed_job = (is_last || dead[0].rank.communicates())
         && (failed || (is_everyone && worst > 1 && job.logs.launch().is_none()));
     let is_crash = is_everyone && (worst >= 3 || (worst == 2 && raised(dead[0].rank).is_some()));
-    let is_news = took_others_down || is_crash || (has_failed_job && worst > 0);
+    let is_worth_reporting = took_others_down || is_crash || (has_failed_job && worst > 0);
     let is_missed = !waiting.is_empty() || !stalls.is_empty();
-    if !is_missed && !is_news {
+    if !is_missed && !is_worth_reporting {
         return None;
     }
 

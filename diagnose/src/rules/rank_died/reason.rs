@@ -32,7 +32,7 @@ struct Death<'a> {
     last: Option<&'a LastCalls>,
 }
 
-/// The first that has words or a fix gives those, and all give their evidence.
+/// The words, the fix and the domain each come from the first source that has them. All sources add evidence.
 pub fn of(job: &Job, rank: &Member, exit: Exit) -> Reason {
     let last = rank.process.last_calls.as_deref();
     let death = Death {
@@ -63,7 +63,7 @@ pub fn of(job: &Job, rank: &Member, exit: Exit) -> Reason {
     })
 }
 
-/// As in `was in MPI_Recv from rank 3, tag 7`.
+/// As in `in MPI_Recv from rank 3, tag 7`.
 pub fn whereabouts(rank: &Member) -> Option<String> {
     let calls = &rank.process.last_calls.as_ref()?.calls;
     Some(match (calls.current.first(), &calls.last) {
@@ -212,7 +212,7 @@ impl Death<'_> {
         })
     }
 
-    /// Where no file system was found full: it may have had room again, or keep its quotas to itself.
+    /// Where no file system was found full: it may have had room again, or may not report its quotas.
     fn refused_write(&self) -> Option<Reason> {
         let (what, errno) = match self
             .exit
@@ -302,7 +302,7 @@ impl Death<'_> {
         })
     }
 
-    /// An overflow in one leap leaves no trace but that a handler has no stack to run on.
+    /// An overflow by one large frame leaves only one trace: the signal handler has no stack to run on.
     fn stack(&self) -> Option<Reason> {
         let handler = self.last.and_then(|it| it.handler);
         (self.exit.status == SEGV && handler != Some(HandlerStack::Own)).then_some(())?;

@@ -17,7 +17,7 @@ const SHORTEST_SPAN: u64 = 5000;
 /// The share of their time that all others spend longer in collectives, and at least twice as long.
 const GAP: f64 = 0.25;
 /// Ranks whose numbers of operations a second differ by more than this do different work.
-const SAME_PACE: f64 = 1.5;
+const SAME_RATE: f64 = 1.5;
 
 /// One rank's time, in shares.
 struct Shares<'a> {
@@ -54,9 +54,9 @@ fn judge_by(scope: &Scope, period: fn(&KernelLog) -> KernelTimes) -> Option<Find
         })
     });
     let mut all: Vec<_> = all.collect::<Option<_>>()?;
-    let pace = |it: &Shares| it.times.finished as f64 / it.times.span as f64;
-    let (slowest, fastest) = all.iter().map(pace).minmax().into_option()?;
-    (fastest <= slowest * SAME_PACE).then_some(())?;
+    let rate = |it: &Shares| it.times.finished as f64 / it.times.span as f64;
+    let (slowest, fastest) = all.iter().map(rate).minmax().into_option()?;
+    (fastest <= slowest * SAME_RATE).then_some(())?;
 
     all.sort_by(|one, other| one.in_collectives.total_cmp(&other.in_collectives));
     // Ranks that wait for the late one in a broadcast have short kernels too, so several prove nothing.

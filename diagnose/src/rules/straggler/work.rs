@@ -109,7 +109,7 @@ pub fn explain<'a>(
     Some(())
 }
 
-/// Those where it spends markedly more than is usual, the most first, with both shares.
+/// The places where the rank spends much more time than usual, with both shares, the largest excess first.
 fn places<'h>(
     own: &'h Hotspots,
     other: Option<&Hotspots>,

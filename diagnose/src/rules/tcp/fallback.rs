@@ -1,4 +1,4 @@
-//! `tcp-fallback` and `mixed-transport`: MPI or NCCL moves its data by TCP where RDMA is to be had.
+//! `tcp-fallback` and `mixed-transport`: MPI or NCCL moves its data by TCP where RDMA is available.
 //!
 //! One host without RDMA makes its peers use TCP too, so those are blamed that have a reason of their own.
 
@@ -15,14 +15,14 @@ pub const CHECK: Check = Check::single(&[TCP_FALLBACK, MIXED_TRANSPORT], &[Signa
 /// A program may load its input through TCP before it makes its first RDMA connection.
 const SETTLE: Duration = Duration::from_secs(8);
 const SETTLE_WITHOUT_ALL: Duration = Duration::from_secs(60);
-/// A library may greet its peers over RDMA before it finds that it cannot go on with it.
-const GREETING: u64 = 64 << 10;
+/// A library may exchange up to this many bytes in a handshake over RDMA before it falls back to TCP.
+const HANDSHAKE_BYTES: u64 = 64 << 10;
 
 /// Ranks that use TCP in place of RDMA.
 pub struct Fallback<'a> {
     since: Time,
     with_rdma: BTreeSet<&'a str>,
-    /// Those with the weightiest reasons, and the rest.
+    /// The ranks with the strongest reasons, and the rest.
     blamed: Vec<(RankId, Reason)>,
     followers: Vec<(RankId, Reason)>,
     /// The settings ask for it.
@@ -31,12 +31,12 @@ pub struct Fallback<'a> {
 }
 
 impl Fallback<'_> {
-    /// Those with a reason of their own, unless TCP was to be expected.
+    /// The ranks with a reason of their own, unless TCP was to be expected.
     pub fn ranks(&self) -> impl Iterator<Item = RankId> {
         self.at_fault().iter().map(|&(rank, _)| rank)
     }
 
-    /// Those that are their reason.
+    /// The variables that keep those ranks from using RDMA.
     pub fn variables(&self) -> impl Iterator<Item = &'static str> {
         self.at_fault().iter().filter_map(|(_, it)| it.variable)
     }
@@ -50,10 +50,11 @@ pub fn find<'a>(scope: &Scope<'a>) -> Option<Fallback<'a>> {
     let job = scope.job;
     // Gloo and plain sockets have nothing to fall back from.
     let is_library = |rank: RankId| job[rank].communicates();
-    // Nor has Gloo beside NCCL, whose own connections carry data one way, into each host and out of it.
+    // Nor has Gloo beside NCCL. NCCL's own TCP connections differ from Gloo's: each carries data one way,
+    // and each host both sends and receives on them.
     let channels = scope.links.iter().filter_map(Link::tcp);
     let channels =
-        channels.filter(|it| it.is_one_way() && it.leaves_host() && it.bytes() >= GREETING);
+        channels.filter(|it| it.is_one_way() && it.leaves_host() && it.bytes() >= HANDSHAKE_BYTES);
     let (senders, receivers): (BTreeSet<_>, BTreeSet<_>) =
         channels.map(|it| it.hosts().into()).unzip();
     let is_side_transfer = |rank: &Member| {
@@ -83,7 +84,7 @@ pub fn find<'a>(scope: &Scope<'a>) -> Option<Fallback<'a>> {
     let fallen: BTreeSet<_> = ends.map(|end| end.rank).collect();
     let mut fallen = Vec::from_iter(fallen.into_iter().map(|rank| &job[rank]));
     fallen.retain(|rank| !with_rdma.contains(rank.node.host) && !is_other_part(rank));
-    // One node's news may come later than another's, and would change who is blamed.
+    // One node's log may come later than another's, and would change who is blamed.
     let described = fallen.iter().filter(|rank| access(rank).is_some());
     let described: BTreeSet<_> = described.map(|rank| rank.node.host).collect();
     let is_known =
@@ -184,7 +185,7 @@ fn explain(scope: &Scope, finding: &mut Finding, blamed: &[(RankId, Reason)]) {
     ));
 }
 
-/// Those that have a working RDMA connection with another host.
+/// The hosts that have a working RDMA connection with another host.
 fn rdma_hosts<'a>(scope: &Scope<'a>) -> BTreeSet<&'a str> {
     let mut bytes = BTreeMap::<&str, u64>::new();
     for it in &scope.connections {
@@ -197,8 +198,8 @@ fn rdma_hosts<'a>(scope: &Scope<'a>) -> BTreeSet<&'a str> {
     let members = scope.members.iter();
     let failing = members.filter(|rank| refusals(scope, rank).next().is_some());
     let failing: BTreeSet<_> = failing.map(|rank| rank.node.host).collect();
-    bytes.retain(|host, bytes| *bytes >= GREETING || !failing.contains(host));
-    // It takes two.
+    bytes.retain(|host, bytes| *bytes >= HANDSHAKE_BYTES || !failing.contains(host));
+    // RDMA between hosts needs at least two of them.
     let is_enough = bytes.len() > 1;
     bytes.into_keys().filter(|_| is_enough).collect()
 }

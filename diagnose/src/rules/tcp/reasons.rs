@@ -101,13 +101,13 @@ pub fn reason(scope: &Scope, rank: &Member) -> Reason {
     let devices = access.and_then(|it| it.devices.as_deref());
     let first_refusal = refusals(scope, rank).next();
     // A library or program may turn to TCP by setting a variable, which is then no choice of the user's.
-    let retreat = || {
+    let fell_back = || {
         let (name, failed) = (switch(rank)?, first_refusal?);
         let is_own = rank.settings().get(name)?.origin == Origin::Program;
         is_own.then_some(format!("{}; then: {}", refusal(failed), opt_out(rank)?))
     };
     let checks: [(Kind, &dyn Fn() -> Option<String>); 9] = [
-        (Kind::FailedCall, &retreat),
+        (Kind::FailedCall, &fell_back),
         (Kind::OptOut, &|| opt_out(rank)),
         (Kind::Port, &|| no_port(devices?)),
         (Kind::DeviceNode, &|| no_node(devices?)),

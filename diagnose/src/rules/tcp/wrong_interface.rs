@@ -32,7 +32,7 @@ const FILTERS: [&str; 7] = [
     "FI_SOCKETS_IFACE",
     "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE",
 ];
-/// How many times `--stall` a start may stand before it is judged.
+/// For how many times `--stall` a job's start may make no progress before it is judged.
 const LONGEST_WAIT: u32 = 6;
 
 /// Who owns each address.
@@ -71,7 +71,7 @@ fn judge(scope: &Scope) -> Option<Finding> {
         return None;
     }
     let waits = connect_stuck::waits(scope);
-    if waits.is_empty() && !has_come_to_nothing(scope) {
+    if waits.is_empty() && !has_failed_or_stalled(scope) {
         return None;
     }
     let owners = Owners::new(scope);
@@ -85,7 +85,7 @@ fn judge(scope: &Scope) -> Option<Finding> {
         }
     }
     let is_proved = !faults.is_empty();
-    if has_come_to_nothing(scope) {
+    if has_failed_or_stalled(scope) {
         let connected = connected_hosts(scope);
         let is_linked = job.tcp.connections.iter().any(|it| it.leaves_host());
         let listeners = job.tcp.ends.iter().filter(|end| end.socket.is_listener());
@@ -124,8 +124,8 @@ fn judge(scope: &Scope) -> Option<Finding> {
     Some(finding)
 }
 
-/// The step has failed by itself, or none of its ranks gets anywhere.
-fn has_come_to_nothing(scope: &Scope) -> bool {
+/// The step has failed by itself, or none of its ranks makes progress.
+fn has_failed_or_stalled(scope: &Scope) -> bool {
     let (job, at, ending) = (scope.job, scope.moment, scope.ending());
     let wait = job.thresholds.stall * if ending.is_some() { 1 } else { LONGEST_WAIT };
     let waits = |rank: &Member| {
@@ -139,7 +139,7 @@ fn has_come_to_nothing(scope: &Scope) -> bool {
     deaths.any(|(at, _)| ending.is_none_or(|ending| at < ending)) || scope.members.iter().all(waits)
 }
 
-/// Those that have got past their start with another host, by any transport.
+/// The hosts that have completed their set-up with another host, by any transport.
 fn connected_hosts<'a>(scope: &Scope<'a>) -> BTreeSet<&'a str> {
     let by_rdma = scope
         .rdma()

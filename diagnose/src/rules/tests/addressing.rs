@@ -3,7 +3,7 @@ use fabwrap_record::log::FailedCall;
 use crate::simulation::*;
 
 #[test]
-fn unlike_mtus_are_a_suspect_and_name_the_failure_that_they_cause() {
+fn different_mtus_are_a_suspect_and_name_the_failure_that_they_cause() {
     let mut job = on_fabric(2);
     assert_eq!(
         job.change(1, 0, |qp| qp.mtu = Some(1024)).verdict(),
@@ -74,7 +74,7 @@ fn a_stall_at_the_first_large_message_points_to_the_paths_mtu() {
 }
 
 #[test]
-fn unlike_or_unroutable_gids_matter_only_where_nothing_gets_through() {
+fn mismatched_or_unroutable_gids_matter_only_where_nothing_gets_through() {
     let version_1 = |facts: &mut PortFacts| facts.gids[0].version = Some(1);
     assert_eq!(
         on_fabric(2).port(1, version_1).fails(0, 1, 12).verdict(),

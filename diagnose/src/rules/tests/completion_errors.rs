@@ -41,7 +41,7 @@ fn giving_up_after_a_stall_stays_one_finding() {
 }
 
 #[test]
-fn running_out_of_patience_with_a_receiver_blames_the_receiver() {
+fn running_out_of_rnr_retries_blames_the_receiver() {
     assert_eq!(
         worked().fails(0, 1, 13).verdict(),
         "cause receiver-not-ready n2 1"

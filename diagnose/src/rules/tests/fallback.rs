@@ -135,7 +135,7 @@ fn one_host_on_tcp_among_others_on_rdma_is_named() {
 }
 
 #[test]
-fn a_node_whose_news_is_late_is_waited_for() {
+fn a_node_whose_log_is_late_is_waited_for() {
     let mut job = Simulation::new(3);
     job.tcp_mesh()
         .at(20)

@@ -2,7 +2,7 @@
 
 use crate::simulation::*;
 
-/// Ten seconds and 100 operations, with these milliseconds in collectives and unfed.
+/// Ten seconds and 100 operations, with these milliseconds in collectives and with nothing enqueued.
 fn times(in_collectives: u64, unfed: u64) -> KernelTimes {
     KernelTimes {
         process: ProcessId(1),
@@ -135,7 +135,7 @@ fn events_overrule_samples_only_if_all_ranks_have_them() {
 }
 
 #[test]
-fn a_front_holds_for_its_quiet_spell_also_after_a_kill() {
+fn a_kernels_state_holds_only_until_its_rank_moves_or_is_killed() {
     let quiet = |state| Quiet {
         kernels: vec![KernelState {
             communicator: Some("nccl-1".into()),

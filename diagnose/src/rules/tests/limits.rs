@@ -124,7 +124,7 @@ fn descriptors_are_held_against_the_limit_of_the_moment() {
 }
 
 #[test]
-fn sigbus_is_laid_to_shared_memory_only_if_that_was_full() {
+fn sigbus_is_blamed_on_shared_memory_only_if_that_was_full() {
     let verdict = |least| {
         let mut job = Simulation::new(2);
         for free in [64 * MIB, least] {

@@ -180,7 +180,7 @@ fn count_at(job: &mut Simulation, seconds: u64, bytes: u64, (counter, count): (C
 }
 
 #[test]
-fn the_bars_for_errors_and_retransmits_grow_with_time_and_traffic() {
+fn the_thresholds_for_errors_and_retransmits_grow_with_time_and_traffic() {
     use Counter::*;
     let cases = [
         (SymbolErrors, 60, 0, [11, 20]),
@@ -209,7 +209,7 @@ fn the_bars_for_errors_and_retransmits_grow_with_time_and_traffic() {
 }
 
 #[test]
-fn a_calm_week_does_not_hide_a_bad_spell() {
+fn a_clean_week_does_not_hide_a_burst_of_errors() {
     let verdict = |counter, count| {
         let mut job = after(WEEK, 900 * TERABYTE, counter, 0);
         count_at(&mut job, WEEK + 30, 900 * TERABYTE, (counter, count));

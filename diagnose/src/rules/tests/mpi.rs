@@ -93,7 +93,7 @@ fn only_a_message_that_fits_no_receive_is_a_mismatch() {
 }
 
 #[test]
-fn a_rank_in_finalize_is_named_only_if_it_owes_something() {
+fn a_rank_in_finalize_is_named_only_if_it_left_a_message_unsent() {
     assert_eq!(
         exchanged(&[5], &[5, 5], awaits(5), finalize()).verdict(),
         "cause diverged-ranks n2 1"

@@ -4,7 +4,7 @@ use crate::simulation::*;
 const SLOW: [u64; 3] = [2_000_000, 500_000, 100];
 const FAST: [u64; 3] = [50_000, 30_000_000, 0];
 
-/// Each pair's busy time, best rate and share of looks with a queue, in windows of 3 s and 1 MB.
+/// Each pair's busy time, best rate and share of samples with a queue, in windows of 3 s and 1 MB.
 fn run(
     job: &mut Simulation,
     windows: std::ops::Range<u64>,
@@ -61,7 +61,7 @@ fn a_receiver_that_reads_late_makes_no_slow_pair() {
 }
 
 #[test]
-fn slowness_needs_like_pairs_that_are_faster() {
+fn slowness_needs_comparable_pairs_that_are_faster() {
     assert_eq!(job(4, |_, _| SLOW).verdict(), "");
     assert_eq!(
         job(2, |from, _| if from == 0 { SLOW } else { FAST }).verdict(),

@@ -22,13 +22,13 @@ use crate::wrapper::job_folder::JobFolder;
 
 /// For the last agent to start. A host that is down would hold srun for much longer.
 const START_TIMEOUT: Duration = Duration::from_secs(20);
-/// For the stacks, beyond the time to be watched.
+/// For taking stacks, after the time given by `--for`.
 const END_TIMEOUT: Duration = Duration::from_secs(20);
 const ROUND: Duration = Duration::from_millis(400);
 
 enum Output {
     Log(String, Vec<u8>),
-    Complaint(String),
+    Error(String),
 }
 
 struct Gathering<'a> {
@@ -38,7 +38,7 @@ struct Gathering<'a> {
     clocks: Clocks,
     /// The logs, by name.
     files: BTreeMap<String, File>,
-    complaints: Vec<String>,
+    errors: Vec<String>,
 }
 
 pub fn run(target: &Target, job: &JobFolder, duration: Duration) -> Result<Logs> {
@@ -51,7 +51,7 @@ pub fn run(target: &Target, job: &JobFolder, duration: Duration) -> Result<Logs>
         reader: Reader::new(&job.path),
         clocks: Clocks::default(),
         files: BTreeMap::new(),
-        complaints: Vec::new(),
+        errors: Vec::new(),
     };
     let mut children = Vec::new();
     for route in &target.routes {
@@ -66,7 +66,7 @@ pub fn run(target: &Target, job: &JobFolder, duration: Duration) -> Result<Logs>
             .spawn()
         {
             Ok(child) => children.push((listen(child, &sender)?, route.hosts())),
-            Err(error) => gathering.complaints.push(format!(
+            Err(error) => gathering.errors.push(format!(
                 "cannot run {}: {error}",
                 command.get_program().display()
             )),
@@ -111,7 +111,7 @@ pub fn run(target: &Target, job: &JobFolder, duration: Duration) -> Result<Logs>
     if let missing @ 1.. = target.hosts().saturating_sub(gathering.files.len()) {
         let all = text::count(target.hosts(), "host");
         let why = gathering
-            .complaints
+            .errors
             .first()
             .map_or("no answer came in time", String::as_str);
         gathering.log(JobEvent::Unobserved(format!(
@@ -136,7 +136,7 @@ impl Gathering<'_> {
                 .recv_timeout(until.saturating_duration_since(Instant::now()))
             {
                 Ok(Output::Log(name, bytes)) => arrived.entry(name).or_default().extend(bytes),
-                Ok(Output::Complaint(line)) => self.complaints.push(line),
+                Ok(Output::Error(line)) => self.errors.push(line),
                 Err(error) => break error == RecvTimeoutError::Timeout,
             }
         };
@@ -178,7 +178,7 @@ fn listen(mut child: Child, sender: &Sender<Output>) -> Result<Child> {
     pass_on(child.stderr.take(), sender.clone(), |line| {
         let line = String::from_utf8_lossy(line.trim_ascii()).into_owned();
         // ssh notes a new host's key like this.
-        (!line.is_empty() && !line.starts_with("Warning")).then_some(Output::Complaint(line))
+        (!line.is_empty() && !line.starts_with("Warning")).then_some(Output::Error(line))
     })?;
     Ok(child)
 }

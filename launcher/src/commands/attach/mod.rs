@@ -26,7 +26,7 @@ use crate::wrapper::{FolderOptions, job_folder};
 use crate::{embedded, references};
 use ranks::Selector;
 
-/// The agents take two readings to see that a rank rests, and two more to see that it stays so.
+/// The agents take two readings to see that a rank is idle, and two more to see that it stays idle.
 const SHORTEST: Duration = Duration::from_secs(4);
 const MOST_HOSTS: usize = 4096;
 

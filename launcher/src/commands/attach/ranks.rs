@@ -9,7 +9,7 @@ use fabwrap_record::numbering::{self, Fingerprint, SLURM_JOB, SLURM_STEP};
 use crate::wrapper::job_key::JobKey;
 
 const MOST_ANCESTORS: usize = 64;
-/// Has Gloo in it.
+/// This library contains Gloo.
 const PYTORCH: &str = "libtorch_cpu.";
 
 /// A process of `user` belongs to the job if it or an ancestor meets one of the rest.
@@ -29,7 +29,7 @@ pub struct Selector {
 
 struct Candidate {
     parent: u32,
-    /// Of its rank variables. What a rank starts has the same.
+    /// Of its rank variables, which a rank's children inherit.
     numbering: Fingerprint,
     has_rank: bool,
     communicates: bool,
@@ -72,8 +72,9 @@ impl Selector {
         members.retain(|&it| processes::user(it) == Some(self.user));
         let selected = BTreeSet::from_iter(members.iter().copied().filter(|&it| self.selects(it)));
         members.retain(|&pid| line(pid).any(|it| selected.contains(&it)));
-        let fabwraps = BTreeSet::from_iter(members.iter().copied().filter(|&it| is_fabwraps(it)));
-        members.retain(|&pid| !line(pid).any(|it| fabwraps.contains(&it)));
+        let helpers =
+            BTreeSet::from_iter(members.iter().copied().filter(|&it| is_fabwrap_helper(it)));
+        members.retain(|&pid| !line(pid).any(|it| helpers.contains(&it)));
         members
             .into_iter()
             .map(|pid| (pid, Candidate::of(pid, parents[&pid])))
@@ -97,7 +98,7 @@ impl Selector {
                 let mut next = 0;
                 while let Some(&pid) = family.get(next) {
                     for (&pid, child) in children(pid) {
-                        // Whatever numbers its children anew is a launcher.
+                        // A process that gives its children new rank numbers is a launcher.
                         (child.numbering == task.numbering || !child.has_rank).then_some(())?;
                         family.extend((child.numbering == task.numbering).then_some(pid));
                     }
@@ -144,8 +145,8 @@ impl Candidate {
     }
 }
 
-/// Agents and their like have a rank's variables, and so has this very process under srun.
-fn is_fabwraps(pid: u32) -> bool {
+/// Agents and other helpers inherit a rank's variables, and under srun this process has them too.
+fn is_fabwrap_helper(pid: u32) -> bool {
     let is_hidden_command = |word: &std::ffi::OsString| word.as_bytes().starts_with(b"__");
     pid == std::process::id()
         || processes::command(pid)

@@ -77,7 +77,7 @@ pub fn target(id: &str) -> Result<Target> {
     Ok(target)
 }
 
-/// An srun that has made its allocation itself has no variable for it.
+/// An srun that has made its own allocation has no variable with the job id, so Slurm is asked.
 pub fn step_of_srun(pids: &[u32]) -> Option<String> {
     let is_srun = |pid: &&u32| processes::stat(**pid).is_some_and(|it| it.comm == "srun");
     let sruns = Some(Vec::from_iter(pids.iter().filter(is_srun))).filter(|it| !it.is_empty())?;
@@ -90,7 +90,7 @@ pub fn step_of_srun(pids: &[u32]) -> Option<String> {
     })
 }
 
-/// It shares all with the job's own steps, and so keeps none of them waiting.
+/// The step shares all resources with the job's own steps, and so delays none of them.
 pub fn step(job: &str, nodes: usize, program: &Path) -> Command {
     let mut srun = command("srun");
     srun.arg(format!("--jobid={job}"));

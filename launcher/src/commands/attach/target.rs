@@ -93,7 +93,7 @@ pub fn of_process(pid: u32, further_hosts: Vec<String>) -> Result<Target> {
     let user = user.with_context(|| format!("there is no process {pid} on {}", host::name()))?;
     ensure_access(&name, user)?;
     let mut variables = processes::variables(pid);
-    // One task of an array has the id of the whole array.
+    // In one task of an array, SLURM_JOB_ID is the id of the whole array.
     let in_array = variables
         .remove("SLURM_ARRAY_JOB_ID")
         .zip(variables.remove("SLURM_ARRAY_TASK_ID"));

@@ -26,7 +26,7 @@ pub struct Observed {
     pub logs: Logs,
     /// Sysfs was read from a tree that may be another node's.
     pub is_copy: bool,
-    /// Whose limits were read, unless they are this process's.
+    /// The pid of the slurmd whose limits were read. `None` if they are this process's.
     pub slurmd: Option<u32>,
 }
 
@@ -43,11 +43,11 @@ pub fn observe(tree: Option<&Path>, settings: Settings) -> Result<Observed> {
         port.facts([])
     }));
 
-    // Root's own files are nothing to the jobs of a node that slurmd checks.
+    // When slurmd runs the check, root's own variables and files do not apply to jobs.
     let (parent, pid) = (slurmd_above(), std::process::id());
     let is_callers = settings == Settings::OfCaller && parent.is_none();
     let slurmd = parent.or_else(any_slurmd);
-    let mut process = inheriting(slurmd);
+    let mut process = rank_with_job_limits(slurmd);
     let variables = if is_callers {
         variables::all()
     } else {
@@ -112,7 +112,7 @@ pub fn observe(tree: Option<&Path>, settings: Settings) -> Result<Observed> {
 
 /// A rank with the limits that a job would get. They are slurmd's, whoever asks: a login gets its own
 /// from limits.conf, which no daemon reads.
-fn inheriting(slurmd: Option<u32>) -> Process {
+fn rank_with_job_limits(slurmd: Option<u32>) -> Process {
     let pid = std::process::id();
     let (limits, daemon) = match slurmd.map(limits::of).filter(|its| !its.is_empty()) {
         Some(limits) => {

@@ -25,7 +25,7 @@ impl Users {
     }
 }
 
-/// Or why that is not known.
+/// The jobs that ran in that period, or why they are not known.
 pub fn jobs(from: Time, until: Time, users: &Users) -> Result<Accounting, String> {
     // sacct refuses a whole list for one uid that no longer has an account.
     let whose = match Vec::from_iter(users.only.iter().flatten())[..] {
@@ -77,7 +77,7 @@ fn parse(output: &str, users: &Users) -> Result<Vec<SlurmJob>, String> {
         } else if nodes != NEVER_RAN {
             let job = jobs.entry(key).or_default();
             job.ids.extend([key, id]);
-            job.is_in_sight = users.contains(user.parse().map_err(|_| unreadable())?);
+            job.is_visible = users.contains(user.parse().map_err(|_| unreadable())?);
         }
     }
     Ok(jobs.into_values().collect())

@@ -43,7 +43,7 @@ pub fn list(paths: &[PathBuf]) -> Option<Listing> {
     has_root.then_some(all)
 }
 
-/// Those whose records are in `listing`, if they have any.
+/// The users whose records, if they have any, are in `listing`.
 pub fn users(listing: &Listing) -> Users {
     let mut owners = BTreeSet::from_iter(listing.folders.iter().map(|it| owner(it)));
     if owners.is_empty() {
@@ -59,7 +59,7 @@ fn owner(folder: &Path) -> u32 {
     folder.metadata().map_or(0, |it| it.uid())
 }
 
-/// Those that last wrote to their logs within `since`, and those that did in as long a time before.
+/// The launches that last wrote to their logs within `since`, and those of the equal period before.
 pub fn periods(folders: Vec<PathBuf>, since: Option<Duration>) -> (Vec<Launch>, Vec<Launch>) {
     let since = since.unwrap_or(Duration::MAX);
     let aged = folders.into_iter().map(|folder| {

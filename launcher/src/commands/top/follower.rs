@@ -1,4 +1,4 @@
-//! Reads and judges the job folder again and again, and asks for dumps. It alone may block.
+//! Reads and judges the job folder again and again, and asks for dumps. Only this thread may block.
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -20,20 +20,20 @@ use super::Event;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 /// A round is followed by a pause this many times as long, to spare a login node and its file system.
-const REST: u32 = 4;
+const PAUSE_FACTOR: u32 = 4;
 
-/// Returns where to send a wish for a dump.
+/// Returns the channel for dump requests.
 pub fn start(folder: PathBuf, events: Sender<Event>) -> io::Result<Sender<()>> {
-    let (sender, wishes) = channel();
+    let (sender, requests) = channel();
     thread::Builder::new().spawn(move || {
-        if let Err(error) = follow(&folder, &wishes, &events) {
+        if let Err(error) = follow(&folder, &requests, &events) {
             let _ = events.send(Event::Failed(error));
         }
     })?;
     Ok(sender)
 }
 
-fn follow(folder: &Path, wishes: &Receiver<()>, events: &Sender<Event>) -> Result<()> {
+fn follow(folder: &Path, requests: &Receiver<()>, events: &Sender<Event>) -> Result<()> {
     let tell = |event| drop(events.send(event));
     let mut reader = Reader::open(folder)?;
     let mut pending: Option<PendingDump> = None;
@@ -50,8 +50,9 @@ fn follow(folder: &Path, wishes: &Receiver<()>, events: &Sender<Event>) -> Resul
             ));
         }
 
-        let rest = if pending.is_some() { 1 } else { REST };
-        match wishes.recv_timeout((began.elapsed() * rest).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)) {
+        let factor = if pending.is_some() { 1 } else { PAUSE_FACTOR };
+        match requests.recv_timeout((began.elapsed() * factor).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+        {
             Ok(()) => match ask(folder, &job) {
                 Ok(asked) => pending = Some(asked),
                 Err(why) => tell(Event::Dumped(Err(why))),

@@ -22,7 +22,7 @@ use ratatui::crossterm::event::KeyEvent;
 use super::latest::Latest;
 use terminal::Screen;
 
-/// Ages on the screen go on while nothing arrives.
+/// Keeps the ages on the screen current while no event arrives.
 const TICK: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]

@@ -58,7 +58,7 @@ impl Screen {
     }
 
     fn forget(&mut self) {
-        // Dropping it would panic on a terminal that has hung up, in reporting just that.
+        // After a hangup, ratatui's drop would panic as it prints that it cannot show the cursor.
         if let Some(mut terminal) = self.0.take()
             && terminal.show_cursor().is_err()
         {
@@ -91,7 +91,7 @@ pub fn watch_signals(events: Sender<Event>) -> io::Result<()> {
     Ok(())
 }
 
-/// Lets a signal do what it would have done.
+/// Raises a blocked signal, and lets its action happen.
 pub fn take_effect(signal: Signal) {
     let alone = SigSet::from(signal);
     let _ = alone.thread_unblock().and_then(|()| raise(signal));

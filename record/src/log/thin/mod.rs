@@ -37,7 +37,7 @@ impl Cap {
         size > self.due_at - self.limit / 32
     }
 
-    /// What must stay may exceed the limit, and is then not gone through again at every line.
+    /// What must stay may exceed the limit. The next attempt then waits until the log has grown by a third.
     pub fn note_attempt(&mut self, size_left: u64) {
         self.due_at = self.limit.max(size_left + size_left / 3);
     }
@@ -83,19 +83,19 @@ fn rewrite(
     forgets: bool,
     out: &mut impl Write,
 ) -> io::Result<u64> {
-    let mut sieve = Sieve {
+    let mut filter = Filter {
         survey,
         forgets,
-        open_spells: BTreeSet::new(),
+        quiet_processes: BTreeSet::new(),
         timings_seen: BTreeMap::new(),
         kept_at: Default::default(),
     };
     let (mut size, mut buffer) = (0, Vec::new());
     let end = each_line(log, old, |index, text, line| {
-        match line.map(|mut line| (sieve.fate(index, &mut line), line)) {
-            None | Some((Fate::Stays, _)) => buffer.extend_from_slice(text),
-            Some((Fate::Changed, line)) => line.append_to(&mut buffer),
-            Some((Fate::Goes, _)) => {}
+        match line.map(|mut line| (filter.action(index, &mut line), line)) {
+            None | Some((Action::Stays, _)) => buffer.extend_from_slice(text),
+            Some((Action::Changed, line)) => line.append_to(&mut buffer),
+            Some((Action::Goes, _)) => {}
         }
         size += buffer.len() as u64;
         out.write_all(&buffer).map(|()| buffer.clear())
@@ -113,33 +113,33 @@ fn rewrite(
     Ok(size + buffer.len() as u64 + io::copy(log, out)?)
 }
 
-enum Fate {
+enum Action {
     Stays,
     Changed,
     Goes,
 }
 
-struct Sieve<'a> {
+struct Filter<'a> {
     survey: &'a Survey,
     /// The last resort, for jobs that make and close connections without end.
     forgets: bool,
     /// Processes whose latest line that stayed says that they are quiet.
-    open_spells: BTreeSet<ProcessId>,
+    quiet_processes: BTreeSet<ProcessId>,
     timings_seen: BTreeMap<(QpId, Traffic), usize>,
     /// Of the last lines of times and of steps that stayed.
     kept_at: [Time; 2],
 }
 
-impl Sieve<'_> {
-    fn fate(&mut self, index: usize, line: &mut Line<NodeEvent>) -> Fate {
+impl Filter<'_> {
+    fn action(&mut self, index: usize, line: &mut Line<NodeEvent>) -> Action {
         let survey = self.survey;
-        let stays_if = |stays| if stays { Fate::Stays } else { Fate::Goes };
-        let changed_unless = |goes| if goes { Fate::Goes } else { Fate::Changed };
+        let stays_if = |stays| if stays { Action::Stays } else { Action::Goes };
+        let changed_unless = |goes| if goes { Action::Goes } else { Action::Changed };
         if let Some(subject) = Subject::of(&line.event) {
             return stays_if(survey.is_first_or_last(&subject, index));
         }
         match &mut line.event {
-            NodeEvent::Alive | NodeEvent::Counts(_) => Fate::Goes,
+            NodeEvent::Alive | NodeEvent::Counts(_) => Action::Goes,
             NodeEvent::Times(times) => {
                 let is_last = |it: &Spent| survey.last_times[&it.process] == index;
                 let is_needed = times.calls.is_some() || times.spent.iter().any(is_last);
@@ -158,25 +158,25 @@ impl Sieve<'_> {
                 });
                 changed_unless(readings.is_empty())
             }
-            NodeEvent::Quiet(quiet) if survey.notable_spells.contains(&index) => {
-                self.open_spells.insert(quiet.process);
-                Fate::Stays
+            NodeEvent::Quiet(quiet) if survey.notable_quiet_lines.contains(&index) => {
+                self.quiet_processes.insert(quiet.process);
+                Action::Stays
             }
-            // It still has to end the spell before it.
-            NodeEvent::Quiet(quiet) if self.open_spells.remove(&quiet.process) => {
+            // The line is dropped, but the quiet period before it must still end here.
+            NodeEvent::Quiet(quiet) if self.quiet_processes.remove(&quiet.process) => {
                 line.at = quiet.doing_since;
                 line.event = NodeEvent::Moving(quiet.process);
-                Fate::Changed
+                Action::Changed
             }
-            NodeEvent::Quiet(_) => Fate::Goes,
-            NodeEvent::Moving(process) => stays_if(self.open_spells.remove(process)),
+            NodeEvent::Quiet(_) => Action::Goes,
+            NodeEvent::Moving(process) => stays_if(self.quiet_processes.remove(process)),
             NodeEvent::CpuWindow(window)
                 if !self.forgets && survey.windows.contains_key(&index) =>
             {
                 window.clone_from(&survey.windows[&index]);
-                Fate::Changed
+                Action::Changed
             }
-            NodeEvent::CpuWindow(_) => Fate::Goes,
+            NodeEvent::CpuWindow(_) => Action::Goes,
             NodeEvent::Tcp(TcpEvent::Socket(socket)) => stays_if(self.remembers_socket(socket.id)),
             NodeEvent::Tcp(TcpEvent::Counts(counts)) => {
                 counts.retain(|&(id, _)| {
@@ -188,7 +188,7 @@ impl Sieve<'_> {
                 closed.retain(|&(id, _)| self.remembers_socket(id));
                 changed_unless(closed.is_empty())
             }
-            _ => Fate::Stays,
+            _ => Action::Stays,
         }
     }
 

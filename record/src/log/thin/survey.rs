@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::log::*;
 
-/// Of one queue pair's slow spells, and of its readings with retransmits, the first so many stay.
+/// Of one queue pair's slow periods, and of its readings with retransmits, the first so many stay.
 const MOST_EPISODES: usize = 4;
 const MOST_SUSPECT_READINGS: usize = 16;
 /// Two show that a number stands still.
@@ -70,12 +70,12 @@ pub struct Survey {
     pub blocked_sockets: BTreeSet<SocketId>,
     pub last_socket_counts: BTreeMap<SocketId, usize>,
     pub last_times: BTreeMap<ProcessId, usize>,
-    pub notable_spells: BTreeSet<usize>,
+    pub notable_quiet_lines: BTreeSet<usize>,
     /// For each timing of a series.
     pub kept_timings: BTreeMap<(QpId, Traffic), Vec<bool>>,
     send_timings: BTreeMap<(QpId, Traffic), Vec<[u64; 2]>>,
     subjects: BTreeMap<Subject, [usize; 2]>,
-    current_spells: BTreeMap<ProcessId, usize>,
+    current_quiet_lines: BTreeMap<ProcessId, usize>,
     readings: BTreeMap<QpId, Readings>,
     /// The sum of all windows of one shape stands in the place of the last.
     pub windows: BTreeMap<usize, CpuWindow>,
@@ -120,7 +120,7 @@ impl Survey {
                 }
             }
             NodeEvent::Quiet(quiet) => {
-                self.current_spells.insert(quiet.process, index);
+                self.current_quiet_lines.insert(quiet.process, index);
                 if matches!(quiet.doing, Doing::Stopped | Doing::Blocked) {
                     self.note_incident();
                 }
@@ -128,7 +128,7 @@ impl Survey {
             NodeEvent::Times(times) => self
                 .last_times
                 .extend(times.spent.iter().map(|it| (it.process, index))),
-            NodeEvent::Moving(process) => drop(self.current_spells.remove(&process)),
+            NodeEvent::Moving(process) => drop(self.current_quiet_lines.remove(&process)),
             NodeEvent::CpuWindow(window) => self.add_window(index, window),
             NodeEvent::Tcp(TcpEvent::Counts(counts)) => self
                 .last_socket_counts
@@ -143,7 +143,7 @@ impl Survey {
     }
 
     pub fn finish(&mut self) {
-        // Spells that go on are the present, not history.
+        // Quiet periods that have not ended must stay.
         self.note_incident();
         let send_timings = std::mem::take(&mut self.send_timings).into_iter();
         self.kept_timings = send_timings
@@ -172,7 +172,8 @@ impl Survey {
 
     /// What each process was doing at the time is evidence.
     fn note_incident(&mut self) {
-        self.notable_spells.extend(self.current_spells.values());
+        self.notable_quiet_lines
+            .extend(self.current_quiet_lines.values());
     }
 
     fn add_counts(&mut self, at: Time, counts: Counts) {
@@ -239,7 +240,7 @@ fn shape(window: &CpuWindow) -> Shape {
 }
 
 /// Which of a series of timings stay: the first few, the last few, and those around the start and the
-/// end of each spell that was markedly slower than the series at its best.
+/// end of each period that was markedly slower than the series at its best.
 pub fn timings_to_keep(send_timings: &[[u64; 2]]) -> Vec<bool> {
     let mut kept = vec![false; send_timings.len()];
     let mut keep_around = |place: usize| {

@@ -22,7 +22,7 @@ pub const FUNCTIONS: [&str; 7] = [
 ];
 const RECEIVE: u8 = 1;
 
-/// Whether there are events to go by. It only ever rises.
+/// Whether NCCL's events can be used. It only ever changes to a later variant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[cfg_attr(
     feature = "log",
@@ -283,7 +283,7 @@ impl KernelBoard {
 }
 
 impl Queue {
-    /// An aborted communicator leaves operations open. Closing it is no step.
+    /// An aborted communicator leaves operations open. Closing it does not count as progress.
     pub fn close(&self) {
         self.communicator.store(0, Relaxed);
         for lane in &self.lanes {

@@ -1,7 +1,7 @@
 //! The operations that a library has accepted and not yet completed.
 //!
 //! Each has the one cell that its key hashes to, so that noting it takes no lock. A later one may take
-//! that cell, and less is then known. The shim looks into the ledger only on the agent's word: to confirm that
+//! that cell, and less is then known. The shim reads the ledger only when the agent asks: to confirm that
 //! operations outlast polls, while the process makes no progress, and to time a few large ones.
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};

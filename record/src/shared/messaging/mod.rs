@@ -60,7 +60,7 @@ impl Peer {
     }
 }
 
-/// The library's name and then, each after a space, the `transport/device` of its ways to a peer. Padded with NUL.
+/// The library's name and then, each after a space, the `transport/device` of its lanes to a peer. Padded with NUL.
 #[repr(C)]
 pub struct Route([AtomicU8; ROUTE_BYTES]);
 

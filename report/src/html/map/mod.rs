@@ -50,7 +50,7 @@ struct HostPair {
 
 struct Map<'r, 'a> {
     report: &'r Report<'a>,
-    /// Those of the job, in the order of their numbers. The next index is all that is outside.
+    /// Those of the job, in the order of their numbers. The next index stands for all peers outside the job.
     hosts: Vec<&'a str>,
     ends: Vec<End>,
     blamed_hosts: BTreeSet<&'r str>,

@@ -4,7 +4,7 @@
 /**
  * What the browser keeps with an entry of its history.
  * @typedef {object} Visit
- * @property {number} descents So many entries before this one are each a level further up.
+ * @property {number} descents How many of the entries before this one are each a level further up.
  * @property {number} top How far the page was scrolled.
  */
 

@@ -43,7 +43,7 @@ class Explorer {
     this.place = undefined;
     /** @type {Grid | undefined} */
     this.grid = undefined;
-    /** By the latest address, which overtakes one that waits for its links. @type {URLSearchParams | undefined} */
+    /** What the latest address asks for. It supersedes one that still waits for its links. @type {URLSearchParams | undefined} */
     this.asked = undefined;
 
     offer("measures", this.measures, ({ name }) => name, (measure) => {
@@ -235,12 +235,12 @@ class Explorer {
     const blocks = view.level === "blocks" ? ", in blocks" : "";
     part("path").replaceChildren(...buttons, html("strong", {}, view.name + blocks));
     part("worst").replaceChildren(...this.worst(scale));
-    part("links").replaceChildren(...this.particulars());
+    part("links").replaceChildren(...this.details());
     return grid;
   }
 
   /** Of the opened host, or of the opened pair of ranks. */
-  particulars() {
+  details() {
     const { host, level, opened, missing } = this.view;
     const { transport } = this.levels;
     const left = `${count(missing, linkWords(transport).noun)} of these hosts left out to keep this page small.`;

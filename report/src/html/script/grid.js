@@ -15,7 +15,7 @@ const LABEL_HEIGHT = 10;
 const LETTER_WIDTH = 7;
 const LONGEST_LABEL = 24;
 const CAPTION = 20;
-/** The page's own colour reads best on these. */
+/** On these shades, text in the background colour is the most legible. */
 const STRONG = ["amount-4", "amount-5", "alarm-2", "alarm-3", "alarm-4"];
 const FAULTY = shade("stalled or failed", "crossed-edge", "crossed");
 const BLIND = shade("the sender's peers are unobserved", "hatched");

@@ -41,7 +41,7 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    /* MPICH has loaded the real libmlx5 too, which leaves lazy calls to the stand-in in doubt. */
+    /* MPICH has loaded the real libmlx5 too, so the shim could not tell where lazy calls would go. */
     transport = dlsym(dlopen("./transport.so", RTLD_NOW | RTLD_LOCAL), "transport");
     transport->open();
 

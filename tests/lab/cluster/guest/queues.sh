@@ -15,7 +15,7 @@ lossy_queue() {
   for call in "${calls[@]}"; do wait "$call" || return; done
 }
 
-# Packets below 256 bytes pass both queues by, so that acknowledgements do not wait behind data.
+# Packets below 256 bytes bypass both queues, so that acknowledgements do not wait behind data.
 node_lossy_queue() {
   local rdma="protocol ip u32 match ip protocol 17 0xff match ip dport $ROCE_PORT 0xffff"
   : >"$MARKS/netem"

@@ -82,7 +82,7 @@ pub fn show(seed: u32, numbers: RangeInclusive<u32>) -> Result<bool> {
     Ok(true)
 }
 
-/// Misses are what it looks for, so only a finding on the wrong hosts fails it.
+/// Misses are expected at small factors, so only a wrong finding or a void run fails it.
 pub fn sweep(factors: &[f64], repeats: u32, kibibytes: u32) -> Result<bool> {
     ensure!(
         factors.iter().all(|it| (1.0..=1000.0).contains(it)),

@@ -10,7 +10,7 @@ use crate::scoreboard::score::Blame;
 
 /// The default of two minutes would make runs long. A shorter one makes look-alikes harder.
 const IDLE_SECONDS: u32 = 6;
-/// Of steady work in a healthy run: three windows of speed, and the looks that `straggler` needs.
+/// Steady work in a healthy run: enough for three windows of send timings, and the samples that `straggler` needs.
 const HEALTHY_SECONDS: u32 = 15;
 const FOR_EVER: u32 = 1000;
 /// How long after a fault its finding may come.

@@ -10,13 +10,13 @@ use fabwrap_record::log::*;
 
 pub const HOSTS: u32 = 256;
 const RANKS: u32 = 8;
-/// From the first to the second, sends take this many times as long.
+/// Sends from the first host to the second take `TIMES_AS_SLOW` times as long.
 pub const SLOW_PAIR: [u32; 2] = [201, 77];
 const TIMES_AS_SLOW: u64 = 6;
 const START: Time = Time(1_800_000_000_000);
 const FRAMES: u32 = 30;
 
-/// The same for the same numbers.
+/// A hash, so that every run writes the same logs.
 fn noise(numbers: [u32; 3]) -> u64 {
     numbers.into_iter().fold(0, |mixed: u64, number| {
         let product = (mixed ^ (u64::from(number) + 1)).wrapping_mul(0x9e37_79b9_7f4a_7c15);

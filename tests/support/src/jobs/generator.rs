@@ -1,5 +1,5 @@
-//! Writes the log of one node of a healthy job, with the agent's own types and allowances, by a
-//! driven clock. Counts, send timings, CPU windows and heartbeats each use all that they may.
+//! Writes the log of one node of a healthy job, with the agent's own types and allowances, on a
+//! simulated clock. Counts, send timings, CPU windows and heartbeats each use their whole allowance.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;

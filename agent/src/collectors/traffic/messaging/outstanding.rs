@@ -1,4 +1,4 @@
-//! Logs the operations that a process polls for in vain. Only its peer's can tell whether that is a stall.
+//! Logs the operations that a process polls for without result. It takes the peer's too to tell whether that is a stall.
 
 use std::collections::BTreeMap;
 
@@ -44,7 +44,7 @@ impl Waits {
             let (envelope, since, last) =
                 (envelope(&operation), Time(first).max(asked), Time(last));
             sampling.signs.polled |= operation.role != Role::Worker && now.since(last) <= 2 * TICK;
-            // After the agent's own pause the ranks get their time anew.
+            // After the agent itself was paused, `--stall` counts from the end of that pause.
             let is_logged = || {
                 self.logged
                     .iter()
@@ -80,7 +80,8 @@ impl Waits {
     }
 }
 
-/// Of each role in turn, since a send proves nothing without a receive. The last stands for the bytes of all the rest.
+/// Picks from each role in turn, since a send proves nothing without a receive. The last one picked also gets the
+/// bytes of all that are left out.
 fn choose(all: impl Iterator<Item = Outstanding>) -> Vec<Outstanding> {
     let (mut all, mut turns) = (Vec::from_iter(all), BTreeMap::<_, usize>::new());
     all.sort_by_cached_key(|it| {

@@ -1,4 +1,4 @@
-//! The counts of what a process has sent to each peer, and the ways there.
+//! The counts of what a process has sent to each peer, and the routes to them.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,8 +10,8 @@ use fabwrap_record::shared::messaging::MessagingBoard;
 
 use super::Sampling;
 
-/// In a large job each rank may talk to all others. So many are logged as they come, and up to the second
-/// number if they get more than the mean of those.
+/// In a large job each rank may talk to all others. Peers are logged as they come up to the first number, and up to
+/// the second if they get more bytes than the mean of those logged.
 const LISTED: [usize; 2] = [64, 192];
 const MOST_RECENT: usize = 24;
 

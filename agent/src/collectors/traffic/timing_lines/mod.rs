@@ -15,17 +15,17 @@ use super::send_timings::{Figures, SendTimings, median};
 use crate::budget::Budget;
 
 const WINDOW: Duration = Duration::from_secs(4);
-/// The least by which a rule takes a link to be slow.
+/// The smallest factor at which a rule calls a link slow.
 const LEAST_CHANGE: f64 = 1.35;
-/// Queue pairs for each window. So many show whether a fault is a pair's or a host's.
-const MOST_NEWS: usize = 16;
+/// Queue pairs picked in one window. This many show whether a fault is a pair's or a host's.
+const MOST_FOLLOWED: usize = 16;
 /// With fewer series of one size, a node's median is no steadier than they are.
 const FEWEST_FOR_MEDIAN: usize = 8;
 
 pub struct TimingLines {
     window_began: Time,
     for_all: Budget,
-    for_news: Budget,
+    for_changes: Budget,
     /// As last logged.
     medians: BTreeMap<Traffic, Figures>,
 }
@@ -36,7 +36,7 @@ impl TimingLines {
         Self {
             window_began: now,
             for_all: Budget::new(burst - burst / 5, per_second / 2),
-            for_news: Budget::new(burst / 5, per_second / 2),
+            for_changes: Budget::new(burst / 5, per_second / 2),
             medians: BTreeMap::new(),
         }
     }
@@ -54,13 +54,13 @@ impl TimingLines {
         self.window_began = now;
         let mut all = Vec::from_iter(all);
         all.retain_mut(|(_, it)| it.close_window());
-        let (has_room, has_reserve) = (self.for_all.allows(now), self.for_news.allows(now));
+        let (has_room, has_reserve) = (self.for_all.allows(now), self.for_changes.allows(now));
         let mut line = Vec::new();
         if has_room || has_reserve {
             line.extend(self.changed_medians(&all));
         }
         if !has_room && has_reserve {
-            self.follow_news(&mut all);
+            self.follow_changes(&mut all);
         }
         for (id, timings) in all {
             if timings.is_followed() || has_room {
@@ -71,7 +71,7 @@ impl TimingLines {
             let size = log(NodeEvent::SendTimings(line));
             match has_room {
                 true => self.for_all.spend(size),
-                false => self.for_news.spend(size),
+                false => self.for_changes.spend(size),
             }
         }
     }
@@ -99,13 +99,13 @@ impl TimingLines {
         changed.collect()
     }
 
-    /// The emptier the reserve, the more a change has to be. So noise cannot spend what a fault will need.
-    fn follow_news(&self, all: &mut [(QpId, &mut SendTimings)]) {
-        let least = LEAST_CHANGE / self.for_news.share_left();
+    /// The emptier the reserve, the larger a change has to be. So noise cannot spend what a fault will need.
+    fn follow_changes(&self, all: &mut [(QpId, &mut SendTimings)]) {
+        let least = LEAST_CHANGE / self.for_changes.share_left();
         let changes = all.iter_mut().map(|(_, it)| (it.change(&self.medians), it));
         let mut news = Vec::from_iter(changes.filter(|(it, qp)| *it >= least && !qp.is_followed()));
         news.sort_by(|one, other| other.0.total_cmp(&one.0));
-        for (_, timings) in news.into_iter().take(MOST_NEWS) {
+        for (_, timings) in news.into_iter().take(MOST_FOLLOWED) {
             timings.follow();
         }
     }

@@ -9,8 +9,9 @@ use crate::grouping::Grouping;
 use crate::text;
 
 impl<'a> Network<'a> {
-    /// A broadcast leaves out the edge into its root, which so offers room for the collective after it. The
-    /// last place then seems to hold data, though it lacks as much as the one before. If no other does, the root's has not begun.
+    /// A broadcast does not use the edge into its root, so the root's receives there are for the
+    /// next collective. The last place of the chain then seems to hold data, though it lacks as
+    /// much as the one before. If no other place holds data, the root has not begun.
     fn without_chain_ends(
         holders: impl Iterator<Item = Place<'a>>,
         room: &BTreeMap<Pair<'a>, u64>,
@@ -84,9 +85,13 @@ impl<'a> Network<'a> {
         if at_work >= rooms.len() {
             // Its ancestors hold one child's data. But they have sent as much in the other tree, where they are leaves.
             let totals = sums(&self.amounts(|edge| edge.arrived));
-            let owes = |place: &Place| channels.are_even && totals[place].0 > totals[place].1;
-            let weight =
-                |place: &Place| (owes(place), rooms[place].1.saturating_sub(rooms[place].0));
+            let holds_data = |place: &Place| channels.are_even && totals[place].0 > totals[place].1;
+            let weight = |place: &Place| {
+                (
+                    holds_data(place),
+                    rooms[place].1.saturating_sub(rooms[place].0),
+                )
+            };
             suspects = suspects
                 .into_iter()
                 .max_set_by_key(weight)

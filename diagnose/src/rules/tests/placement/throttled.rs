@@ -1,7 +1,7 @@
 use super::*;
 
 #[test]
-fn a_quota_that_keeps_biting_is_named() {
+fn a_quota_that_keeps_throttling_is_named() {
     let mut cluster = with_half_a_cpu();
     cluster.runs_throttled(12, of_twenty_periods(19), working);
     assert_eq!(cluster.verdict(), "cause cpu-throttled n1 0-1");

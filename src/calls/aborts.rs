@@ -12,7 +12,7 @@ use super::function::{Arguments, Family, Role};
 use crate::sys::{self, syscall};
 use crate::{environment, loader, process, session};
 
-/// MPICH has its launcher's protocol built in, so that its abort is only a `write`.
+/// MPICH has a PMI client built in, so its abort shows only as a `write` to `PMI_FD`.
 pub const MARK_OF_MPICH: &CStr = c"MPIR_Dup_fn";
 const ABORT_COMMAND: &[u8] = b"cmd=abort exitcode=";
 /// By the starts of their names: libraries whose handlers for SIGSEGV print a trace, and raise it again.
@@ -30,7 +30,7 @@ pub unsafe fn observe(arguments: Arguments) -> usize {
         Family::Mpi => CallBoard::PROGRAM,
         _ => CallBoard::LIBRARY,
     };
-    // With a list of processes it may spare this one.
+    // `PMIx_Abort` with a list of processes may leave this one running.
     if arguments.word(Role::Count).is_none_or(|it| it == 0) {
         note_abort(by, arguments.int(Role::Code).unwrap_or(1));
     }
@@ -41,7 +41,7 @@ pub unsafe fn observe(arguments: Arguments) -> usize {
 #[cold]
 fn note_abort(by: u32, code: c_int) -> Option<()> {
     let board = &session::own()?.shared.head.calls;
-    // `MPI_Abort` goes on to the launcher's.
+    // Only the first counts, since `MPI_Abort` then calls PMI's abort.
     (board.aborted_by.compare_exchange(0, by, AcqRel, Relaxed)).ok()?;
     board.abort_code.store(code, Release);
     process::say_goodbye(code, true);

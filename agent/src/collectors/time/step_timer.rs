@@ -8,7 +8,7 @@ use super::step_marker::{BREAKS_IN_MPI, BREAKS_IN_TRAINING, Call, StepMarker};
 
 const HISTORY: usize = 2048;
 /// Steps are timed together until they have taken so many milliseconds, since glances resolve no less.
-const RESOLVED: f64 = 200.0;
+const RESOLUTION: f64 = 200.0;
 /// The marker is looked for again after an eighth of the process's age, within these bounds.
 const REVIEWS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(10)];
 
@@ -16,11 +16,11 @@ const REVIEWS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(
 pub type Progress = (Time, u64);
 
 #[derive(Default)]
-pub struct Rhythm {
+pub struct StepTimer {
     /// It uses MPI alone.
     pub is_mpi: bool,
     history: Vec<Call>,
-    /// The latest is kept while there is none, so that the same is found again.
+    /// The latest marker. It is kept while `marker` is `None`, so that the same one is found again.
     known: Option<StepMarker>,
     pub marker: Option<StepMarker>,
     review_at: Time,
@@ -34,9 +34,9 @@ pub struct Rhythm {
     pub usual: Option<f64>,
 }
 
-impl Rhythm {
-    /// Takes in the last `signatures` before the end of `progress`, whose first entry is the last one's of
-    /// the time before. Returns the positions at which steps have ended.
+impl StepTimer {
+    /// Adds the last `signatures` before the end of `progress`, which starts where the previous call's ended.
+    /// Returns the positions at which steps have ended.
     pub fn add(&mut self, signatures: &[u16], progress: &[Progress], age: Duration) -> Vec<u64> {
         let (Some(&(_, start)), Some(&(now, end))) = (progress.first(), progress.last()) else {
             return Vec::new();
@@ -110,7 +110,7 @@ impl Rhythm {
             let count = count(end.0 - before.0);
             let open = self
                 .steps
-                .pop_if(|it| it.0 * it.1 < RESOLVED)
+                .pop_if(|it| it.0 * it.1 < RESOLUTION)
                 .unwrap_or_default();
             let (count, length) = (open.0 + count, open.0 * open.1 + end.1 - before.1);
             self.steps.push((count, length / count));
@@ -153,16 +153,18 @@ mod tests {
 
     /// The median step in microseconds, of a program with three calls a step and a ring of 1,000.
     fn measured(step_microseconds: u64) -> u64 {
-        let (mut rhythm, position) = (Rhythm::default(), |at: u64| at * 3000 / step_microseconds);
+        let (mut step_timer, position) = (StepTimer::default(), |at: u64| {
+            at * 3000 / step_microseconds
+        });
         for tick in 0..40 {
             let progress =
                 (tick * 25..=tick * 25 + 25).map(|it| (Time(it * 10), position(it * 10)));
             let progress = Vec::from_iter(progress);
             let (start, end) = (progress[0].1, progress[25].1);
             let signatures = (start.max(end.saturating_sub(1000))..end).map(|it| (it % 3) as u16);
-            rhythm.add(&Vec::from_iter(signatures), &progress, Duration::ZERO);
+            step_timer.add(&Vec::from_iter(signatures), &progress, Duration::ZERO);
         }
-        let steps = rhythm.take_steps(ProcessId(1), Duration::ZERO).unwrap();
+        let steps = step_timer.take_steps(ProcessId(1), Duration::ZERO).unwrap();
         assert!(
             steps.mean.abs_diff(steps.median) * 50 <= steps.mean,
             "{steps:?}"

@@ -9,8 +9,8 @@ use std::ops::Range;
 use fabwrap_record::log::Time;
 
 const REMEMBERED: usize = 64;
-/// In gaps between glances: less than this may be the chance of where they fell.
-const CHANCE: f64 = 2.5;
+/// In gaps between glances. A smaller difference may be sampling noise.
+const NOISE: f64 = 2.5;
 
 /// In milliseconds. Steps that are shorter than a glance count as one.
 #[derive(Clone, Copy, Default)]
@@ -18,21 +18,21 @@ struct Step {
     worked: u64,
     waited: u64,
     glances: u64,
-    /// Those before which a call had returned.
+    /// Glances that found that a call had returned since the glance before.
     moves: u64,
 }
 
 #[derive(Default)]
-pub struct Turns {
+pub struct Lateness {
     current: Step,
     recent: VecDeque<Step>,
-    /// What it has waited for others and not yet made them wait. A rank that is always last has none.
+    /// How long it has waited for others, less how long it has made them wait. A rank that is always last has none.
     credit: u64,
     /// The latest steps in which it was late.
     pub late_steps: VecDeque<Range<Time>>,
 }
 
-impl Turns {
+impl Lateness {
     pub fn add(&mut self, length: u64, waits: bool, has_moved: bool) {
         self.current.moves += u64::from(has_moved);
         self.current.glances += 1;
@@ -48,23 +48,23 @@ impl Turns {
         let step = std::mem::take(&mut self.current);
         let length = step.worked + step.waited;
         // Where a step has many short waits, it is luck how many of them are found.
-        let glances = CHANCE.max(2.0 * (step.moves as f64).sqrt());
-        let chance = (glances * length as f64 / step.glances.max(1) as f64) as u64;
+        let glances = NOISE.max(2.0 * (step.moves as f64).sqrt());
+        let noise = (glances * length as f64 / step.glances.max(1) as f64) as u64;
         if length > pause {
             return 0;
         }
         self.recent.truncate(REMEMBERED - 1);
         self.recent.push_front(step);
         let waited: u64 = self.recent.iter().map(|it| it.waited).sum();
-        self.credit = waited.min(self.credit + if step.waited > chance { step.waited } else { 0 });
-        if step.worked <= chance || step.waited * 2 * self.recent.len() as u64 > waited {
+        self.credit = waited.min(self.credit + if step.waited > noise { step.waited } else { 0 });
+        if step.worked <= noise || step.waited * 2 * self.recent.len() as u64 > waited {
             return 0;
         }
 
         let mut worked = Vec::from_iter(self.recent.iter().map(|it| it.worked));
         let usual = *worked.select_nth_unstable(self.recent.len() / 4).1;
         let excess = step.worked.saturating_sub(usual);
-        if excess <= chance.max(usual / 4) {
+        if excess <= noise.max(usual / 4) {
             return 0;
         }
         self.late_steps.truncate(REMEMBERED - 1);
@@ -82,11 +82,11 @@ mod tests {
 
     /// The percentage of its time by which a rank is late, whose steps have this work and waiting in turn.
     fn late(steps: &[[u64; 2]]) -> u64 {
-        let (mut turns, mut late, mut total) = (Turns::default(), 0, 0);
+        let (mut lateness, mut late, mut total) = (Lateness::default(), 0, 0);
         for &[worked, waited] in steps.iter().cycle().take(300) {
-            (0..(worked + waited) / 10).for_each(|it| turns.add(10, it >= worked / 10, it == 0));
+            (0..(worked + waited) / 10).for_each(|it| lateness.add(10, it >= worked / 10, it == 0));
             total += worked + waited;
-            late += turns.end_step(Time(total), 2000);
+            late += lateness.end_step(Time(total), 2000);
         }
         (late * 100 + total / 2) / total
     }
@@ -99,10 +99,10 @@ mod tests {
 
     #[test]
     fn many_short_waits_that_glances_find_by_luck_are_not_lateness() {
-        let (mut turns, mut random) = (Turns::default(), fastrand::Rng::with_seed(1));
+        let (mut lateness, mut random) = (Lateness::default(), fastrand::Rng::with_seed(1));
         let step = |_| {
-            (0..10).for_each(|_| turns.add(40, random.f64() < 0.3, true));
-            turns.end_step(Time(0), 2000)
+            (0..10).for_each(|_| lateness.add(40, random.f64() < 0.3, true));
+            lateness.end_step(Time(0), 2000)
         };
         assert_eq!((0..1000).map(step).sum::<u64>(), 0);
     }

@@ -34,7 +34,7 @@ pub fn watch_running(
     // Root's groups would let it read more of the files that a rank names than the rank can.
     let _ = nix::unistd::setgroups(&[]);
     limits::raise_own_descriptors();
-    crate::give_way_in_memory();
+    crate::prefer_for_oom_kill();
     let thresholds = thresholds_for(duration);
     let config = LaunchConfig {
         id: id.clone(),

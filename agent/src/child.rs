@@ -40,7 +40,7 @@ pub fn lines<T: DeserializeOwned + Send + 'static>(
 }
 
 /// Makes the OOM killer choose this process before any rank. Symbol tables count toward the job's memory limit.
-pub fn give_way_in_memory() {
+pub fn prefer_for_oom_kill() {
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
 }
 

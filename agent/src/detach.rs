@@ -44,12 +44,12 @@ pub fn from_parent() -> Result<()> {
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
     fabwrap_node::limits::raise_own_descriptors();
 
-    leave_cpu();
+    reset_affinity();
     Ok(())
 }
 
 /// Gives up a rank's binding. The kernel narrows this to what the job's cpuset allows.
-pub fn leave_cpu() {
+pub fn reset_affinity() {
     let mut everywhere = CpuSet::new();
     (0..CpuSet::count()).for_each(|cpu| _ = everywhere.set(cpu));
     let _ = sched_setaffinity(Pid::from_raw(0), &everywhere);

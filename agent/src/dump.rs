@@ -29,7 +29,7 @@ pub fn start(frames: bool) -> std::io::Result<Dumper> {
 
 /// The child's side: one line for each process, as soon as it is done.
 pub fn print_stacks(frames: bool, samples: u32, pids: &[u32], children: &[u32]) -> Result<()> {
-    child::give_way_in_memory();
+    child::prefer_for_oom_kill();
     let options = stacks::Options {
         frames,
         samples,

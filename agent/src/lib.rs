@@ -44,9 +44,9 @@ use driver::Driver;
 use inbox::Inbox;
 
 pub use attach::{thresholds_for, watch_running};
-pub use child::give_way_in_memory;
+pub use child::prefer_for_oom_kill;
 pub use collectors::{devices::device, print_hotspots};
-pub use detach::leave_cpu;
+pub use detach::reset_affinity;
 pub use dump::print_stacks;
 pub use launcher::watch_launcher;
 pub use registration::variables;

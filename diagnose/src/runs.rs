@@ -76,11 +76,12 @@ fn host_pairs<'a>(job: &Job<'a>) -> BTreeSet<[&'a str; 2]> {
     if hosts.len() > MOST_HOSTS && job.succeeded() {
         return BTreeSet::new();
     }
-    let mut pairs: BTreeSet<_> = job
-        .connections
-        .iter()
-        .filter_map(|it| Some([it.from.node.host, it.to_host()?]))
-        .collect();
+    let rdma = job.connections.iter();
+    let rdma = rdma.filter_map(|it| Some([it.from.node.host, it.to_host()?]));
+    let tcp = job.tcp.connections.iter().map(|it| it.hosts());
+    let messages = job.messages.iter();
+    let messages = messages.map(|it| [it.from.node.host, it.to.node.host]);
+    let mut pairs = BTreeSet::from_iter(rdma.chain(tcp).chain(messages));
     // Whatever the transport, two hosts have only each other.
     if let [one, other] = hosts.iter().collect::<Vec<_>>()[..] {
         pairs.insert([one, other]);
@@ -118,6 +119,13 @@ fn only_in<'a>(
 mod tests {
     use super::*;
     use crate::simulation::*;
+
+    #[test]
+    fn pairs_over_tcp_count_too() {
+        let mut run = Simulation::new(3);
+        run.tcp_mesh().at(5).exit(0);
+        assert_eq!(host_pairs(&Job::new(&run.logs)).len(), 3);
+    }
 
     #[test]
     fn mixed_cpus_set_the_hanging_runs_apart() {

@@ -95,7 +95,7 @@ fn fill<T: Clone>(
             .into_iter()
             .for_each(|slot| *slot = Some(loaded.clone())),
         Some(Err(error)) if is_flag => return Err(error),
-        Some(Err(error)) => say(&format!("the report does without it: {error:#}")),
+        Some(Err(error)) => say(&format!("the report is made without it: {error:#}")),
         None => {}
     }
     Ok(())

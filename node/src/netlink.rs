@@ -46,11 +46,11 @@ impl Socket {
         }
     }
 
-    /// The payloads of the replies, as far as they came.
-    pub fn ask(&self, kind: u16, flags: u16, payload: &[u8]) -> Vec<Vec<u8>> {
+    /// The payloads of the replies, or `None` if they were refused or cut off.
+    pub fn ask(&self, kind: u16, flags: u16, payload: &[u8]) -> Option<Vec<Vec<u8>>> {
         let mut replies = Vec::new();
-        let _ = self.request(kind, flags, payload, |it| replies.push(it.to_vec()));
-        replies
+        let outcome = self.request(kind, flags, payload, |it| replies.push(it.to_vec()));
+        outcome.is_ok().then_some(replies)
     }
 }
 

@@ -95,7 +95,8 @@ impl Netlink {
     /// Whether a `fork` leaves pinned pages with the parent. Kernels that do so say it.
     pub fn copies_on_fork(&mut self) -> Option<bool> {
         // Before Linux 5.2 the question itself is unknown, and has no reply.
-        let replies = self.ask(GET_SYSTEM, 0, &[])?;
+        self.socket()?;
+        let replies = self.ask(GET_SYSTEM, 0, &[]).unwrap_or_default();
         Some(
             replies
                 .iter()
@@ -120,15 +121,19 @@ impl Netlink {
         index
     }
 
-    fn ask(&mut self, kind: u16, flags: u16, attributes: &[(u16, u32)]) -> Option<Vec<Vec<u8>>> {
+    fn socket(&mut self) -> Option<&Socket> {
         if self.socket.is_none() {
             self.socket = Socket::open(SockProtocol::NetlinkRDMA).ok();
         }
+        self.socket.as_ref()
+    }
+
+    fn ask(&mut self, kind: u16, flags: u16, attributes: &[(u16, u32)]) -> Option<Vec<Vec<u8>>> {
         let payload: Vec<_> = attributes
             .iter()
             .flat_map(|&(kind, value)| netlink::pack(kind, &value.to_ne_bytes()))
             .collect();
-        Some(self.socket.as_ref()?.ask(kind, flags, &payload))
+        self.socket()?.ask(kind, flags, &payload)
     }
 }
 

@@ -9,7 +9,7 @@ pub const MAX_MESSAGE: usize = 128 * 1024;
 /// The answer to a process outside the agent's pid namespace, which must find another agent.
 pub const UNSEEN: u32 = 0;
 
-/// Changes with any change to these messages or to [`crate::shared`].
+/// To be raised in a release that changes these messages or [`crate::shared`].
 pub const VERSION: u64 = 1;
 
 /// Resource numbers 0 to 15 are the same on x86-64 and aarch64.

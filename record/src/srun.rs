@@ -58,8 +58,14 @@ pub fn exports_a_preload<'a>(
     let name = program.rsplit(|&byte| byte == b'/').next();
     let mut is_value = false;
     let of_options = arguments.filter_map(|word| {
-        let is_list = core::mem::replace(&mut is_value, word == b"--export");
-        word.strip_prefix(b"--export=").or(is_list.then_some(word))
+        let mut parts = word.splitn(2, |&byte| byte == b'=');
+        // Slurm takes any start of the name that fits no other option.
+        let is_export = parts
+            .next()
+            .is_some_and(|it| it.len() >= 5 && b"--export".starts_with(it));
+        let attached = parts.next().filter(|_| is_export);
+        let is_list = core::mem::replace(&mut is_value, is_export && attached.is_none());
+        attached.or(is_list.then_some(word))
     });
     let of_variables = variables.filter_map(|entry| {
         (entry.strip_prefix(b"SLURM_EXPORT_ENV="))
@@ -69,4 +75,20 @@ pub fn exports_a_preload<'a>(
     let lists = of_options.chain(of_variables);
     let mut entries = lists.flat_map(|list| list.split(|&byte| byte == b','));
     matches!(name, Some(b"srun" | b"sbatch")) && entries.any(|it| it.starts_with(b"LD_PRELOAD="))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_preload_is_found_under_each_spelling_of_export() {
+        let exports =
+            |line: &str| exports_a_preload(line.split(' ').map(str::as_bytes), [].into_iter());
+        assert!(exports("srun --export=ALL,LD_PRELOAD=a.so app"));
+        assert!(exports("srun --expo=ALL,LD_PRELOAD=a.so app"));
+        assert!(exports("srun --exp LD_PRELOAD=a.so app"));
+        assert!(!exports("srun --export=ALL env LD_PRELOAD=a.so app"));
+        assert!(!exports("srun -- LD_PRELOAD=a.so"));
+    }
 }

@@ -128,7 +128,7 @@ impl<'a> Sampler<'a> {
                 return Ok(());
             }
             Ok(None) if one.since.elapsed() < RING_TIMEOUT => return Ok(()),
-            Ok(None) => "too many ran at once for perf_event_open's buffers".to_owned(),
+            Ok(None) => "more threads were running than there are perf buffers".to_owned(),
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Err(error),
             Err(error) => crate::problems::no_profiler(&error),
         };

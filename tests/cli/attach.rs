@@ -39,20 +39,34 @@ fn ranks_that_may_be_talking_in_shared_memory_are_shown_and_not_blamed() {
 }
 
 #[test]
+fn a_rank_whose_argument_looks_like_a_hidden_command_is_found() {
+    let sandbox = Sandbox::new();
+    sandbox.put(
+        "__main__.sh",
+        "echo running; exec 3<>fifo; read -r line <&3",
+    );
+    attached(
+        &sandbox,
+        "env RANK=0 WORLD_SIZE=1 sh -c 'mkfifo fifo; exec sh __main__.sh'",
+    );
+    assert_eq!(sandbox.report().json["coverage"]["ranks_seen"], 1);
+}
+
+#[test]
 fn what_is_no_running_job_is_refused_with_the_reason() {
     let sandbox = Sandbox::new();
     sandbox.put("squeue", "#!/bin/sh\nprintf \"$ANSWER\"");
     for (options, answer, reason) in [
         ("--pid 4194304", "", "there is no process 4194304 on "),
-        ("--pid $$", "", "is no rank of a parallel job"),
+        ("--pid $$", "", "is not a rank of a parallel job"),
         ("--pid $$ --for 1s", "", "--for must be at least 4"),
-        ("--pid $$ --host 'n[1-'", "", "is no list of hosts"),
+        ("--pid $$ --host 'n[1-'", "", "is not a list of hosts"),
         (
             "--pid $$ --host 'n[1-99999999999]'",
             "",
             "at most 4096 hosts",
         ),
-        ("--slurm-job '7;x'", "", "is no id of a Slurm job"),
+        ("--slurm-job '7;x'", "", "is not a Slurm job id"),
         ("--slurm-job 7", "", "job 7 has ended"),
         (
             "--slurm-job 7",

@@ -64,7 +64,10 @@ fn what_is_no_job_folder_gets_a_message_that_says_why() {
 #[test]
 fn damage_costs_only_what_it_hit_and_is_named() {
     let cases = [
-        ("truncate -s -9 job/nodes/n1-*", "ends in a torn line"),
+        (
+            "truncate -s -9 job/nodes/n1-*",
+            "ends in an incomplete line",
+        ),
         (
             "sed -i '1s/^/x/' job/nodes/n2-*",
             "1 damaged or unknown line",

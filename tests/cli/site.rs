@@ -73,7 +73,7 @@ fn clean_lists_first_and_removes_only_when_told() {
     let size = "$(du -cB1 root/new/*.jsonl root/new/nodes/* | tail -1 | cut -f1)";
     assert_eq!(
         sandbox.output(&format!(
-            "fabwrap clean root --max-size {size} --yes >log; ls root"
+            "fabwrap clean root --max-size {size}B --yes >log; ls root"
         )),
         "new\n"
     );

@@ -72,6 +72,7 @@ fn queue_pairs_and_devices_beyond_the_whole_budget_work() {
         return;
     };
     fixture.unharmed("PAIRS=70000 $WRAP ./rank pairs");
+    assert_has(&fixture.0.output("cat job/nodes/*"), r#""overflowed":true"#);
 }
 
 const AGENT: &str = "$($TESTS/harm/programs/agent)";

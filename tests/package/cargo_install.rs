@@ -8,7 +8,7 @@ use crate::{build, outside_the_checkout, wraps_a_job};
 #[ignore = "long"]
 fn cargo_install_gives_one_file_that_wraps_a_job() {
     if !wants_all() {
-        return skip("cargo install, which takes a minute; tests/run includes it");
+        return skip("cargo install, which takes a minute; tests/run --long includes it");
     }
     let here = outside_the_checkout();
     build(

@@ -141,6 +141,14 @@ struct Logged {
 
 impl Logged {
     fn scan(&mut self, scan: Scan) -> Vec<NodeEvent> {
+        // The process names these files, so this thread reads them with its rights.
+        let become_owner = |(user, group): (u32, u32)| {
+            (
+                setfsuid(user.into()).as_raw(),
+                setfsgid(group.into()).as_raw(),
+            )
+        };
+        let before = scan.owner.map(become_owner);
         let identified = scan.libraries.into_iter().map(|path| {
             let entry = self.libraries.entry(path);
             entry
@@ -152,14 +160,6 @@ impl Logged {
             variables: scan.variables,
             working_folder: scan.working_folder,
         };
-        // The process names these files, so this thread reads them with no more than its rights.
-        let become_owner = |(user, group): (u32, u32)| {
-            (
-                setfsuid(user.into()).as_raw(),
-                setfsgid(group.into()).as_raw(),
-            )
-        };
-        let before = scan.owner.map(become_owner);
         let files = search.read(&Reader::among(&search.libraries));
         before.map(become_owner);
         let survey = Survey {

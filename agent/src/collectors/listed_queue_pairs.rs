@@ -48,13 +48,14 @@ impl Collector for ListedQueuePairs {
             .keys()
             .flat_map(|&pid| processes::threads(pid).map(move |tid| (tid, pid)));
         let owners = BTreeMap::from_iter(threads);
-        let mut readings = Vec::new();
+        let (mut readings, mut unlisted) = (Vec::new(), Vec::new());
         for device in host::rdma_devices(&host::sysfs()).into_keys() {
             let listed = self.netlink.queue_pairs(&device);
             if listed.is_none() && is_first {
                 let what = format!("the kernel does not list the queue pairs of {device}");
                 cx.log(NodeEvent::Unobserved(what));
             }
+            unlisted.extend(listed.is_none().then(|| device.clone()));
             for qp in listed.into_iter().flatten() {
                 if let Some(process) = owners.get(&qp.creator).and_then(|it| processes.get_mut(it))
                 {
@@ -65,12 +66,12 @@ impl Collector for ListedQueuePairs {
                 }
             }
         }
-        self.tracked.retain(|_, it| {
-            let is_listed = it.read_at == cx.now;
-            if !is_listed {
+        self.tracked.retain(|(device, _), it| {
+            let is_gone = it.read_at != cx.now && !unlisted.contains(device);
+            if is_gone {
                 cx.log(NodeEvent::Closed(it.description.id, QpCounts::default()));
             }
-            is_listed
+            !is_gone
         });
         if !readings.is_empty() {
             cx.log(NodeEvent::Sequences(readings));

@@ -42,7 +42,11 @@ impl Writer {
         self.review_at = now + now.since(self.since).clamp(SHORTEST_REVIEW, LONGEST_REVIEW);
         let before = std::mem::take(&mut self.written);
         let latest_first = space::written_folders(pid).into_iter().chain(before);
-        self.written = latest_first.take(MOST_FOLDERS).collect();
+        for folder in latest_first {
+            if self.written.len() < MOST_FOLDERS {
+                self.written.insert(folder);
+            }
+        }
         self.working = std::fs::read_link(format!("/proc/{pid}/cwd"))
             .ok()
             .or(self.working.take());

@@ -12,8 +12,14 @@ use crate::text;
 /// The limits that jobs run into. Others follow the size of a host's memory.
 const LIMITS: [&str; 4] = ["memlock", "stack", "as", "data"];
 
-/// A rank's facts by name.
+/// A rank's facts by name, without the settings that it ignores.
 pub fn facts(rank: &Member) -> BTreeMap<String, String> {
+    let mut facts = all_facts(rank);
+    facts.retain(|name, _| !rank.ignores(name));
+    facts
+}
+
+fn all_facts(rank: &Member) -> BTreeMap<String, String> {
     let mut facts = BTreeMap::from_iter(rank.traits().map(|(name, it)| (name.clone(), it.clone())));
     if let Some(hardware) = rank.hardware() {
         for (driver, count) in &hardware.gpus {
@@ -26,7 +32,7 @@ pub fn facts(rank: &Member) -> BTreeMap<String, String> {
     let shared = rank
         .settings()
         .iter()
-        .filter(|(name, _)| !is_per_rank(name) && !rank.ignores(name));
+        .filter(|(name, _)| !is_per_rank(name));
     facts.extend(shared.map(|(name, it)| (name.clone(), it.value.clone())));
     for library in rank.libraries() {
         facts.insert(library.name().into(), text::library(library));
@@ -38,7 +44,7 @@ pub fn facts(rank: &Member) -> BTreeMap<String, String> {
     facts
 }
 
-/// Whether all that [`facts`] reads is the same for both.
+/// Whether all that [`all_facts`] reads is the same for both.
 fn have_same_facts(one: &Member, other: &Member) -> bool {
     std::ptr::eq(one.node.log, other.node.log)
         && one.settings() == other.settings()
@@ -58,7 +64,7 @@ pub fn differences(
     // A node's ranks are mostly alike.
     let ranks = Vec::from_iter(ranks.iter().copied());
     let runs = ranks.chunk_by(|&one, &next| have_same_facts(&job[one], &job[next]));
-    let all = Vec::from_iter(runs.map(|run| (run, facts(&job[run[0]]))));
+    let all = Vec::from_iter(runs.map(|run| (run, all_facts(&job[run[0]]))));
     let names: BTreeSet<_> = all.iter().flat_map(|(_, facts)| facts.keys()).collect();
     let grouped = names.into_iter().map(|name| {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
@@ -68,7 +74,10 @@ pub fn differences(
         }
         (name.clone(), groups)
     });
-    grouped.filter(|(_, groups)| groups.len() > 1).collect()
+    // Ranks come to ignore a setting at different times, which is no difference between them.
+    let matters = |name: &str| ranks.iter().any(|&rank| !job[rank].ignores(name));
+    let different = grouped.filter(|(name, groups)| groups.len() > 1 && matters(name));
+    different.collect()
 }
 
 /// The first of `ranks` on each host, to stand for it.

@@ -83,7 +83,7 @@ pub fn fix(name: &str, imposer: Imposer) -> String {
     let upper = name.to_uppercase();
     match imposer {
         Imposer::Daemon("sshd") => format!(
-            "raise {name} in /etc/security/limits.conf on those hosts, and see that sshd uses pam_limits"
+            "raise {name} in /etc/security/limits.conf on those hosts, and check that sshd uses pam_limits"
         ),
         Imposer::Daemon("containerd" | "the container runtime") => {
             format!("raise the container's limit, as with --ulimit {name}=-1")

@@ -105,6 +105,9 @@ impl Logs {
         if self.endings.is_empty() {
             self.endings = other.endings;
         }
+        if self.unobserved.is_empty() {
+            self.unobserved = other.unobserved;
+        }
         self.exit = self.exit.or(other.exit);
         self.profile = self.profile.take().or(other.profile);
         self.baseline = self.baseline.take().or(other.baseline);

@@ -118,7 +118,7 @@ fn log_gaps(job: &Job) -> Vec<Gap> {
     }
     gaps.extend(job.logs.all_damage().map(|it| Signal::Logs.gap(it)));
     if job.logs.launch.is_none() {
-        gaps.push(Signal::Logs.gap(format!("the launch's line in {JOB_LOG} is missing, so the command is unknown, and maybe its end")));
+        gaps.push(Signal::Logs.gap(format!("the launch's line in {JOB_LOG} is missing, so the command is unknown, and its exit status may be missing")));
     }
     if job.ranks.is_empty() {
         gaps.push(Signal::Processes.gap("no rank was seen: the command started none, or the shim or the job folder did not reach them"));
@@ -141,7 +141,7 @@ fn log_gaps(job: &Job) -> Vec<Gap> {
 
 fn attach_gaps(job: &Job) -> Vec<Gap> {
     let mut gaps = Vec::from_iter(job.logs.unobserved.iter().map(|it| Signal::Node.gap(it)));
-    gaps.push(Signal::Calls.gap("the job was not wrapped: calls, shared memory, RDMA bytes, classes and speed, settings made after the start, and all before the attach"));
+    gaps.push(Signal::Calls.gap("the job was not wrapped, so these were not observed: calls, shared memory, RDMA bytes, classes and speed, settings made after the start, and all before the attach"));
     let is_unlisted = |rank: &&Member| {
         let mut ends = ends_of(job, rank).iter();
         !rank.process.devices.is_empty() && !ends.any(|it| it.qp.description.remote.is_some())

@@ -93,7 +93,10 @@ pub fn lost_peer(rank: &Member) -> bool {
 
 /// The ranks that had gone by the time that the first failed after losing a peer, and when they went.
 /// A rank that fails closes its connections first, and its peers may well end before it does.
-pub fn deserters<'j, 'a>(job: &'j Job<'a>, step: &Step) -> Vec<(Time, &'j Member<'a>)> {
+pub fn ended_before_peer_failure<'j, 'a>(
+    job: &'j Job<'a>,
+    step: &Step,
+) -> Vec<(Time, &'j Member<'a>)> {
     let members = job.members(step);
     let victims = members.iter().filter(|it| lost_peer(it));
     let first = victims.filter_map(|it| Some(it.exit()?.0)).min();
@@ -122,7 +125,9 @@ pub fn timed_out(job: &Job, step: &Step) -> Option<Time> {
             .rfind(|it| it.activity.is_waiting())?;
         Some(last.until.unwrap_or(died)).filter(|&it| it + GRACE >= died)
     });
-    waits.min().filter(|_| deserters(job, step).is_empty())
+    waits
+        .min()
+        .filter(|_| ended_before_peer_failure(job, step).is_empty())
 }
 
 /// When the first of the step's watchdogs or timeouts fired.

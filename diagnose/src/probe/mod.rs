@@ -79,7 +79,7 @@ impl ProbeLog {
 
     /// What it has not measured, in words.
     pub fn gaps(&self) -> impl Iterator<Item = String> {
-        let unfinished = (!self.ended).then_some("it has not come to its end");
+        let unfinished = (!self.ended).then_some("it did not finish");
         let skipped = self.skipped.iter().map(String::as_str);
         skipped.chain(unfinished).map(|it| format!("probe: {it}"))
     }

@@ -105,7 +105,7 @@ impl<'p, 'a> Judge<'p, 'a> {
             if values.is_none() && !(self.idle.is_some() && it.advice.required) {
                 let place = departure.place(job);
                 self.outcome.unobserved.push(format!(
-                    "{place}: {name} is not known, so it was not held against the profile"
+                    "{place}: {name} is not known, so it was not compared with the profile"
                 ));
                 continue;
             }

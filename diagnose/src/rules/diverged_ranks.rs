@@ -74,7 +74,7 @@ fn by_stacks(scope: &Scope, standstill: &Standstill) -> Option<Finding> {
     finding.level = Level::Suspect;
     let (odd, lasted) = (job.placed(odd), text::duration(standstill.lasted));
     finding.summary =
-        format!("all ranks have waited for {lasted}, {odd} at another line than the rest");
+        format!("all ranks have waited for {lasted}, {odd} at a different line from the rest");
     finding.cite(Signal::Stacks, standstill.all_evidence(job));
     finding.fix = FIX.into();
     Some(finding)
@@ -163,7 +163,7 @@ fn different_calls<'a>(
         .filter_map(|(rank, it)| Some((it.last_collective.as_ref()?.trim_end_matches("_c"), rank)));
     let by_name = calls.grouped();
     let names = by_name.keys().join(" against ");
-    let what = format!("made another call than the rest ({names}) as collective {number}");
+    let what = format!("made a different call from the rest ({names}) as collective {number}");
     (by_name.len() > 1).then(|| Dispute {
         communicator,
         odd: minority(by_name.into_values().collect()),

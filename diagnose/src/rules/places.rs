@@ -137,7 +137,8 @@ impl Place<'_> {
                 format!("{name} {trouble}"),
             ),
             Self::Fabric => {
-                format!("no one host is in common: check {checks} of the network at large").into()
+                format!("no single host is common to them: check {checks} of the network at large")
+                    .into()
             }
         }
     }

@@ -96,7 +96,7 @@ fn is_out_of_retries(job: &Job, (connection, stall): &Stalled) -> bool {
 /// A sender that goes on has found another way.
 fn holds_up_sender(job: &Job, (connection, stall): &Stalled, cause: &Finding) -> bool {
     let mut ends = connection.known_ends();
-    stall.is_between_living()
+    stall.is_peer_alive()
         && ends.any(|end| cause.hosts.contains(end.node.host))
         && activity(job, connection.from.rank).is_some_and(Activity::is_waiting)
 }

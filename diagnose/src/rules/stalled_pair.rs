@@ -32,7 +32,7 @@ fn judge<'a>(job: &Job, links: &'a [Link<'a>]) -> Vec<Finding> {
     let stalls = links
         .iter()
         .flat_map(|link| link.stalls().iter().map(move |stall| (link, stall)));
-    let living = stalls.filter(|(_, stall)| stall.is_between_living());
+    let living = stalls.filter(|(_, stall)| stall.is_peer_alive());
     let (refused, lost): (Vec<_>, Vec<_>) = living.partition(|(_, stall)| stall.is_refused);
     let (cleared, ongoing) = lost.into_iter().partition(|(_, stall)| stall.is_cleared);
     let (mut cleared, ongoing) = (places::group(links, cleared), places::group(links, ongoing));

@@ -46,7 +46,7 @@ fn by_counts(scope: &Scope) -> Option<Vec<Finding>> {
         finding.fix = place.advice_on_stall(transport);
         let line = |link: &&Link| {
             format!(
-                "{}: a message was sent, and its receive waits in vain",
+                "{}: a message was sent, and its receive has not completed",
                 link.route(job)
             )
         };

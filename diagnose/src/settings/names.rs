@@ -195,7 +195,7 @@ pub fn is_class(name: &str) -> bool {
 pub fn meaning(name: &str, value: &str) -> Option<String> {
     let meaning = match (integer(value), value.trim().to_lowercase().as_str()) {
         (Some(number), _) => number.to_string(),
-        // NCCL reads such words as 0.
+        // NCCL reads only numbers, and takes a word for the default.
         (None, "y" | "yes" | "on" | "true" | "enable") if !name.starts_with("NCCL_") => "1".into(),
         (None, "n" | "no" | "off" | "false" | "disable") => "0".into(),
         (None, other) => other.into(),

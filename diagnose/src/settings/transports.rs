@@ -126,8 +126,8 @@ impl<'a> Choices<'a> {
                 ));
             }
         }
-        let has_no_ib = self.value("NCCL_IB_DISABLE").is_some_and(|it| it != "0");
-        if has_no_ib
+        let ib_disable = self.value("NCCL_IB_DISABLE").and_then(super::integer);
+        if ib_disable.is_some_and(|it| it != 0)
             && self
                 .value("NCCL_NET")
                 .is_some_and(|it| it.eq_ignore_ascii_case("IB"))

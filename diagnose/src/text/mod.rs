@@ -62,6 +62,11 @@ pub fn library(library: &Library) -> String {
     format!("{} ({})", library.path, build(library))
 }
 
+/// The form of a word that goes with so many things.
+pub fn agreeing<'a>(things: usize, one: &'a str, several: &'a str) -> &'a str {
+    if things == 1 { one } else { several }
+}
+
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
@@ -167,7 +172,8 @@ pub fn call(call: &Call, calls: &Calls) -> String {
         words += &format!(" {direction} any rank");
     } else if !call.peers.is_empty() {
         let peers = ranges(call.peers.iter().map(|peer| peer.0.into()));
-        words += &format!(" {direction} rank {peers}");
+        let noun = agreeing(call.peers.len(), "rank", "ranks");
+        words += &format!(" {direction} {noun} {peers}");
     }
     if let Some(tag) = call.tag.filter(|&tag| tag >= 0) {
         words += &format!(", tag {tag}");

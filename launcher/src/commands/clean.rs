@@ -140,7 +140,9 @@ fn size(text: &str) -> Result<u64, String> {
     let text = text.trim().to_ascii_uppercase();
     let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
     let power = match &text[number.len()..] {
-        "" | "B" => Some(0),
+        // A forgotten unit would remove every job.
+        "" => (number == "0").then_some(0),
+        "B" => Some(0),
         unit => (1..)
             .zip(["K", "M", "G", "T"])
             .find(|(_, prefix)| matches!(unit.strip_prefix(prefix), Some("" | "B" | "IB")))
@@ -150,7 +152,7 @@ fn size(text: &str) -> Result<u64, String> {
     let bytes = number
         .zip(power)
         .map(|(number, power)| number * 1024f64.powi(power));
-    Ok(bytes.ok_or("write it like 500M, 50G or 1.5T")? as u64)
+    Ok(bytes.ok_or("write it with a unit, like 500M, 50G or 1.5T")? as u64)
 }
 
 #[cfg(test)]
@@ -159,10 +161,10 @@ mod tests {
 
     #[test]
     fn limits_are_read_as_people_write_them() {
-        for text in ["1.5G", "1536m", "1.5 GiB", "1.5GB", "1610612736"] {
+        for text in ["1.5G", "1536m", "1.5 GiB", "1.5GB", "1610612736B"] {
             assert_eq!(size(text), Ok(3 << 29), "{text}");
         }
-        for text in ["", "G", "-1G", "1,5G", "5X", "nan", "inf"] {
+        for text in ["", "200", "G", "-1G", "1,5G", "5X", "nan", "inf"] {
             assert!(size(text).is_err(), "{text}");
         }
         assert_eq!(age("30 days"), Ok(Duration::from_secs(30 * 24 * 3600)));

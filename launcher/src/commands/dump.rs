@@ -25,14 +25,17 @@ pub struct Options {
     latest: Latest,
 }
 
+pub fn can_be_dumped(job: &Job) -> bool {
+    job.ranks.iter().any(|rank| is_running(job, rank)) || pending_launchers(job).next().is_some()
+}
+
 pub fn run(options: Options) -> Result<ExitCode> {
     let path = &options.latest.unless(options.folder)?;
     let mut reader = folder::Reader::open(path)?;
     let job = Job::new(&reader.logs);
     let name = path.display();
     ensure!(
-        job.ranks.iter().any(|rank| is_running(&job, rank))
-            || pending_launchers(&job).next().is_some(),
+        can_be_dumped(&job),
         "no rank of the job in {name} is running; `fabwrap report` shows the dumps that it left"
     );
     let pending = PendingDump::request(path, &job, DumpReason::Request, None)

@@ -78,8 +78,8 @@ pub fn run(options: Options) -> Result<()> {
     SigSet::all().thread_block()?;
     processes::close_inherited_descriptors();
     let _ = nix::sys::prctl::set_name(c"fabwrap-watch");
-    fabwrap_agent::leave_cpu();
-    fabwrap_agent::give_way_in_memory();
+    fabwrap_agent::reset_affinity();
+    fabwrap_agent::prefer_for_oom_kill();
     let config = LaunchConfig::parse(&options.launch).context("the launch is malformed")?;
     let (messages, own_stderr) = pipe2(OFlag::O_NONBLOCK | OFlag::O_CLOEXEC)?;
     dup2_stderr(own_stderr)?;
@@ -91,7 +91,9 @@ pub fn run(options: Options) -> Result<()> {
         let used = host::number_in(&processes::status(std::process::id()), "RssAnon");
         let is_too_large = used > Some(MOST_KIBIBYTES);
         if is_too_large {
-            say("the job is too large to be judged from within, and is only recorded from now on");
+            say(
+                "the job is too large for a live verdict; it is still recorded for `fabwrap report`",
+            );
         }
         tasks.pass_on(&messages);
         if is_too_large {

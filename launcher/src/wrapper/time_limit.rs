@@ -62,8 +62,25 @@ impl TimeLimit {
 
 fn time_left(job: u64) -> Option<Duration> {
     let mut squeue = crate::slurm::command("squeue");
-    squeue.args(["--noheader", "--format=%L", &format!("--jobs={job}")]);
-    let answer = crate::slurm::output(&mut squeue).ok()?;
+    squeue.args(["--noheader", "--format=%A %L", &format!("--jobs={job}")]);
+    time_left_in(&crate::slurm::output(&mut squeue).ok()?, job)
+}
+
+/// One task of an array has the array's id, and squeue then lists them all.
+fn time_left_in(answer: &str, job: u64) -> Option<Duration> {
+    let start = format!("{job} ");
+    let left = answer.lines().find_map(|it| it.strip_prefix(&start))?;
     // Any other word means no limit.
-    crate::durations::slurm_time(answer.lines().next()?.trim())
+    crate::durations::slurm_time(left.trim())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_arrays_last_task_takes_its_own_limit() {
+        let left = time_left_in("71 0:30\n7 2:00\n", 7);
+        assert_eq!(left, Some(Duration::from_secs(120)));
+    }
 }

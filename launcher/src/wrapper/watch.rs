@@ -72,6 +72,7 @@ pub fn start(
         time_limit: TimeLimit::new(),
         asked: BTreeMap::new(),
         ordered: None,
+        serves_order: false,
         pending: None,
         closing: false,
         pacing: Pacing::default(),
@@ -97,6 +98,8 @@ struct Watch {
     asked: BTreeMap<(String, QpId), Time>,
     /// A dump that the supervisor wants and that has yet to be requested.
     ordered: Option<DumpReason>,
+    /// An order has been taken up. The supervisor's flag does not show that, since it is set before the order arrives.
+    serves_order: bool,
     pending: Option<PendingDump>,
     /// The job is being ended, and the errors that this causes are not reported.
     closing: bool,
@@ -210,7 +213,8 @@ impl Watch {
             self.request(request);
         }
 
-        let was_ordered = self.flags.dumping.load(SeqCst) && self.ordered.is_none();
+        let was_ordered = self.serves_order && self.ordered.is_none();
+        self.serves_order |= self.ordered.is_some();
         let just_over = self
             .pending
             .take_if(|pending| pending.is_over(&self.reader.logs))
@@ -243,6 +247,7 @@ impl Watch {
         }
         if self.pending.is_none() {
             if was_ordered {
+                self.serves_order = false;
                 self.flags.dumping.store(false, SeqCst);
             }
             if let Ok(mut wanted) = self.flags.ending.lock() {

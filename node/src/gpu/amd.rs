@@ -20,7 +20,7 @@ const LONGEST_RESET: u32 = 8;
 
 pub fn watch(sysfs: &Path, send: impl Fn(Message) -> bool) -> Result<()> {
     let all = bound(sysfs, GpuVendor::Amd);
-    anyhow::ensure!(!all.is_empty(), "sysfs shows no GPU of AMD's");
+    anyhow::ensure!(!all.is_empty(), "sysfs shows no AMD GPU");
     let mut gpus = Vec::from_iter((0..).zip(all).map(|(id, it)| AmdGpu::new(sysfs, id, it)));
     for round in 0.. {
         let is_full = round % FULL_EVERY == 0;

@@ -81,7 +81,8 @@ impl Source {
     /// Reads until the receiver is dropped. `nvml_program` is that of `node/nvml/`.
     pub fn watch(self, sysfs: PathBuf, nvml_program: &'static [u8]) -> Receiver<Message> {
         let (sender, receiver) = channel();
-        let _ = std::thread::Builder::new().spawn(move || {
+        let on_failure = sender.clone();
+        let started = std::thread::Builder::new().spawn(move || {
             let send = |message| sender.send(message).is_ok();
             let result = match self.vendor {
                 GpuVendor::Nvidia => {
@@ -93,6 +94,9 @@ impl Source {
                 send(Message::Failed(format!("{error:#}")));
             }
         });
+        if let Err(error) = started {
+            let _ = on_failure.send(Message::Failed(format!("cannot start a thread: {error}")));
+        }
         receiver
     }
 }

@@ -20,7 +20,7 @@ pub fn ask(interface: &str) -> Option<Qos> {
     let name = netlink::pack(INTERFACE_NAME, &[interface.as_bytes(), b"\0"].concat());
     let request = [&[0, IEEE_GET, 0, 0][..], &name].concat();
     let socket = Socket::open(SockProtocol::NetlinkRoute).ok()?;
-    parse(&socket.ask(GET_DCB, 0, &request).pop()?)
+    parse(&socket.ask(GET_DCB, 0, &request)?.pop()?)
 }
 
 fn parse(reply: &[u8]) -> Option<Qos> {

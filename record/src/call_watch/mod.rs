@@ -146,7 +146,7 @@ impl CallWatch {
         })
     }
 
-    /// Whether some threads or communicators went unrecorded for lack of room.
+    /// Whether some threads or communicators were not recorded, to limit the log's size.
     pub fn overflowed(&self) -> bool {
         self.overflowed
     }

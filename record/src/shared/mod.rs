@@ -53,7 +53,7 @@ pub struct Head {
 pub struct Status {
     /// Slots below this index have been handed out at some time.
     pub slots_used: AtomicU32,
-    /// Set when something went unrecorded for lack of room.
+    /// Set when something were not recorded, to limit the log's size.
     overflow: AtomicU32,
     /// Verbs devices opened so far.
     pub devices_opened: AtomicU32,

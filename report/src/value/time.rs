@@ -178,7 +178,7 @@ impl TimeSpent {
                 text::step(it),
                 count(self.step_count, "step")
             ),
-            None => "no steps were found: the calls have no steady rhythm".into(),
+            None => "no steps were found: the calls do not repeat regularly".into(),
         };
         let calls = self
             .calls

@@ -107,7 +107,7 @@ impl fmt::Display for Headline {
                 let time = text::duration(time);
                 write!(
                     out,
-                    "no progress was seen for {time}, but the job may be working in ways that only the shim sees"
+                    "no progress was seen for {time}, but the job may be making progress that attach cannot see"
                 )
             }
             Self::NoFault => write!(out, "no fault found in what was observed"),

@@ -276,7 +276,7 @@ impl Functions {
         let mut lanes = [[core::ptr::null(); 2]; MOST_LANES];
         let mut attr = EndpointAttr {
             fields: FIELD_TRANSPORTS,
-            name_and_sockets: [0; 288],
+            name_and_sockets: [0; _],
             lanes: lanes.as_mut_ptr(),
             lane_count: MOST_LANES as c_uint,
             lane_size: size_of::<[usize; 2]>(),

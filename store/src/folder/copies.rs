@@ -136,7 +136,7 @@ impl<'a> Copies<'a> {
             (None, Some(log)) if log.ends_with(NODE_SUFFIX) => (Kind::Node, None),
             (None, _) if plain.ends_with(NODE_SUFFIX) && plain != JOB_LOG => return,
             (None, _) => {
-                let words = format!("{name} cannot be read: it is no log, plain or gzipped");
+                let words = format!("{name} cannot be read: it is neither a log nor a gzipped log");
                 return self.logs.damage.push(words);
             }
         };

@@ -61,9 +61,10 @@ impl Tail {
             (_, 0) => self
                 .lines
                 .is_mid_line()
-                .then(|| format!("{name} ends in a torn line, which was left out")),
+                .then(|| format!("{name} ends in an incomplete line, which was left out")),
+            (_, 1) => Some(format!("{name}: 1 damaged or unknown line was left out")),
             (_, skipped) => Some(format!(
-                "{name}: {skipped} damaged or unknown line(s) were left out"
+                "{name}: {skipped} damaged or unknown lines were left out"
             )),
         }
     }

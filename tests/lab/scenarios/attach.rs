@@ -50,6 +50,15 @@ pub fn all() -> Vec<Scenario> {
             &[],
         ),
         case(
+            "names_a_cut_tcp_pair_as_root_in_a_users_job",
+            format!(
+                "OMPI_MCA_pml=ob1 OMPI_MCA_btl=tcp,self AS=as_user start_bare {OPEN_MPI} alltoall.openmpi 1000
+                 cut_tcp 2 3; pause 1; attach"
+            ),
+            "cause stalled-pair n2,n3 1,2",
+            &["TCP between n2 and n3"],
+        ),
+        case(
             "names_a_rank_that_sleeps",
             format!("AS=as_user; start_bare {MPICH} mpi_faults.mpich sleep 2; attach --pid $(pgrep -o -x srun)"),
             "suspect rank-stuck n3 2",

@@ -167,7 +167,8 @@ impl Stack {
                     .iter()
                     .all(|it| it["rule"] == "straggler" || it["level"] == "note")
             );
-            assert!(report.list("pairs").iter().all(|it| it["state"] == "ok"));
+            let pairs = report.list("pairs");
+            assert!(!pairs.is_empty() && pairs.iter().all(|it| it["state"] == "ok"));
             assert!(
                 !report.json.to_string().contains("-pair\"")
                     && !outcome.file("err").contains("-pair]")

@@ -13,8 +13,6 @@ const POLL: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub struct Timeline {
     pub launched: Option<f64>,
-    /// The workload had done its first round.
-    pub running: Option<f64>,
     /// A fault was injected into the running job.
     pub injected: Option<f64>,
     /// The findings on the job's standard error, in order.
@@ -45,7 +43,6 @@ impl Timeline {
         let out = String::from_utf8_lossy(&out);
         let is_injected = folder.join("injected").exists() || out.contains("the mode begins");
         self.launched = self.launched.or(folder.join("job").exists().then_some(now));
-        self.running = self.running.or(out.contains("running").then_some(now));
         self.injected = self.injected.or(is_injected.then_some(now));
         let news = announced(&String::from_utf8_lossy(&err))
             .into_iter()

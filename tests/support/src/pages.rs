@@ -7,10 +7,11 @@ use fabwrap_diagnose::{Job, diagnose};
 use fabwrap_report::page::Page;
 use fabwrap_report::page::appearance::Appearance;
 use fabwrap_report::text::detail::{Detail, Section};
+use fabwrap_report::value::trace::Trace;
 use fabwrap_report::{Report, json, mlx5_check, prometheus, text};
 use strum::IntoEnumIterator;
 
-/// The text report, JSON, closing line, mlx5 check and metrics of one job, as one text.
+/// The text report, JSON, closing line, mlx5 check, metrics and trace of one job, as one text.
 pub fn every_page(job: &Job) -> String {
     let diagnosis = diagnose(job);
     let report = Report::new(&diagnosis);
@@ -28,6 +29,7 @@ pub fn every_page(job: &Job) -> String {
         printable(&text::closing_line(&report, Path::new("job"))),
         mlx5_check::page(job, &diagnosis.findings),
         prometheus::report(&report),
+        json::line(&Trace::new(&report)),
     ];
     pages.concat()
 }

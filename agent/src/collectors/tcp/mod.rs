@@ -158,7 +158,7 @@ impl Tcp {
     /// Returns the microseconds of CPU time that it took.
     fn update(&mut self, processes: &mut Processes, cx: &mut Context) -> usize {
         let meter = clock::CpuMeter::start();
-        let Some(readings) = self.read(cx) else {
+        let Some(readings) = self.read(processes, cx) else {
             return 0;
         };
         self.adopt(&readings, processes, cx.now);
@@ -189,9 +189,13 @@ impl Tcp {
         meter.spent().as_micros() as usize
     }
 
-    /// This user's sockets, and those that are known.
-    fn read(&mut self, cx: &mut Context) -> Option<Vec<Reading>> {
-        let (user, mut readings) = (nix::unistd::geteuid().as_raw(), Vec::new());
+    /// The sockets of the job's user, and those that are known.
+    fn read(&mut self, processes: &Processes, cx: &mut Context) -> Option<Vec<Reading>> {
+        // Root may have attached to another user's job.
+        let attached = processes.values().find(|it| it.record.is_attached);
+        let user = attached.and_then(|it| fabwrap_node::processes::user(it.pid));
+        let user = user.unwrap_or_else(|| nix::unistd::geteuid().as_raw());
+        let mut readings = Vec::new();
         let socket = self.netlink.as_ref()?.as_ref().map_err(|errno| *errno);
         let outcome = socket.and_then(|socket| {
             diag::read(socket, |it| {
@@ -200,7 +204,10 @@ impl Tcp {
                 }
             })
         });
-        if let Err(errno) = outcome {
+        if let Err(Errno::ENOBUFS | Errno::ENOMEM) = outcome {
+            // That passes. The old socket may still hold a part of the answer.
+            self.netlink = Some(netlink::Socket::open(SockProtocol::NetlinkSockDiag));
+        } else if let Err(errno) = outcome {
             self.netlink = None;
             let words = format!(
                 "TCP connections, since the kernel gives no socket diagnostics ({}; is tcp_diag loaded?)",
@@ -244,7 +251,7 @@ impl Tcp {
                 &mut self.reserve
             } else {
                 if !std::mem::replace(&mut self.has_left_out, true) {
-                    let words = "some TCP connections went unrecorded for lack of room";
+                    let words = "some TCP connections were not recorded, to limit the log's size";
                     cx.log(NodeEvent::Unobserved(words.into()));
                 }
                 continue;

@@ -126,7 +126,7 @@ pub fn print_hotspots(families: &[String]) -> Result<()> {
             .collect::<Result<Vec<u32>, _>>()
     };
     let families = families.iter().map(pids).collect::<Result<Vec<_>, _>>()?;
-    child::give_way_in_memory();
+    child::prefer_for_oom_kill();
     std::thread::scope(|scope| {
         for family in &families {
             scope.spawn(|| child::print_line(&take(family[0], &family[1..])));

@@ -310,13 +310,14 @@ pub fn speeds(model: &Model) -> Vec<Option<Speed>> {
                 let largest = Series::of(&network[index], group.is_read)
                     .by_size
                     .pop_last();
-                slowdowns[index] = largest.and_then(|(size, windows)| {
+                let slowdown = largest.and_then(|(size, windows)| {
                     let own = typical(&windows, |it| it.at_least * u64::from(it.blames_path))?;
                     let times = own as f64 / *usual.range(..=size).next_back()?.1.max(&1) as f64;
                     // `slowness` has judged any higher ratio already. Unless it found the link
                     // slow, that was chance.
                     Some(times.max(1.0)).filter(|&it| it < network[index].transport().slow)
                 });
+                slowdowns[index] = slowdown.or(slowdowns[index]);
             }
         }
         all.extend(network.iter().zip(slowdowns).map(|(link, slowdown)| {

@@ -316,7 +316,7 @@ impl<'a> Link<'a> {
         self.failure().is_some_and(is_own)
             || self
                 .open_stall()
-                .is_some_and(|it| it.is_between_living() && !it.is_refused)
+                .is_some_and(|it| it.is_peer_alive() && !it.is_refused)
     }
 
     /// In order. The second is absent for a peer outside the job, and the same within a host.

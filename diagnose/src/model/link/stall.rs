@@ -100,7 +100,7 @@ impl Stall {
     }
 
     /// Whether the peer was alive, so that the fault may be in either port or in the path between them.
-    pub fn is_between_living(&self) -> bool {
+    pub fn is_peer_alive(&self) -> bool {
         !self.peer_failed && !self.awaits_peer
     }
 }

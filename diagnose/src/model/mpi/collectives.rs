@@ -31,7 +31,7 @@ pub fn disagreement<'a>(
             let name = &all[0].1.name;
             let is_stuck = stuck.contains(&(communicator, Some(number)));
             let (what, sides) = (sides(&all, |it| Some(plain_name(&it.name))))
-                .map(|it| ("made another call than the rest".into(), it))
+                .map(|it| ("made a different call from the rest".into(), it))
                 .or_else(|| {
                     Some((
                         format!("gave {name} another root than the rest"),

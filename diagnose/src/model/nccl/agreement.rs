@@ -124,7 +124,7 @@ pub fn calls<'a>(members: &[Member<'a>], standstill: &Standstill<'a>) -> Option<
     Some(Disagreement {
         communicator,
         odd: minority(sides.iter().map(|it| it.0.clone()).collect()),
-        what: format!("made another call than the rest as collective {number}"),
+        what: format!("made a different call from the rest as collective {number}"),
         sides,
         is_proved,
     })
@@ -171,7 +171,7 @@ pub fn elsewhere<'a>(
     let by_count = here
         .map(|(rank, (own, _))| (own.collectives, *rank))
         .grouped();
-    let name = most.last_collective.as_deref().unwrap_or("a collective");
+    let name = most.last_collective.as_deref().unwrap_or("collective");
     let side = |(count, ranks)| {
         let own = text::count(count, "collective");
         (

@@ -18,7 +18,7 @@ pub fn lines(file: &SettingFile) -> impl Iterator<Item = String> {
         format!("{path}, line {line}, `{text}`: in {reader} {effect}")
     });
     lines.chain(file.unreadable.then(|| {
-        format!("{path} cannot be read by this user, and {reader} skips such a file in silence")
+        format!("{path} cannot be read by this user, and {reader} silently skips such a file")
     }))
 }
 

@@ -90,7 +90,8 @@ fn finding(scope: &Scope, odd: BTreeSet<RankId>, splits: &[(&str, Values)]) -> F
     finding.summary = if most.iter().all(|rank| finding.ranks.contains(&rank.id)) {
         format!("{who} disagree on {names}, and no side is a majority")
     } else {
-        format!("{names} on {who} differs from the other ranks")
+        let differ = text::agreeing(splits.len(), "differs", "differ");
+        format!("{names} on {who} {differ} from the other ranks")
     };
     let lines = splits.iter().map(|(name, split)| {
         let words = split.words(scope.job, |_, rank| match rank.settings().get(*name) {

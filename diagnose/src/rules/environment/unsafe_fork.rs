@@ -12,7 +12,8 @@ const SWITCHES: [&str; 2] = ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE"];
 
 fn judge(scope: &Scope) -> Option<Finding> {
     let exposed = Vec::from_iter(scope.members.iter().filter(|rank| is_exposed(rank)));
-    exposed.first()?;
+    // A job that ends well may still flush its receives as it disconnects.
+    exposed.first().filter(|_| !scope.job.succeeded())?;
     let errors = scope.job.connections.iter().filter_map(|it| {
         let error = it.from.qp.description.first_error?;
         let error = (it.from.node.time(error.at), error.status);

@@ -80,7 +80,8 @@ fn slow<'p>(ports: &[&'p UsedPort<'p>]) -> Faults<'p> {
         let usual = one.usual_ports;
         let is_slow = is_below(one.value.megabits.into(), one.usual.megabits.into());
         let (own, others) = (one.value, text::count(usual, "comparable port"));
-        let words = format!("runs at {own}, against {} on {others}", one.usual);
+        let run = text::agreeing(usual, "runs", "run");
+        let words = format!("runs at {own}; {others} {run} at {}", one.usual);
         (is_slow && one.alike * 3 <= usual).then_some((one.port, words))
     });
     faults.collect()

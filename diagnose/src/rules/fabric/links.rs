@@ -49,7 +49,8 @@ fn judge(scope: &Scope) -> Vec<Finding> {
     let mut degraded = Vec::from_iter(slow.iter().map(|one| {
         let (rate, usual) = (&one.value, &one.usual);
         let others = text::count(one.usual_hosts, "other host");
-        let words = format!("runs at {rate}, against {usual} on {others}");
+        let run = text::agreeing(one.usual_hosts, "runs", "run");
+        let words = format!("runs at {rate}; {others} {run} at {usual}");
         (one.port, words)
     }));
     let (mut down, mut erring) = (BTreeSet::new(), Vec::new());
@@ -67,7 +68,13 @@ fn judge(scope: &Scope) -> Vec<Finding> {
     }
     findings.extend(missing_rails::judge(scope));
     let fix = "clean or replace its cable, and check its switch port";
-    findings.extend(by_host(scope, LINK_ERRORS, erring, "has link errors", fix));
+    findings.extend(by_host(
+        scope,
+        LINK_ERRORS,
+        erring,
+        ["has link errors", "have link errors"],
+        fix,
+    ));
     findings.extend(degraded_slots(scope));
     findings.extend(odd_devices(scope, &slow));
     findings
@@ -80,7 +87,13 @@ pub fn degraded_links(scope: &Scope, ports: Faults) -> Vec<Finding> {
     } else {
         "check its cable and switch port"
     };
-    let mut findings = by_host(scope, LINK_DEGRADED, ports, "has a degraded link", fix);
+    let mut findings = by_host(
+        scope,
+        LINK_DEGRADED,
+        ports,
+        ["has a degraded link", "have degraded links"],
+        fix,
+    );
     for finding in &mut findings {
         finding.settings = [Subject::Rate, Subject::Ports].into();
     }
@@ -97,7 +110,13 @@ fn outage(ports: &[&UsedPort]) -> Option<RangeInclusive<Time>> {
 pub fn degraded_slots(scope: &Scope) -> Vec<Finding> {
     let fix = "reseat the adapter, and check its slot and firmware";
     let narrow = narrow_slots(scope);
-    by_host(scope, PCIE_DEGRADED, narrow, "is held back by PCIe", fix)
+    by_host(
+        scope,
+        PCIE_DEGRADED,
+        narrow,
+        ["is held back by PCIe", "are held back by PCIe"],
+        fix,
+    )
 }
 
 pub fn is_below(speed: u64, usual: u64) -> bool {
@@ -118,7 +137,13 @@ fn below_usual<'p, V: Ord + Clone>(
     odd
 }
 
-fn by_host(scope: &Scope, rule: Rule, faults: Faults, what: &str, fix: &str) -> Vec<Finding> {
+fn by_host(
+    scope: &Scope,
+    rule: Rule,
+    faults: Faults,
+    [one, several]: [&str; 2],
+    fix: &str,
+) -> Vec<Finding> {
     let by_host = faults.into_iter().grouped_by(|(port, _)| port.name.host);
     let mut groups = Vec::from_iter(by_host.into_values());
     if groups.len() > MOST_HOSTS {
@@ -134,7 +159,7 @@ fn by_host(scope: &Scope, rule: Rule, faults: Faults, what: &str, fix: &str) -> 
             [_] if rule == LINK_ERRORS && finding.outage.is_some() => {
                 format!("the link of {list} went down")
             }
-            _ => format!("{list} {what}"),
+            _ => format!("{list} {}", text::agreeing(ports.len(), one, several)),
         };
         let line = |(port, words): (&UsedPort, _)| format!("{} {words}", port.name);
         finding.list(3, "port", group.into_iter().map(line));

@@ -87,7 +87,8 @@ fn finding(scope: &Scope, hosts: &[Host]) -> Option<Finding> {
         Err(_) => "fewer rails".into(),
     };
     let (who, others) = (finding.host_list(), text::count(full.len(), "other host"));
-    finding.summary = format!("{who} sends over {rails}, against {usual} on {others}");
+    let send = text::agreeing(finding.hosts.len(), "sends", "send");
+    finding.summary = format!("{who} {send} over {rails}, against {usual} on {others}");
     let devices = |host: &Host| text::host_list(host.rails.iter().map(|it| it.name.device));
     let lines = short
         .iter()

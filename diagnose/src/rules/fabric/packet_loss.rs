@@ -23,7 +23,7 @@ fn judge(scope: &Scope) -> Option<Finding> {
     let usual = median(hosts.iter().map(|ports| resent(ports)).collect())?;
     let usual_bytes = median(hosts.iter().map(|ports| sent(ports)).collect())?;
     let in_stalls = resent_in_stalls(scope);
-    let (has_others, mut lossy, mut lines) = (hosts.len() > 1, Vec::new(), Vec::new());
+    let (mut lossy, mut lines) = (Vec::new(), Vec::new());
     for mut ports in hosts {
         // A host that sends more may lose more.
         let times = TIMES_THE_MEDIAN.saturating_mul((sent(&ports) / usual_bytes.max(1)).max(1));
@@ -41,8 +41,11 @@ fn judge(scope: &Scope) -> Option<Finding> {
     }
     lossy.first()?;
     let mut finding = scope.suspect(RULE, &lossy);
-    finding.level = Level::suspect_or_note(has_others);
-    finding.summary = finding.host_list() + " loses packets that other hosts do not";
+    let lose = text::agreeing(finding.hosts.len(), "loses", "lose");
+    finding.summary = format!(
+        "{} {lose} packets that other hosts do not",
+        finding.host_list()
+    );
     finding.list(3, "host", lines);
     finding.fix =
         "check PFC, ECN and the trust mode on that host and its switch ports, then its cables"

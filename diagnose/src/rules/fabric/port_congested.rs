@@ -44,7 +44,8 @@ fn judge(scope: &Scope) -> Vec<Finding> {
         let (mut finding, slowness) = (scope.suspect(RULE, &worst), slowness(scope, &worst));
         finding.level = Level::suspect_or_note(slowness.is_some());
         let ports = port_list(worst.iter().map(|port| port.name));
-        finding.summary = format!("{ports} waits to transmit far more than comparable ports");
+        let wait = text::agreeing(worst.len(), "waits", "wait");
+        finding.summary = format!("{ports} {wait} to transmit far more than comparable ports");
         let (most, usual) = (text::count(most, "transmit wait"), text::thousands(usual));
         finding.add(format!("{ports}: up to {most} for each GB sent during this job (median port: {usual}; {SHARED_COUNTERS})"));
         finding.add_all(slowness);
@@ -57,7 +58,8 @@ fn judge(scope: &Scope) -> Vec<Finding> {
         finding.level = Level::suspect_or_note(slowness.is_some());
         finding.affected_ports = waiting.iter().map(|it| it.0.name.into()).collect();
         let share = format!("{} of {}", waiting.len(), text::count(counting, "port"));
-        finding.summary = format!("{share} wait to transmit: this is the fabric, and no one host");
+        finding.summary =
+            format!("{share} wait to transmit: the congestion is in the fabric, not at one host");
         let usual = text::count(usual, "transmit wait");
         finding.add(format!(
             "the median port has had {usual} for each GB sent during this job ({SHARED_COUNTERS})"

@@ -118,9 +118,17 @@ pub fn judge(scope: &Scope, gpus: &[HostGpu], occasion: Occasion) -> Vec<Finding
     }
     // An error of another job's program does not concern this job.
     troubles.retain(|(gpu, it)| gpu.usage != Use::None || it.drains);
-    let groups = troubles
-        .into_iter()
-        .grouped_by(|(gpu, it)| (it.rule, it.words.clone(), it.level, it.course, gpu.usage));
+    let groups = troubles.into_iter().grouped_by(|(gpu, it)| {
+        let fix = (it.drains, it.advice.clone());
+        (
+            it.rule,
+            it.words.clone(),
+            it.level,
+            it.course,
+            gpu.usage,
+            fix,
+        )
+    });
     groups
         .into_values()
         .map(|it| describe(scope, &it, occasion))

@@ -108,6 +108,7 @@ fn absent(run: &Run) -> Option<Finding> {
     finding.level = Level::Suspect;
     let what = match lost[..] {
         [] => "never came to the probe",
+        _ if !start.absent.is_empty() => "never came to the probe, or left it early",
         _ => "left before the probe finished",
     };
     finding.summary = format!("{who} {} {what}", text::ranges(numbers));

@@ -7,8 +7,8 @@ use fabwrap_record::log::{Exit, Status};
 use super::prelude::*;
 use crate::model::coverage::silence;
 use crate::model::ending::{
-    SIGABRT, SIGTERM, TIE, abnormal_end, deserters, exception, first_gave_up, lost_peer, raised,
-    timed_out,
+    SIGABRT, SIGTERM, TIE, abnormal_end, ended_before_peer_failure, exception, first_gave_up,
+    lost_peer, raised, timed_out,
 };
 
 pub const RULE: Rule = Rule::new("rank-died", Domain::Program, 10, Signal::Processes)
@@ -105,7 +105,7 @@ fn first_to_end<'a>(scope: &Scope<'a>) -> Option<(u8, Vec<End<'a>>)> {
         return None;
     }
     tied.retain(|it| it.at <= first + TIE);
-    let gone = deserters(scope.job, scope.step)
+    let gone = ended_before_peer_failure(scope.job, scope.step)
         .into_iter()
         .sorted_by_key(|it| it.0);
     let gone = gone.filter_map(|(at, rank)| {

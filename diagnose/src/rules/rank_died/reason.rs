@@ -8,6 +8,7 @@ use crate::model::mpi::errors::class_of;
 use crate::rules::prelude::*;
 use crate::settings::transports;
 
+const SIGBUS: u8 = 7;
 const SEGV: Option<Status> = Some(Status::Signal(11));
 /// A stack this large is seldom too small.
 const AMPLE_STACK: u64 = 256 << 20;
@@ -193,8 +194,11 @@ impl Death<'_> {
         } else {
             "its working folder is there"
         };
-        // A write that fails leads to an error, not to a crash.
-        let may_be_why = !matches!(self.exit.status, SEGV | Some(Status::Signal(8 | 9 | 15)));
+        // A write that fails leads to an error or an abort, or in a mapped file to SIGBUS.
+        let may_be_why = matches!(
+            self.exit.status,
+            None | Some(Status::Code(_) | Status::Signal(SIGABRT | SIGBUS))
+        );
         let what = if it.is_quota { "quota" } else { "space" };
         Some(Reason {
             how: may_be_why.then(|| format!("failed with no {what} left on {mount}")),

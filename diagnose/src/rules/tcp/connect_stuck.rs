@@ -117,7 +117,7 @@ fn finding(scope: &Scope, place: Place, waits: &[Fault<Wait>]) -> Option<Finding
         finding.rule.domain = Domain::Program;
         "look at the listening rank, not the network: have it accept sooner, or raise its backlog and net.core.somaxconn".into()
     } else {
-        let checks = "the routes and the firewalls, which must let ranks use any high port,";
+        let checks = "the routes and firewall rules (ranks need all high ports)";
         place.advice(links[0].transport(), checks, "connects get no answer")
     };
     Some(finding)

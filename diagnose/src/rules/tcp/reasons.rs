@@ -10,6 +10,8 @@ use crate::settings::{Origin, Setting, integer, selects};
 /// EPERM, EAGAIN, ENOMEM, EACCES, EMFILE and ENOSPC. With others a library only probes for a feature.
 const REFUSALS: [u32; 6] = [1, 11, 12, 13, 24, 28];
 
+const RDMA_BTLS: [&str; 3] = ["openib", "uct", "ofi"];
+
 type RulesOut = fn(&str) -> bool;
 const SWITCHES: [(&str, RulesOut); 9] = [
     ("NCCL_IB_DISABLE", |value| {
@@ -29,7 +31,7 @@ const SWITCHES: [(&str, RulesOut); 9] = [
         omits(list, &["ucx", "cm"]) || excludes(list, &["ucx"])
     }),
     ("OMPI_MCA_btl", |list| {
-        list.split(',').any(|word| word == "tcp") && omits(list, &["openib", "uct", "ofi"])
+        list.split(',').any(|word| word == "tcp") && omits(list, &RDMA_BTLS)
     }),
 ];
 /// These list the devices to use.
@@ -201,7 +203,13 @@ fn switch(rank: &Member) -> Option<&'static str> {
     let is_interface = |word| rank.node.addresses().any(|it| it.interface == word);
     let devices = setting(rank, "UCX_NET_DEVICES").filter(|list| list.split(',').all(is_interface));
     let is_set = |&(name, rules_out): &(_, RulesOut)| setting(rank, name).is_some_and(rules_out);
-    let switch = SWITCHES.into_iter().find(is_set).map(|(name, _)| name);
+    // Open MPI's ob1 does RDMA through some BTLs.
+    let names_rdma_btl = setting(rank, "OMPI_MCA_btl").is_some_and(|list| {
+        !list.starts_with('^') && list.split(',').any(|it| RDMA_BTLS.contains(&it))
+    });
+    let switches = SWITCHES.into_iter();
+    let mut switches = switches.filter(|it| !(names_rdma_btl && it.0 == "OMPI_MCA_pml"));
+    let switch = switches.find(is_set).map(|(name, _)| name);
     switch.or(devices.map(|_| "UCX_NET_DEVICES"))
 }
 

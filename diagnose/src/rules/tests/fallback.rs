@@ -200,6 +200,19 @@ fn bootstrap_and_storage_are_no_fall_back() {
 }
 
 #[test]
+fn ob1_rules_rdma_out_only_without_a_btl_for_it() {
+    for (btls, is_ruled_out) in [("openib,tcp,self", false), ("^openib", true)] {
+        let mut job = all_on_tcp(2);
+        for rank in 0..2 {
+            job.setting(rank, "OMPI_MCA_pml", "ob1")
+                .setting(rank, "OMPI_MCA_btl", btls);
+        }
+        let text = job.text();
+        assert_eq!(text.contains("rules RDMA out"), is_ruled_out, "{text}");
+    }
+}
+
+#[test]
 fn excluding_one_transport_of_several_does_not_rule_rdma_out() {
     for (name, value) in [
         ("UCX_TLS", "^ud"),

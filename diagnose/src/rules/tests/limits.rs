@@ -148,6 +148,13 @@ fn sigbus_is_blamed_on_shared_memory_only_if_that_was_full() {
 }
 
 #[test]
+fn a_fork_is_not_blamed_in_a_job_that_succeeded() {
+    let mut job = forking(false, false, 5);
+    assert!(job.at(20).verdict().contains("unsafe-fork"));
+    assert!(!job.exit(0).verdict().contains("unsafe-fork"));
+}
+
+#[test]
 fn a_fork_is_blamed_only_where_nothing_protects_it() {
     let verdict = |kernel_is_safe, is_protected, forked| {
         forking(kernel_is_safe, is_protected, forked)

@@ -71,7 +71,7 @@ fn a_fabric_that_fails_everywhere_is_one_finding() {
         (0..one).for_each(|other| _ = job.stalls(one, other));
     }
     assert_eq!(job.at(16).verdict(), "cause stalled-pair n[1-5] 0-4");
-    assert!(job.text().contains("no one host is in common"));
+    assert!(job.text().contains("no single host is common to them"));
 }
 
 #[test]

@@ -127,7 +127,7 @@ fn hosts(list: Option<&str>) -> Result<Vec<String>> {
     let Some(list) = list else {
         return Ok(Vec::new());
     };
-    let malformed = || format!("{} is no list of hosts", text::quoted(list));
+    let malformed = || format!("{} is not a list of hosts", text::quoted(list));
     let patterns = host_list::split(list).with_context(malformed)?;
     let names = patterns.iter().flat_map(|it| host_list::expand(it));
     let names = Vec::from_iter(names.take(MOST_HOSTS + 1));

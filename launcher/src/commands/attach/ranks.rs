@@ -1,11 +1,12 @@
 //! Finds a job's ranks among this host's processes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::ffi::OsStrExt;
 
+use clap::Subcommand;
 use fabwrap_node::{host, libraries, processes};
 use fabwrap_record::numbering::{self, Fingerprint, SLURM_JOB, SLURM_STEP};
 
+use crate::cli::Command;
 use crate::wrapper::job_key::JobKey;
 
 const MOST_ANCESTORS: usize = 64;
@@ -147,7 +148,10 @@ impl Candidate {
 
 /// Agents and other helpers inherit a rank's variables, and under srun this process has them too.
 fn is_fabwrap_helper(pid: u32) -> bool {
-    let is_hidden_command = |word: &std::ffi::OsString| word.as_bytes().starts_with(b"__");
+    let is_hidden_command = |word: &std::ffi::OsString| {
+        word.to_str()
+            .is_some_and(|it| it.starts_with("__") && Command::has_subcommand(it))
+    };
     pid == std::process::id()
         || processes::command(pid)
             .get(1)

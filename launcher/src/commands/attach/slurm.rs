@@ -19,7 +19,7 @@ pub fn target(id: &str) -> Result<Target> {
     let is_number = |it: &str| it.parse::<u32>().is_ok();
     ensure!(
         id.split(['.', '_', '+']).all(is_number),
-        "{} is no id of a Slurm job",
+        "{} is not a Slurm job id",
         text::quoted(id)
     );
     let name = format!("job {id}");

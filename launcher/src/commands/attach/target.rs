@@ -123,7 +123,7 @@ pub fn of_process(pid: u32, further_hosts: Vec<String>) -> Result<Target> {
     };
     let ranks = selector.find();
     let (rank, _) = ranks.first().with_context(|| {
-        format!("{name} is no rank of a parallel job, and has started none on this host: name one, on a host where it runs")
+        format!("{name} is not a rank of a parallel job, and has started none on this host: name one, on a host where it runs")
     })?;
     selector.key = Selector::key_of(*rank);
     ensure!(

@@ -7,7 +7,6 @@ use std::{io, thread};
 
 use anyhow::Result;
 use fabwrap_diagnose::job::dumps::dumps;
-use fabwrap_diagnose::model::coverage::is_running;
 use fabwrap_diagnose::{Job, diagnose};
 use fabwrap_record::log::DumpReason;
 use fabwrap_report::Report;
@@ -66,7 +65,7 @@ fn follow(folder: &Path, requests: &Receiver<()>, events: &Sender<Event>) -> Res
 }
 
 fn ask(folder: &Path, job: &Job) -> Result<PendingDump, String> {
-    if job.exit.is_some() || !job.ranks.iter().any(|it| is_running(job, it)) {
+    if job.exit.is_some() || !crate::commands::dump::can_be_dumped(job) {
         return Err("no dump can be taken: no rank is running".into());
     }
     PendingDump::request(folder, job, DumpReason::Request, None)

@@ -65,6 +65,8 @@ pub struct NodeLog {
 pub struct ProcessLog {
     pub record: Process,
     pub first_seen: Time,
+    /// When `MPI_Init` had returned.
+    pub mpi_started: Option<Time>,
     pub verbs: VerbsUse,
     pub libraries: Vec<Library>,
     pub setting_files: Vec<String>,
@@ -138,6 +140,7 @@ impl NodeLog {
                 if !only_adds_paths {
                     process.cpu.add_start(at, &record);
                 }
+                process.mpi_started = process.mpi_started.or(record.mpi_world.map(|_| at));
                 process.record = *record;
                 process.work_out_settings(&self.setting_files, &mut self.settings);
             }

@@ -4,9 +4,10 @@
 //! All ranks wait, and a port keeps retransmitting. The last posts say to which peers it may be doing so, and the
 //! calls or receives say who waits for whom. That proves nothing of any one link.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fabwrap_record::log::{CallKind, QpKind, Resending, Time};
+use itertools::Itertools;
 
 use super::Link;
 use super::ending::moment;
@@ -53,12 +54,34 @@ pub fn suspect<'a>(
         .iter()
         .filter_map(|link| by_doorbell(job, link, at).or_else(|| by_last_message(job, link, at)));
     let mut candidates = candidates.grouped_by(|it| it.sender.node.host);
-    for own in candidates.values_mut() {
-        if own.iter().any(|it| it.is_awaited) {
+    narrow(&mut candidates);
+    (!candidates.is_empty()).then_some(SuspectedStall { since, candidates })
+}
+
+/// Keeps the links that best explain the retransmits.
+fn narrow(by_host: &mut BTreeMap<&str, Vec<Candidate>>) {
+    let peers = |own: &Vec<Candidate>, only_awaited: bool| {
+        let is_narrowed = only_awaited && own.iter().any(|it| it.is_awaited);
+        let kept = own.iter().filter(|it| it.is_awaited || !is_narrowed);
+        BTreeSet::from_iter(kept.map(|it| it.receiver.node.host.to_owned()))
+    };
+    // Both ends of a cut pair retransmit. The ranks that then wait for them are only held up behind it.
+    let is_pair = by_host
+        .iter()
+        .collect_tuple()
+        .is_some_and(|((&one, ones), (&other, others))| {
+            peers(ones, true).is_disjoint(&peers(others, true))
+                && peers(ones, false).contains(other)
+                && peers(others, false).contains(one)
+        });
+    let hosts = Vec::from_iter(by_host.keys().copied());
+    for own in by_host.values_mut() {
+        if is_pair {
+            own.retain(|it| hosts.contains(&it.receiver.node.host));
+        } else if own.iter().any(|it| it.is_awaited) {
             own.retain(|it| it.is_awaited);
         }
     }
-    (!candidates.is_empty()).then_some(SuspectedStall { since, candidates })
 }
 
 fn by_last_message<'a>(job: &'a Job<'a>, link: &'a Link<'a>, at: Time) -> Option<Candidate<'a>> {

@@ -124,7 +124,8 @@ impl SendTimings {
         self.followed_for > 0
     }
 
-    /// The last window, for the log. A figure that has held for a few windows is left out until it changes.
+    /// The last window, for the log. A figure that holds is logged ever more rarely. If it were left out for good,
+    /// one unlucky window among the first would hide a slow link for ever.
     pub fn take(&mut self, queue_pair: QpId) -> impl Iterator<Item = SendTiming> {
         self.followed_for = self.followed_for.saturating_sub(1);
         let current = self.series.iter_mut().filter(|(_, it)| it.is_current);
@@ -138,7 +139,7 @@ impl SendTimings {
                 (series.level, series.streak) = (figures, 0);
             }
             series.streak += 1;
-            (series.streak <= STEADY_WINDOWS).then(|| {
+            (series.streak <= STEADY_WINDOWS || series.streak.is_power_of_two()).then(|| {
                 push(&mut series.logged, figures);
                 SendTiming {
                     queue_pair,
@@ -169,9 +170,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_steady_timing_is_logged_again_only_when_it_changes() {
+    fn a_steady_timing_is_logged_ever_more_rarely_until_it_changes() {
         let mut timings = SendTimings::default();
-        let logged = [100, 105, 95, 100, 110, 400, 400].map(|per_byte| {
+        let logged = [100, 105, 95, 100, 110, 101, 102, 103, 104, 400, 400].map(|per_byte| {
             [per_byte, 99_999, per_byte]
                 .into_iter()
                 .for_each(|per_byte| {
@@ -191,7 +192,11 @@ mod tests {
             Some(100),
             Some(105),
             Some(95),
+            Some(100),
             None,
+            None,
+            None,
+            Some(103),
             None,
             Some(400),
             Some(400),

@@ -111,6 +111,9 @@ pub fn find<'a>(host: &Host<'a>) -> Vec<Crowded<'a>> {
             ranks.push(BusyRank { rank, groups, all });
         }
         for new in in_phase(host, phase, &ranks) {
+            if new.has_too_many_threads() && is_starting_mpi(new.rank, phase) {
+                continue;
+            }
             let (since, lasted) = (new.since, new.lasted);
             let key = (new.rank.id, new.rule, new.is_oversubscribed);
             let entry = found.entry(key).and_modify(|known| {
@@ -136,6 +139,14 @@ pub fn find<'a>(host: &Host<'a>) -> Vec<Crowded<'a>> {
     });
     found.dedup_by_key(|it| it.rank.id);
     found
+}
+
+/// UCX's own thread spins beside the main one for as long as it takes to connect the ranks.
+fn is_starting_mpi(rank: &Member, phase: &Phase) -> bool {
+    let users = &rank.node.log.messaging.users;
+    let has_begun = rank.has_library("libmpi") && users.contains_key(&rank.record().id);
+    let started = rank.process.mpi_started;
+    has_begun && started.is_none_or(|it| phase.began + phase.length <= it)
 }
 
 fn in_phase<'a>(host: &Host, phase: &Phase, ranks: &[BusyRank<'a>]) -> Vec<Crowded<'a>> {

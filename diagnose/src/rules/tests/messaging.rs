@@ -92,6 +92,25 @@ fn a_lost_small_message_shows_in_the_port_and_the_receive() {
 }
 
 #[test]
+fn two_hosts_that_retransmit_are_a_pair_unless_one_peer_waits_for_both() {
+    let verdict = |waiters: [usize; 2]| {
+        let mut job = Simulation::new(4);
+        job.all_send(DC, 1 << 20)
+            .at(10)
+            .all_wait_in(collective("MPI_Alltoall"), 3);
+        for rank in [1, 3] {
+            let senders = [0, 2].into_iter().zip(waiters).filter(|it| it.1 == rank);
+            let awaited = senders.map(|it| envelope(Role::Receive, it.0, rank));
+            job.polls_for(rank, &Vec::from_iter(awaited), 8);
+        }
+        job.at(16).resends_messages(0, 11).resends_messages(2, 11);
+        job.verdict()
+    };
+    assert_eq!(verdict([3, 1]), "suspect stalled-pair n[1,3] 0,2");
+    assert_eq!(verdict([1, 1]), "suspect stalled-pair n2 1");
+}
+
+#[test]
 fn a_pair_is_slow_only_if_both_its_sends_and_its_receives_are() {
     let verdict = |times: [u64; 2]| {
         let mut job = Simulation::new(6);

@@ -152,6 +152,24 @@ fn many_threads_on_few_cpus_starve_whether_or_not_others_are_unused() {
 }
 
 #[test]
+fn a_librarys_thread_that_spins_in_mpi_init_is_not_one_too_many() {
+    let mut cluster = Cluster::one_host("0", &["0"]);
+    let workers = MessagingEvent::Workers(Vec::new()).of(cluster.process(0));
+    cluster
+        .job
+        .maps(0, "/lib/libmpich.so.12", "1", &[])
+        .log(0, workers);
+    let two_threads = |_| vec![busy("0", 2, 0.4)];
+    assert_eq!(cluster.runs(8, two_threads).verdict(), "");
+    cluster.job.record(0, |it| it.mpi_world = Some(1));
+    assert_eq!(cluster.runs(2, |_| vec![busy("0", 1, 1.0)]).verdict(), "");
+    assert_eq!(
+        cluster.runs(8, two_threads).verdict(),
+        "cause cpu-starved n1 0"
+    );
+}
+
+#[test]
 fn threads_that_shrank_to_one_core_are_narrowed_and_not_also_starved() {
     let mut cluster = Cluster::one_host("0-7", &["4-7"]);
     cluster.runs(4, |_| vec![busy("6-7", 4, 0.5), asleep("4-7", 1)]);

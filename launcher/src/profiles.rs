@@ -12,8 +12,13 @@ use fabwrap_record::log::references::Profile;
 
 use crate::config;
 
-/// Turns off a profile or baseline that a variable or a file would give.
-pub const NONE: &str = "none";
+/// The built-in profile that expects nothing.
+const NONE: &str = "none";
+
+/// Whether an option's value switches off what a variable or a file would give.
+pub fn is_none(word: &OsStr) -> bool {
+    word.is_empty() || word.eq_ignore_ascii_case(NONE)
+}
 
 #[derive(Clone, PartialEq)]
 pub enum Source {
@@ -113,7 +118,7 @@ pub struct Resolved {
 
 impl Resolved {
     pub fn new(word: &OsStr) -> Result<Self> {
-        let word = if word.is_empty() { NONE.as_ref() } else { word };
+        let word = if is_none(word) { NONE.as_ref() } else { word };
         let mut this = Self::default();
         this.profile.name = word.to_string_lossy().into();
         this.add(&[Source::find(word, &[])?])?;

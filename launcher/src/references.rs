@@ -102,7 +102,7 @@ fn fill<T: Clone>(
 }
 
 fn baseline(folder: &OsStr) -> Result<Baseline> {
-    if folder.is_empty() || folder == profiles::NONE {
+    if profiles::is_none(folder) {
         return Ok(Baseline::default());
     }
     let logs = open_run(Path::new(folder))?;

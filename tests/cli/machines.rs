@@ -341,12 +341,12 @@ fn a_config_file_gives_the_command_and_none_takes_it_back() {
             ))
             .err
     };
-    let err = run("--on-finding none --metrics-dir none");
+    let err = run("--on-finding NONE --metrics-dir None");
     assert!(
         !err.contains("on-finding") && !err.contains("c.toml"),
         "{err}"
     );
-    assert_eq!(sandbox.output("ls m"), "");
+    assert_eq!(sandbox.output("ls m; find . -name None"), "");
     assert!(run("").contains("the --on-finding command exited with 3"));
     assert_eq!(sandbox.output("ls m | wc -l"), "1\n");
 }

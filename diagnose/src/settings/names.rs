@@ -193,14 +193,28 @@ pub fn is_class(name: &str) -> bool {
 
 /// The same for all spellings of one value, and `None` where that is the default.
 pub fn meaning(name: &str, value: &str) -> Option<String> {
+    // NCCL reads only numbers, and takes a word for the default. PyTorch reads `true` under that prefix.
+    let is_nccls = name.starts_with("NCCL_");
     let meaning = match (integer(value), value.trim().to_lowercase().as_str()) {
         (Some(number), _) => number.to_string(),
-        // NCCL reads only numbers, and takes a word for the default.
-        (None, "y" | "yes" | "on" | "true" | "enable") if !name.starts_with("NCCL_") => "1".into(),
+        (None, "y" | "yes" | "on" | "true" | "enable") if !is_nccls => "1".into(),
+        (None, "n" | "no" | "off" | "false" | "disable") if is_nccls => return None,
         (None, "n" | "no" | "off" | "false" | "disable") => "0".into(),
         (None, other) => other.into(),
     };
     let is_default =
         DEFAULTS.contains(&(name, &meaning)) || (name.ends_with("_DISABLE") && meaning == "0");
     (!is_default && !meaning.is_empty()).then_some(meaning)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_for_off_is_zero_except_to_nccl() {
+        assert_eq!(meaning("MV2_USE_SHMEM_COLL", "Off").as_deref(), Some("0"));
+        assert_eq!(meaning("NCCL_NVLS_ENABLE", "0").as_deref(), Some("0"));
+        assert_eq!(meaning("NCCL_NVLS_ENABLE", "Off"), None);
+    }
 }

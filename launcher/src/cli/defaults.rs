@@ -88,10 +88,9 @@ fn default(
         _ => item.text()?,
     };
     let written = written.trim();
-    let is_none = written.is_empty() || written.eq_ignore_ascii_case(profiles::NONE);
     let value: OsString = match key {
         "profile" if profiles::is_path(written.as_ref()) => beside(file, written).into(),
-        "baseline" if !is_none => beside(file, written).into(),
+        "baseline" if !profiles::is_none(written.as_ref()) => beside(file, written).into(),
         // The shell that runs the command expands `~`.
         "on-finding" => written.into(),
         _ => in_home(written).into(),
@@ -103,14 +102,11 @@ fn default(
 
 /// `written` as `option` takes it, or why it does not.
 fn checked(option: &Arg, written: &OsStr) -> Result<OsString, String> {
-    const SWITCHED_OFF_BY_NONE: [&str; 4] = ["profile", "baseline", "on-finding", "metrics-dir"];
     let choices = option.get_possible_values();
-    let is_none = written.eq_ignore_ascii_case(profiles::NONE)
-        && SWITCHED_OFF_BY_NONE.contains(&option.get_long().unwrap_or_default());
-    let value = if is_none || !choices.is_empty() {
-        written.to_ascii_lowercase()
-    } else {
+    let value = if choices.is_empty() {
         written.into()
+    } else {
+        written.to_ascii_lowercase()
     };
     let alone = Arg::new("value").value_parser(option.get_value_parser().clone());
     let parsed = Command::new("fabwrap").arg(alone).try_get_matches_from([

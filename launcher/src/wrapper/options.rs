@@ -102,10 +102,8 @@ pub struct FindingOutputs {
     pub metrics_dir: Option<OsString>,
 }
 
-/// So that a user can switch off what a site's file sets.
 fn unless_none(word: &Option<OsString>) -> Option<OsString> {
-    word.clone()
-        .filter(|word| !word.is_empty() && *word != profiles::NONE)
+    word.clone().filter(|word| !profiles::is_none(word))
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -20,13 +20,26 @@ const NOT_READY: Rule = Rule::new("receiver-not-ready", Domain::Program, 15, Sig
     .shows(NoBuffers)
     .causes(&[HALTS]);
 pub const CHECK: Check = Check::job(&[STALLED_PAIR, NOT_READY], |model| {
-    Vec::from_iter(model.networks().flat_map(|links| judge(model.job, links)))
+    let mut all = Vec::<Finding>::new();
+    for links in model.networks() {
+        let mut found = judge(model.job, links);
+        found.retain(|new| !all.iter().any(|known| says_all_of(known, new)));
+        all.retain(|known| !found.iter().any(|new| says_all_of(new, known)));
+        all.extend(found);
+    }
+    all
 });
 
 pub const UNTRIED: &str =
     "completions are unobserved on mlx5's direct path, whose decoder has not yet run on hardware";
 
 type Stalled<'a> = Fault<'a, &'a Stall>;
+
+/// One cut stalls both a library's operations and the queue pairs beneath them.
+fn says_all_of(one: &Finding, other: &Finding) -> bool {
+    let kind = |it: &Finding| (it.step, it.shows(), it.level, it.state);
+    kind(one) == kind(other) && !other.paths.is_empty() && other.paths.is_subset(&one.paths)
+}
 
 fn judge<'a>(job: &Job, links: &'a [Link<'a>]) -> Vec<Finding> {
     let stalls = links

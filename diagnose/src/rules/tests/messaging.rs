@@ -34,6 +34,20 @@ fn a_send_whose_receive_is_posted_is_a_stall_until_it_completes() {
 }
 
 #[test]
+fn a_cut_that_also_shows_beneath_the_library_is_one_finding() {
+    let with_lost_datagrams = |to| {
+        let mut job = matched(1 << 20);
+        (1..=8).for_each(|sent| _ = job.at(10 + sent).datagrams(0, to, sent, None));
+        job
+    };
+    let job = with_lost_datagrams(2);
+    assert_eq!(job.verdict(), STALL);
+    assert!(job.text().contains("datagrams went out and none arrived"));
+    let of_two_pairs = with_lost_datagrams(1).verdict();
+    assert_eq!(of_two_pairs.matches("cause stalled-pair").count(), 2);
+}
+
+#[test]
 fn an_operation_that_fails_has_not_cleared() {
     let mut job = matched(1 << 20);
     job.at(30)

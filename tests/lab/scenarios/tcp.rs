@@ -57,8 +57,11 @@ assert_eq!(outcome.announcements().len(), 2);
                 "{ON_TCP}; run bash -c 'for how in uneven late; do srun --mpi=pmix -N4 traffic.openmpi $how 20; done'"
             ),
             |outcome| {
-                assert_eq!(outcome.report().verdict(), "");
-                assert_eq!(outcome.announcements().len(), 1);
+                // The late reader holds up the rest, and no link does.
+                assert_eq!(outcome.report().verdict(), "suspect straggler n2 1");
+                let mut others = outcome.announcements();
+                others.retain(|it| !it.contains("[straggler]"));
+                assert_eq!(others.len(), 1, "{others:?}");
             },
         )
         .long(),

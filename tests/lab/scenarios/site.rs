@@ -29,9 +29,10 @@ fn examples() -> String {
 }
 
 /// Slurm holds a requeued job back until its credentials have expired, which takes a day in the lab.
+/// slurmd refuses a launch in the second in which it revoked them, so the hold must not be lifted at once.
 const RUN_TO_ITS_END: &str = r#"job=$(sbatch --parsable -o out "${options[@]}")
     while state=$(squeue -ho %T -j $job); [[ -n $state ]]; do
-      [[ $state != PENDING ]] || scontrol update job=$job StartTime=now || true
+      [[ $state != PENDING ]] || { pause 2; scontrol update job=$job StartTime=now; } || true
       pause 1
     done
     scontrol --oneliner show job $job >record"#;
